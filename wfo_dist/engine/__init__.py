@@ -1,0 +1,1 @@
+"""Identity, plan, tasks, executors and merge."""

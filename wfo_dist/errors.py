@@ -1,0 +1,47 @@
+"""The failures that users are told about, each with its exit status."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WfoError(Exception):
+    """A failure whose message says where, what and the remedy. Shown without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(WfoError):
+    """The user's study, data, strategy or command line is at fault."""
+
+    exit_status = 2
+
+
+class StudyError(InputError):
+    """A setting is missing, unknown or impossible."""
+
+
+class DataError(InputError):
+    """Bars cannot be found, or cannot be read without guessing."""
+
+
+class StrategyError(InputError):
+    """A strategy raised, returned unusable targets or looked ahead."""
+
+
+class StoreError(WfoError):
+    """The store cannot be read or written."""
+
+
+class BudgetError(WfoError):
+    """The run would cost more than its budget."""
+
+    exit_status = 3
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known word nearest to a misspelt one, or lists them."""
+    options = list(known)
+    if nearest := get_close_matches(word, options, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    listed = ", ".join(options[:20]) + (", ..." if len(options) > 20 else "")
+    return f"Known: {listed or 'none'}."

@@ -1,0 +1,1 @@
+"""Series from series."""

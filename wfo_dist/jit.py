@@ -1,0 +1,81 @@
+"""Numba compilation with a disk cache that cannot go stale or be torn by two processes.
+
+Numba's own cache watches one file per function and takes no lock. Here the folder is named
+after every kernel source in the function's package, so a kernel may call only that package's
+kernels and inline helpers.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock
+
+from wfo_dist.hashing import digest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NumPy's error model drops the zero-division checks that stop loops from vectorising.
+_OPTIONS = {"error_model": "numpy", "nogil": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. Arithmetic stays in the order written."""
+    return _cached(function)
+
+
+def summing_kernel(function: Function) -> Function:
+    """As `kernel`, but sums may be reordered to vectorise: the last bits depend on the CPU."""
+    return _cached(function, fastmath={"reassoc", "contract"})
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper that only kernels call, into each of its callers."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, **options, **_OPTIONS))
+
+
+@cache
+def cache_root() -> Path:
+    """This machine's folder for compiled code: `$WFO_CACHE`, else the user's cache folder."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("WFO_CACHE") or user_cache / "wfo_dist")
+    try:
+        root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError:  # Containers often have a read-only home.
+        return Path(tempfile.mkdtemp(prefix="wfo_dist-"))
+    return root
+
+
+@cache
+def _package_cache(package: Path) -> tuple[Path, FileLock]:
+    sources = [path.read_bytes() for path in sorted(package.glob("*.py"))]
+    compiled = [source for source in sources if b"wfo_dist.jit" in source]
+    key = digest(compiled, Path(__file__).read_bytes(), numba.__version__)
+    folder = cache_root() / "kernels" / f"{package.name}-{key}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder, FileLock(folder / "lock")
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
+    folder, lock = _package_cache(Path(function.__code__.co_filename).parent)
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher = numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS, **options)
+    finally:
+        numba.config.CACHE_DIR = previous
+    compile_unlocked = dispatcher.compile
+
+    def compile_locked(signature: Any) -> Any:
+        with numba.core.compiler_lock.global_compiler_lock, lock:
+            return compile_unlocked(signature)
+
+    dispatcher.compile = compile_locked
+    return cast(Function, dispatcher)

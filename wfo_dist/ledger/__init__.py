@@ -1,0 +1,1 @@
+"""The trial count and holdout looks."""

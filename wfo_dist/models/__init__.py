@@ -1,0 +1,1 @@
+"""Fitted models: features and labels to targets."""

@@ -1,0 +1,1 @@
+"""Show a result: terminal and HTML."""

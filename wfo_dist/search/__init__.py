@@ -1,0 +1,1 @@
+"""Grids, samplers and selection."""

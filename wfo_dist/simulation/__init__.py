@@ -1,0 +1,1 @@
+"""Targets to returns and scores."""

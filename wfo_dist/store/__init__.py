@@ -1,0 +1,1 @@
+"""Objects on disk or S3."""

@@ -1,0 +1,1 @@
+"""Bars to targets."""

@@ -1,0 +1,72 @@
+"""A batch of candidates, held by column so that a million of them cost no Python objects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Hashes, Ints
+from wfo_dist.hashing import digest, scramble
+
+Value = bool | int | float | str
+Parameters = dict[str, Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Cell `i` gives parameter `names[j]` the value `values[j][positions[i, j]]`.
+
+    A fixed parameter is a column with one value.
+    """
+
+    names: tuple[str, ...]
+    values: tuple[Sequence[Value], ...]
+    positions: Ints
+
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, Value]]) -> "Cells":
+        """Cells from one or more parameter sets that share their names."""
+        names = tuple(rows[0])
+        seen: list[dict[Value, int]] = [{} for _ in names]
+        positions = [
+            [known.setdefault(row[name], len(known)) for name, known in zip(names, seen, strict=True)]
+            for row in rows
+        ]
+        table = np.array(positions, np.int64).reshape(len(rows), len(names))
+        return cls(names, tuple(tuple(known) for known in seen), table)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __iter__(self) -> Iterator[Parameters]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, row: int) -> Parameters:
+        columns = zip(self.names, self.values, self.positions[row].tolist(), strict=True)
+        return {name: values[position] for name, values, position in columns}
+
+    def take(self, rows: slice | Array) -> "Cells":
+        return Cells(self.names, self.values, self.positions[rows])
+
+    def column(self, name: str) -> Array:
+        axis = self.names.index(name)
+        return np.asarray(self.values[axis])[self.positions[:, axis]]
+
+    def identities(self, defaults: Mapping[str, Any]) -> Hashes:
+        """A hash of each cell's values, whatever grid it sits in.
+
+        `defaults` holds the parameters that the cells leave out, so that writing one down changes nothing.
+        """
+        total = np.zeros(len(self), np.uint64)
+        for name, value in defaults.items():
+            if name not in self.names:
+                total += np.uint64(_identity(name, value))
+        for name, values, positions in zip(self.names, self.values, self.positions.T, strict=True):
+            total += np.array([_identity(name, value) for value in values], np.uint64)[positions]
+        return scramble(total)
+
+
+def _identity(name: str, value: Any) -> int:
+    whole = isinstance(value, float) and value.is_integer()
+    return int(digest(name, int(value) if whole else value)[:16], 16)
