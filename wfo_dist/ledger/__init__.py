@@ -1,1 +1,9 @@
-"""The trial count and holdout looks."""
+"""What has been tried, and which held-back periods have been looked at."""
+
+from wfo_dist.ledger.hindsight import Hindsight
+from wfo_dist.ledger.holdouts import HoldoutLog, Look
+from wfo_dist.ledger.ledger import Counts, Ledger
+from wfo_dist.ledger.specifications import Entry, Specification
+from wfo_dist.ledger.trials import portfolio_label
+
+__all__ = ["Counts", "Entry", "Hindsight", "HoldoutLog", "Ledger", "Look", "Specification", "portfolio_label"]

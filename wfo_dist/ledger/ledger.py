@@ -1,0 +1,109 @@
+"""The ledger of one store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cache, partial
+from uuid import uuid4
+
+from wfo_dist.arrays import Hashes
+from wfo_dist.errors import InputError
+from wfo_dist.ledger import records, specifications, trials
+from wfo_dist.ledger.hindsight import Hindsight, find_hindsight
+from wfo_dist.ledger.holdouts import HoldoutLog
+from wfo_dist.ledger.records import Record
+from wfo_dist.ledger.specifications import Entry, Specification
+from wfo_dist.store import Store
+
+_DECLARED = "ledger/declared/"
+_MOST_DECLARED = 10**15
+
+
+@dataclass(frozen=True)
+class Counts:
+    """`trials` includes the `declared` ones, which were made outside this store."""
+
+    trials: int
+    specifications: int
+    declared: int = 0
+
+
+class Ledger:
+    """Immutable records named by their content: recording twice, or from two hosts at once, counts once."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.holdouts = HoldoutLog(store)
+
+    def record_trials(self, family: Record, instruments: Sequence[str], cells: Hashes) -> None:
+        """Count every cell on every instrument. `family` is the strategy's code, execution and inputs."""
+        trials.record(self.store, family, instruments, cells)
+
+    def record_specification(self, specification: Specification) -> None:
+        """Call before every run, ahead of any result."""
+        specifications.record(self.store, specification)
+
+    def record_backtest(
+        self, family: Record, symbols: Sequence[str], cells: Hashes, first_session: date, last_session: date
+    ) -> None:
+        """Note which sessions a backtest shows, since a later study may be picked from it."""
+        specifications.record_backtest(self.store, family, symbols, cells, first_session, last_session)
+
+    def record_outcome(self, identity: str, outcome: Record) -> None:
+        """`outcome` has `sharpe`, `verdict`, `sessions` and `last_session`."""
+        specifications.record_outcome(self.store, identity, outcome)
+
+    def declare(self, count: int, note: str = "") -> None:
+        """Add trials that were made elsewhere. Each declaration adds to the last."""
+        if not 1 <= count <= _MOST_DECLARED:
+            raise InputError(f"Cannot declare {count} trials. Give a number from 1 to {_MOST_DECLARED:,}.")
+        records.append(self.store, _DECLARED + uuid4().hex, {"trials": count, "note": note})
+
+    def counts(self) -> Counts:
+        declared = sum(declaration["trials"] for declaration in self.declarations())
+        recorded = sum(family["trials"] for family in self.families())
+        return Counts(recorded + declared, len(self.store.list(specifications.DEFINITIONS)), declared)
+
+    def families(self) -> list[Record]:
+        return trials.tally(self.store)
+
+    def declarations(self) -> list[Record]:
+        return records.read_all(self.store, _DECLARED)
+
+    def specifications(self) -> list[Entry]:
+        return specifications.entries(self.store)
+
+    def backtests(self) -> list[Entry]:
+        return specifications.backtests(self.store)
+
+    def outcomes(self) -> dict[str, Record]:
+        return specifications.outcomes(self.store)
+
+    def standing(self, identity: str) -> "Standing":
+        """Where a recorded specification stands among the others."""
+        entries = self.specifications()
+        study = next(entry for entry in entries if entry.identity == identity)
+        read_cells = cache(partial(records.get_cells, self.store))
+        return Standing(
+            entry=study,
+            sharing=[entry for entry in entries if entry.overlaps(study)],
+            hindsight=find_hindsight(study, entries, self.backtests(), read_cells),
+            reserving=[
+                entry
+                for entry in entries
+                if entry.holdout_from and entry is not study and not entry.symbols.isdisjoint(study.symbols)
+            ],
+        )
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`sharing` have an instrument and a date in common with `entry`, itself included.
+
+    `reserving` are the other specifications that hold back a period of one of its instruments.
+    """
+
+    entry: Entry
+    sharing: list[Entry]
+    hindsight: Hindsight | None
+    reserving: list[Entry]

@@ -1,0 +1,87 @@
+"""Trials, held as (family, instruments, set of cells) and counted by union."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from wfo_dist.arrays import Hashes
+from wfo_dist.hashing import digest
+from wfo_dist.ledger import records
+from wfo_dist.ledger.records import Record
+from wfo_dist.store import Store
+
+_PREFIX = "ledger/trials/"
+_TALLY = "cache/ledger/tally"
+
+
+def portfolio_label(symbols: Iterable[str]) -> str:
+    """The one instrument that a set of instruments counts as. A set of one is that instrument."""
+    members = sorted(set(symbols))
+    return members[0] if len(members) == 1 else f"portfolio:{digest(members)}"
+
+
+def family_identity(family: Record) -> str:
+    """A strategy's name is only a label: its code and settings make the family."""
+    return digest({key: value for key, value in family.items() if key != "strategy"})
+
+
+def record(store: Store, family: Record, instruments: Sequence[str], cells: Hashes) -> None:
+    cells, members = records.distinct(cells), sorted(set(instruments))
+    key = _PREFIX + digest(family_identity(family), members, cells)
+    if len(cells) and members and not store.exists(key):
+        # The cells go first, so that no record ever refers to a set that is not there.
+        records.append(
+            store, key, {"family": family, "instruments": members, **records.put_cells(store, cells)}
+        )
+
+
+def tally(store: Store) -> list[Record]:
+    """Per family: its `identity`, the `family` itself, its distinct `trials`, and `first` and `last` dates."""
+    keys = sorted(store.list(_PREFIX))
+    listing = digest(keys)
+    previous = store.get_json(_TALLY) or {"listing": None, "unions": {}}
+    if previous["listing"] == listing:
+        return previous["families"]
+    by_family = defaultdict(list)
+    for entry in records.read_all(store, _PREFIX, keys):
+        by_family[family_identity(entry["family"])].append(entry)
+    unions: dict[str, int] = {}
+    families = [
+        {
+            "identity": identity,
+            "family": entries[0]["family"],
+            "trials": _count(store, entries, previous["unions"], unions),
+            "first": entries[0]["recorded"],
+            "last": entries[-1]["recorded"],
+        }
+        for identity, entries in by_family.items()
+    ]
+    if keys:
+        records.remember(store, _TALLY, {"listing": listing, "families": families, "unions": unions})
+    return families
+
+
+def _count(store: Store, entries: list[Record], known: dict[str, int], unions: dict[str, int]) -> int:
+    """One family's trials. Instruments that met the same sets of cells share one union, noted in `unions`."""
+    sizes = {entry["cells"]: entry["cell_count"] for entry in entries}
+    sets_met = defaultdict(set)
+    for entry in entries:
+        for instrument in entry["instruments"]:
+            sets_met[instrument].add(entry["cells"])
+    total = 0
+    for names, instruments in Counter(tuple(sorted(met)) for met in sets_met.values()).items():
+        if len(names) == 1:
+            total += instruments * sizes[names[0]]
+            continue
+        group = digest(names)
+        unions[group] = known.get(group) or unions.get(group) or _union_size(store, names)
+        total += instruments * unions[group]
+    return total
+
+
+def _union_size(store: Store, names: Sequence[str]) -> int:
+    with ThreadPoolExecutor(min(len(names), 16)) as pool:
+        sets = list(pool.map(lambda name: records.get_cells(store, name), names))
+    return len(records.distinct(np.concatenate(sets)))
