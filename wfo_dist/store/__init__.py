@@ -1,1 +1,5 @@
-"""Objects on disk or S3."""
+"""Versioned, checksummed objects in a folder or an S3 bucket."""
+
+from wfo_dist.store.store import Store
+
+__all__ = ["Store"]
