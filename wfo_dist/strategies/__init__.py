@@ -1,1 +1,21 @@
-"""Bars to targets."""
+"""From bars to targets: users' rules and the built-in ones, run quickly and checked for look-ahead."""
+
+from wfo_dist.strategies.bars import Bars
+from wfo_dist.strategies.causality import check_causal, check_causality
+from wfo_dist.strategies.definition import Strategy, strategy
+from wfo_dist.strategies.evaluator import Evaluator
+from wfo_dist.strategies.loading import BUILT_INS, load_strategy
+from wfo_dist.strategies.warmup import declared_warmup, warmup_bars
+
+__all__ = [
+    "BUILT_INS",
+    "Bars",
+    "Evaluator",
+    "Strategy",
+    "check_causal",
+    "check_causality",
+    "declared_warmup",
+    "load_strategy",
+    "strategy",
+    "warmup_bars",
+]

@@ -1,0 +1,95 @@
+"""Indicators that start afresh with each session. They take the bars themselves."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wfo_dist.arrays import Days, Floats, Ints, Times
+from wfo_dist.indicators.decorators import Series, indicator, primitive
+from wfo_dist.jit import kernel
+
+
+class Range(NamedTuple):
+    high: Series
+    low: Series
+
+
+def bar_of_session(bars: Any) -> Series:
+    """0 on each session's first bar, 1 on its second, and so on."""
+    return _bar_numbers(bars.session)
+
+
+def minutes_into_session(bars: Any) -> Series:
+    """Minutes since the session's first bar."""
+    return _minutes(bars.time, bars.session)
+
+
+def session_vwap(bars: Any) -> Series:
+    """The session's mean so far of (high + low + close) / 3, weighted by volume; NaN until some trades."""
+    return _vwap(bars.high, bars.low, bars.close, bars.volume, bars.session)
+
+
+@indicator
+def opening_range(bars: Any, minutes: float) -> Range:
+    """The highest high and lowest low of the session's first `minutes`; NaN until they are over."""
+    elapsed = minutes_into_session(bars)
+    high = _opening_extreme(bars.high, elapsed, bars.session, minutes, 1.0)
+    return Range(high, _opening_extreme(bars.low, elapsed, bars.session, minutes, -1.0))
+
+
+@primitive(series=1, needs=None, gaps=False)
+def _bar_numbers(session: Days) -> Ints:
+    return np.arange(len(session)) - _first_bars(session)
+
+
+@primitive(series=2, needs=None, gaps=False)
+def _minutes(time: Times, session: Days) -> Floats:
+    return (time - time[_first_bars(session)]) / np.timedelta64(1, "m")
+
+
+@primitive(series=5, needs=lambda: 1, gaps=False)
+def _vwap(high: Floats, low: Floats, close: Floats, volume: Floats, session: Days) -> Floats:
+    return _weighted_so_far((high + low + close) / 3, volume, session.view(np.int64))
+
+
+@primitive(series=3, needs=lambda minutes, sign: 1, gaps=False)
+def _opening_extreme(x: Floats, elapsed: Floats, session: Days, minutes: float, sign: float) -> Floats:
+    if not minutes > 0:
+        raise ValueError(f"an opening range must last more than 0 minutes, not {minutes!r}")
+    return sign * _highest_early(sign * x, elapsed < minutes, session.view(np.int64))
+
+
+def _first_bars(session: Days) -> Ints:
+    starts = np.zeros(len(session), np.int64)
+    changes = np.flatnonzero(session[1:] != session[:-1]) + 1
+    starts[changes] = changes
+    return np.maximum.accumulate(starts)
+
+
+@kernel
+def _weighted_so_far(price: Floats, volume: Floats, session: Ints) -> Floats:
+    result = np.full(len(price), np.nan)
+    mean = traded = 0.0
+    for bar in range(len(price)):
+        if bar and session[bar] != session[bar - 1]:
+            mean = traded = 0.0
+        if np.isfinite(price[bar]) and volume[bar] > 0:
+            traded += volume[bar]
+            mean += (price[bar] - mean) * (volume[bar] / traded)
+        if traded > 0:
+            result[bar] = mean
+    return result
+
+
+@kernel
+def _highest_early(x: Floats, early: Series, session: Ints) -> Floats:
+    result = np.full(len(x), np.nan)
+    best = np.nan
+    for bar in range(len(x)):
+        if bar and session[bar] != session[bar - 1]:
+            best = np.nan
+        if early[bar]:
+            best = np.fmax(best, x[bar])
+        else:
+            result[bar] = best
+    return result

@@ -1,0 +1,80 @@
+"""An instrument as a strategy sees it."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from wfo_dist.arrays import Days, Floats, Times
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.errors import suggestion
+from wfo_dist.indicators.decorators import frozen
+from wfo_dist.indicators.memo import Memo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PRICE_COLUMNS = ("open", "high", "low", "close", "volume")
+
+
+class Bars:
+    """Read-only arrays with one value per bar. `bars["name"]` is any column or outside series.
+
+    An instrument of several legs shows its first leg's columns, and each leg's in `legs`.
+    """
+
+    open: Floats
+    high: Floats
+    low: Floats
+    close: Floats
+    volume: Floats
+    time: Times
+    session: Days
+    symbol: str
+    legs: tuple["Bars", ...]
+    _columns: dict[str, Floats]
+
+    def __init__(self, instrument: Instrument, memo: Memo) -> None:
+        columns = {name: memo.own(frozen(values)) for name, values in instrument.columns.items()}
+        vars(self).update(
+            {name: columns[name] for name in PRICE_COLUMNS if name in columns},
+            _columns=columns,
+            time=memo.own(frozen(instrument.time)),
+            session=memo.own(frozen(instrument.session)),
+            symbol=instrument.symbol,
+            legs=tuple(Bars(leg, memo) for leg in instrument.legs),
+        )
+        memo.own(self)
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._columns:
+            raise KeyError(self._no_column(name))
+        return self._columns[name]
+
+    def __getattr__(self, name: str) -> Floats:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in self._columns:
+            raise AttributeError(f"write bars[{name!r}] for a column other than prices and volume")
+        raise AttributeError(self._no_column(name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("bars are read-only: keep your own series in variables")
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """Every column, indexed by time. Changing it changes nothing else."""
+        return self._frame.copy(deep=False)
+
+    @cached_property
+    def _frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._columns, index=pd.DatetimeIndex(self.time, name="time"))
+
+    def _no_column(self, name: str) -> str:
+        return f"{self.symbol} has no column {name!r}. {suggestion(str(name), self._columns)}"

@@ -1,0 +1,163 @@
+"""Runs one strategy on one instrument."""
+
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Floats
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.errors import StrategyError
+from wfo_dist.indicators.memo import Memo, active_memo
+from wfo_dist.jit import kernel
+from wfo_dist.strategies.bars import Bars
+from wfo_dist.strategies.definition import FITTED, Strategy
+from wfo_dist.strategies.targets import UnusableTargets, as_rows, cells_per_tile, leg_count, refuse_infinite
+from wfo_dist.study.cells import Cells, Parameters
+
+_BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
+
+
+class Evaluator:
+    """Holds the instrument's indicator memo, which may grow to 1 GB: drop it with the instrument.
+
+    `training` is the bars that a fitted strategy's `fit` may see.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        instrument: Instrument,
+        *,
+        training: slice | None = None,
+        memo: Memo | None = None,
+    ) -> None:
+        if strategy.is_fitted and training is None:
+            raise ValueError(f"{strategy.name} has a fitted step, so it needs a training window")
+        self.strategy, self.instrument, self.training = strategy, instrument, training
+        self.memo = memo or Memo(len(instrument))
+        self.bars = Bars(instrument, self.memo)
+        self.fits: dict[tuple[Any, ...], Any] = {}
+        self._function = self._call_fitted if strategy.is_fitted else strategy.declared.function
+        self._one_row = None if instrument.legs else (len(instrument),)
+        # Inside this context indicators use the memo, and NaN arithmetic raises no warning.
+        self._context = copy_context()
+        self._context.run(active_memo.set, self.memo)
+        self._context.run(np.seterr, divide="ignore", invalid="ignore", over="ignore")
+
+    def targets(self, parameters: Parameters) -> Floats:
+        """One cell's targets, as [legs, bars], from a plain call of the function."""
+        targets = np.empty((leg_count(self.instrument), len(self.instrument)))
+        self._store_floats(self.rows(parameters), targets, parameters)
+        return targets
+
+    def tiles(self, cells: Cells) -> Iterator[Array]:
+        """Targets of consecutive runs of cells, as [cells, legs, bars]. Each is overwritten by the next.
+
+        The type is uint8 for booleans, int8 for small whole numbers and otherwise float64.
+        """
+        return self.plain_tiles(cells)
+
+    def plain_tiles(self, cells: Cells) -> Iterator[Array]:
+        """As `tiles`, by one call of the function per cell."""
+        tile, filled = np.empty(0, _BOOL), 0
+        for parameters in _each(cells):
+            rows = self.rows(parameters)
+            kind = _narrowest(rows)
+            # A tile only ever widens, so that cells of mixed types do not break it into small ones.
+            if not len(tile) or (kind is not tile.dtype and not np.can_cast(kind, tile.dtype)):
+                if filled:
+                    yield _as_numbers(tile[:filled])
+                count = min(len(cells), cells_per_tile(self.instrument, kind.itemsize))
+                tile, filled = np.empty((count, leg_count(self.instrument), len(self.instrument)), kind), 0
+            if kind is _FLOAT:
+                self._store_floats(rows, tile[filled], parameters)
+            else:
+                tile[filled] = rows
+            filled += 1
+            if filled == len(tile):
+                yield _as_numbers(tile)
+                filled = 0
+        if filled:
+            yield _as_numbers(tile[:filled])
+
+    def fitted(self, parameters: Parameters) -> Any:
+        """The result of the strategy's `fit` on the training bars."""
+        known = self.strategy.defaults | parameters
+        chosen = {name: known[name] for name in self.strategy.fit_parameters if name in known}
+        key = tuple(chosen.items())
+        if key not in self.fits:
+            assert self.training is not None and self.strategy.declared.fit is not None
+            training_bars = Bars(self.instrument.take(self.training), self.memo)
+            self.fits[key] = self.strategy.declared.fit(training_bars, **chosen)
+        return self.fits[key]
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function with this instrument's memo in force."""
+        return self._context.run(function, *arguments)
+
+    def describe(self, parameters: Parameters) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in parameters.items())
+        return f"{self.strategy.name}({settings}) on {self.instrument.symbol}"
+
+    def _call_fitted(self, bars: Bars, /, **parameters: Any) -> Any:
+        own = self.strategy.own_arguments(parameters)
+        return self.strategy.declared.function(bars, **own, **{FITTED: self.fitted(parameters)})
+
+    def rows(self, parameters: Parameters) -> Array:
+        """What the function returns for a cell, checked for shape and type only."""
+        try:
+            result = self._context.run(self._function, self.bars, **parameters)
+            if type(result) is np.ndarray and result.shape == self._one_row and result.dtype.kind in "bif":
+                return result
+            return as_rows(result, self.instrument)
+        except UnusableTargets as problem:
+            raise self._unusable(problem, parameters) from None
+        except (Exception, SystemExit) as error:
+            failure = self.strategy.source.explain(error)
+            raise StrategyError(f"{self.describe(parameters)} failed: {failure}") from error
+
+    def _store_floats(self, rows: Array, targets: Floats, parameters: Parameters) -> None:
+        targets[:] = rows
+        if rows.dtype.kind == "f" and zero_missing(targets.reshape(-1)):
+            try:
+                refuse_infinite(targets, self.instrument)
+            except UnusableTargets as problem:
+                raise self._unusable(problem, parameters) from None
+
+    def _unusable(self, problem: UnusableTargets, parameters: Parameters) -> StrategyError:
+        return StrategyError(f"{self.strategy.source.place}: {self.describe(parameters)} {problem}")
+
+
+def _each(cells: Cells) -> Iterator[Parameters]:
+    """As iterating over the cells, in a third of the time."""
+    if not cells.names:
+        yield from cells
+        return
+    for start in range(0, len(cells), 4096):
+        positions = cells.positions[start : start + 4096].T.tolist()
+        columns = [map(values.__getitem__, at) for values, at in zip(cells.values, positions, strict=True)]
+        for row in zip(*columns, strict=True):
+            yield dict(zip(cells.names, row, strict=False))
+
+
+def _narrowest(rows: Array) -> np.dtype[Any]:
+    if rows.dtype is _BOOL or rows.dtype is _SMALL:
+        return rows.dtype
+    return _SMALL if rows.dtype.kind in "iu" and rows.min() >= -127 and rows.max() <= 127 else _FLOAT
+
+
+def _as_numbers(tile: Array) -> Array:
+    return tile.view(_BYTE) if tile.dtype is _BOOL else tile
+
+
+@kernel
+def zero_missing(targets: Floats) -> int:
+    """Turn NaN and -0.0 into 0, and count the infinities."""
+    infinite = 0
+    for bar in range(len(targets)):
+        value = targets[bar]
+        targets[bar] = value if abs(value) > 0 else 0.0
+        infinite += abs(value) == np.inf
+    return infinite

@@ -1,0 +1,144 @@
+"""How much history a grid needs before every cell's targets mean something."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from inspect import signature
+from math import ceil
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Ints
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.errors import StrategyError
+from wfo_dist.indicators.memo import Memo, is_pandas, parts_of
+from wfo_dist.strategies.definition import Strategy
+from wfo_dist.strategies.evaluator import Evaluator
+from wfo_dist.study.cells import Cells, Parameters
+
+_PROBE_BARS = 8192
+_PROBED_CELLS = 256
+_DECLARED_CELLS = 20_000
+
+
+def warmup_bars(strategy: Strategy, instrument: Instrument, cells: Cells) -> int | None:
+    """The bars that the grid's slowest indicator needs before it has a value, or None if it uses none."""
+    length = _PROBE_BARS
+    while True:
+        needed = _probe(strategy, _without_gaps(instrument.take(slice(length))), cells)
+        if needed < length or length >= len(instrument):
+            return needed or None
+        length = 2 * needed
+
+
+def declared_warmup(strategy: Strategy, cells: Cells) -> int | None:
+    """The most sessions that `@strategy(warmup=...)` asks for in any cell, or None if it is not given."""
+    declared = strategy.declared.warmup
+    if declared is None:
+        return None
+    if not callable(declared):
+        return _sessions(strategy, declared)
+    wanted = signature(declared).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+
+    def sessions(parameters: Parameters) -> int:
+        known = strategy.defaults | parameters
+        try:
+            answer = declared(**{name: known[name] for name in known if takes_all or name in wanted})
+        except Exception as error:
+            failure = strategy.source.explain(error)
+            raise StrategyError(
+                f"The warmup of {strategy.name} failed for {parameters}: {failure}"
+            ) from error
+        return _sessions(strategy, answer)
+
+    return _largest(cells, sessions, _DECLARED_CELLS)
+
+
+class _Recorder(Memo):
+    """A memo that notes how many bars each indicator needed, those of its inputs included."""
+
+    def __init__(self, bars: int) -> None:
+        super().__init__(bars)
+        self.needed = 0
+
+    def indicate(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any) -> Any:
+        before = self.needed
+        result = function(*arguments)
+        own = needs(*arguments)
+        if own is not None:
+            self.needed = before  # What it declares covers the indicators that it calls.
+            waits = [self._wait(part) for argument in arguments for part in parts_of(argument)]
+            self.needed = max(before, ceil(own) + max(waits, default=0))
+        return result
+
+    def _wait(self, series: Any) -> int:
+        """The bars before an input's first value."""
+        values = series.to_numpy() if is_pandas(series) else series
+        if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or values.ndim != 1:
+            return 0
+        if not len(values) or not np.isnan(values[0]):
+            return 0
+        first = int(np.isnan(values).argmin())
+        return first or max(self.needed - 1, 0)
+
+
+def _probe(strategy: Strategy, instrument: Instrument, cells: Cells) -> int:
+    recorder = _Recorder(len(instrument))
+    evaluator = Evaluator(strategy, instrument, training=slice(None), memo=recorder)
+
+    def needed(parameters: Parameters) -> int:
+        recorder.needed = 0
+        evaluator.rows(parameters)
+        return recorder.needed
+
+    return _largest(cells, needed, _PROBED_CELLS)
+
+
+def _without_gaps(instrument: Instrument) -> Instrument:
+    """The same bars with missing values filled, since a series that starts late is no indicator's doing."""
+    columns = dict(instrument.columns)
+    for name, values in columns.items():
+        present = np.isfinite(values)
+        if not present.all():
+            columns[name] = np.resize(values[present] if present.any() else 1.0, len(values))
+    return replace(instrument, columns=columns, legs=tuple(map(_without_gaps, instrument.legs)))
+
+
+def _largest(cells: Cells, measure: Callable[[Parameters], int], effort: int) -> int:
+    """The largest measure of any cell. Beyond `effort` cells: of a sample, improved one axis at a time."""
+    at = cache(lambda row: measure(cells[row]))
+    if len(cells) <= effort:
+        return max(map(at, range(len(cells))), default=0)
+    columns = np.ascontiguousarray(cells.positions.T)
+    rows = np.random.default_rng(0).integers(len(cells), size=effort // 4).tolist()
+    for values, column in zip(cells.values, columns, strict=True):
+        # The first and last cell with each value reach the edges that `where` has cut.
+        for order in (np.arange(len(cells)), np.arange(len(cells))[::-1]):
+            row_with = np.full(len(values), -1)
+            row_with[column[order]] = order
+            rows += _spread(row_with[row_with >= 0], values, column, effort // 4)
+    best, previous = max(rows, key=at), -1
+    while best != previous:
+        previous = best
+        for values, column in zip(cells.values, columns, strict=True):
+            differences = (columns != columns[:, best, None]).sum(axis=0, dtype=np.int16)
+            line = np.flatnonzero(differences == (column != column[best]))
+            best = max([best, *_spread(line, values, column, effort)], key=at)
+    return at(best)
+
+
+def _spread(rows: Ints, values: Sequence[Any], column: Ints, most: int) -> list[int]:
+    """At most `most` rows, evenly spaced from the smallest value on an axis to the largest."""
+    if len(rows) > most:
+        order = np.argsort([values[position] for position in column[rows].tolist()])
+        rows = rows[order[np.linspace(0, len(rows) - 1, most).round().astype(int)]]
+    return rows.tolist()
+
+
+def _sessions(strategy: Strategy, answer: Any) -> int:
+    if not isinstance(answer, Real) or not 0 <= float(answer) < np.inf:
+        raise StrategyError(f"The warmup of {strategy.name} must be 0 or more sessions, not {answer!r}.")
+    return ceil(answer)
