@@ -1,0 +1,101 @@
+"""The stationary bootstrap of Politis and Romano (1994).
+
+A resample is made of blocks that start at random sessions, have geometric lengths and wrap around the end.
+It assumes a stationary series whose dependence is short beside its length.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wfo_dist.arrays import Floats, Hashes
+from wfo_dist.evidence.sharpe import sharpe_from_sums
+from wfo_dist.jit import kernel
+
+# Resamples are counted this many sessions at a time, so that the counts stay in the processor's cache.
+_CHUNK = 1 << 18
+
+
+class Resamples(NamedTuple):
+    """A row per resample: the mean of each series, and the growth and largest drawdown of the returns."""
+
+    means: Floats
+    growth: Floats
+    drawdown: Floats
+
+
+class Performance(NamedTuple):
+    """A value per resample. The Sharpe ratio is per session."""
+
+    sharpe: Floats
+    total_return: Floats
+    max_drawdown: Floats
+
+
+def resample(
+    series: Floats, block: float, resamples: int = 1000, seed: int = 0, returns: Floats | None = None
+) -> Resamples:
+    """Draw the same sessions from every row of `series`, and from `returns` if given.
+
+    A mean depends only on how often each session is drawn, so all rows cost one matrix product.
+    """
+    sessions = series.shape[1]
+    factors = np.ones(sessions) if returns is None else 1.0 + returns
+    seeds = np.random.SeedSequence(seed % 2**64).generate_state(resamples, np.uint64)
+    drawn = Resamples(np.empty((resamples, len(series))), np.empty(resamples), np.empty(resamples))
+    step = max(32, _CHUNK // sessions)
+    for first in range(0, resamples, step):
+        rows = slice(first, first + step)
+        counts = np.zeros((len(seeds[rows]), sessions))
+        _draw(factors, 1 / block, seeds[rows], counts, drawn.growth[rows], drawn.drawdown[rows])
+        drawn.means[rows] = counts @ series.T / sessions
+    return drawn
+
+
+def resample_performance(
+    returns: Floats, block: float, resamples: int = 1000, seed: int = 0, risk_free: float = 0.0
+) -> Performance:
+    """The Sharpe ratio in excess of `risk_free` a session, total return and largest drawdown of each resample."""
+    excess, sessions = returns - risk_free, len(returns)
+    drawn = resample(np.stack([excess, excess * excess]), block, resamples, seed, returns)
+    total, squares = drawn.means.T * sessions
+    return Performance(sharpe_from_sums(sessions, total, squares), drawn.growth - 1, drawn.drawdown)
+
+
+def interval(values: Floats, level: float = 0.95) -> tuple[float, float] | None:
+    """The central percentile interval of the values that are defined, or None if most are not."""
+    defined = np.sort(values[np.isfinite(values)])
+    if 2 * len(defined) <= len(values):
+        return None
+    # The k-th of B ordered draws leaves k / (B + 1) of the distribution below it.
+    ranks = np.array([1 - level, 1 + level]) / 2 * (len(defined) + 1)
+    low, high = np.interp(ranks, np.arange(1, len(defined) + 1), defined)
+    return float(low), float(high)
+
+
+@kernel
+def _draw(
+    factors: Floats, restart: float, seeds: Hashes, counts: Floats, growth: Floats, drawdown: Floats
+) -> None:
+    """One SplitMix64 draw a session: its low half decides whether a block starts, its high half where."""
+    sessions, one, half = np.uint64(len(factors)), np.uint64(1), np.uint64(32)
+    restart_below = np.uint64(restart * 2.0**32)
+    for row in range(len(seeds)):
+        state, session, drawn = seeds[row], np.uint64(0), counts[row]
+        equity = peak = lowest = 1.0
+        for step in range(len(factors)):
+            state += np.uint64(0x9E3779B97F4A7C15)
+            bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            bits ^= bits >> np.uint64(31)
+            # Blocks are short, so a branch here would often be mispredicted.
+            fresh = np.uint64(((bits & np.uint64(0xFFFFFFFF)) < restart_below) | (step == 0))
+            following = (session + one) * np.uint64(session + one < sessions)
+            session = following ^ (
+                (following ^ (((bits >> half) * sessions) >> half)) & (np.uint64(0) - fresh)
+            )
+            drawn[session] += 1.0
+            equity *= factors[session]
+            peak = max(peak, equity)
+            lowest = min(lowest, equity / peak)
+        growth[row], drawdown[row] = equity, 1.0 - lowest
