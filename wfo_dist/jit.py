@@ -33,6 +33,11 @@ def summing_kernel(function: Function) -> Function:
     return _cached(function, fastmath={"reassoc", "contract"})
 
 
+def lean_kernel(function: Function) -> Function:
+    """As `kernel`, but it cannot allocate, and so counts no references when it passes arrays to helpers."""
+    return _cached(function, _nrt=False)
+
+
 def inline(function: Function) -> Function:
     """Compile a helper that only kernels call, into each of its callers."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

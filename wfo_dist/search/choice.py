@@ -1,0 +1,102 @@
+"""Choosing a cell from its training scores."""
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.jit import inline, kernel
+from wfo_dist.search.grid import Grid
+
+TIE = 1e-9
+NO_CELL = -1
+
+
+def neighbourhood_scores(grid: Grid, scores: Floats) -> Floats:
+    """Per fold and cell, the mean defined score within one position on every numeric axis."""
+    means = np.empty_like(scores)
+    _neighbourhood_means(scores, grid.places.view(np.uint64), grid.combinations, grid.numeric_axes, means)
+    return means
+
+
+@kernel
+def choose(ranking: Floats, scores: Floats, eligible: Bools) -> Ints:
+    """Per fold, the eligible cell that ranks highest, or NO_CELL. An eligible cell has a defined score.
+
+    Ties go to the higher own score, then to the first cell.
+    """
+    chosen = np.full(len(scores), NO_CELL)
+    for fold in range(len(scores)):
+        ranks, own, able = ranking[fold], scores[fold], eligible[fold]
+        highest = -np.inf
+        for cell in range(len(own)):
+            if ranks[cell] > highest and able[cell]:
+                highest = ranks[cell]
+        rank_floor, highest = _tie_floor(highest), -np.inf
+        for cell in range(len(own)):
+            if ranks[cell] >= rank_floor and able[cell]:
+                highest = max(highest, own[cell])
+        own_floor = _tie_floor(highest)
+        for cell in range(len(own)):
+            if ranks[cell] >= rank_floor and able[cell] and own[cell] >= own_floor:
+                chosen[fold] = cell
+                break
+    return chosen
+
+
+@kernel
+def add_defined(values: Floats, sums: Floats, counts: Ints) -> None:
+    """Add what is not NaN to running sums, for a mean over instruments."""
+    for fold in range(len(values)):
+        row, total, count = values[fold], sums[fold], counts[fold]
+        for cell in range(len(row)):
+            defined = not np.isnan(row[cell])
+            total[cell] += row[cell] if defined else 0.0
+            count[cell] += defined
+
+
+@inline
+def _tie_floor(highest: float) -> float:
+    return highest - TIE * max(1.0, abs(highest))
+
+
+@kernel
+def _neighbourhood_means(scores: Floats, places: Ints, size: int, axes: Ints, means: Floats) -> None:
+    values, work = np.zeros(size), np.empty((2, size))
+    counts = np.empty(len(places))
+    counted_all = False
+    for fold in range(len(scores)):
+        row, undefined = scores[fold], 0
+        for cell in range(len(places)):
+            undefined += np.isnan(row[cell])
+        if undefined or not counted_all:
+            for cell in range(len(places)):
+                values[places[cell]] = not np.isnan(row[cell])
+            summed = _box_sums(values, axes, work)
+            for cell in range(len(places)):
+                counts[cell] = summed[places[cell]]
+            counted_all = undefined == 0
+        for cell in range(len(places)):
+            values[places[cell]] = 0.0 if np.isnan(row[cell]) else row[cell]
+        summed = _box_sums(values, axes, work)
+        for cell in range(len(places)):
+            means[fold, cell] = summed[places[cell]] / counts[cell]
+
+
+@kernel
+def _box_sums(values: Floats, axes: Ints, work: Floats) -> Floats:
+    """Sums over a box are sums along each axis in turn: 3 additions an axis, not 3 ** axes."""
+    source = values
+    for axis in range(len(axes)):
+        stride = np.uint64(axes[axis, 1])
+        span = np.uint64(axes[axis, 0]) * stride
+        target = work[axis % 2]
+        # Treat every place as interior, in one long vectorised loop, then redo the two faces.
+        before, here, after, inner = source, source[stride:], source[stride + stride :], target[stride:]
+        for place in range(len(after)):
+            inner[place] = before[place] + here[place] + after[place]
+        for start in range(np.uint64(0), np.uint64(len(values)), span):
+            for first in range(start, start + stride):
+                last = first + span - stride
+                target[first] = source[first] + source[first + stride]
+                target[last] = source[last - stride] + source[last]
+        source = target
+    return source

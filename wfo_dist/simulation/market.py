@@ -1,0 +1,169 @@
+"""An instrument and its trading terms, laid out as the account reads them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Days, Floats, Ints
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.indicators import atr, realised_volatility, sma
+from wfo_dist.study.execution import ExecutionSettings
+
+# When an order fills: the close before the bar, the bar's open, or its close.
+PREVIOUS_CLOSE, OPEN, CLOSE = range(3)
+# Columns of `Market.costs`.
+FEE_RATE, UNIT_FEE, RANGE_SLIP, FIXED_SLIP, BORROW = range(5)
+_ABSENT = np.empty((0, 0))
+
+
+class Market(NamedTuple):
+    """Prices are [leg, bar]; an array that the study does not need is empty.
+
+    A unit is one point of price, so a contract is `multiplier` units. Sessions count from the
+    instrument's first, along the study's calendar.
+    """
+
+    open: Floats  # NaN where no order could fill at it
+    high: Floats
+    low: Floats
+    close: Floats
+    mark: Floats  # The close, with any delisting return
+    exposure: Floats  # Per unit of target, as known at the bar's close: equity's share, or units per equity
+    cap: Floats  # The most units that may be held, as known at the bar's close
+    atr: Floats
+    roll_gap: Floats
+    costs: Floats  # [leg, column]
+    timing: Ints
+    session: Ints  # Of each bar
+    last_bar: Ints  # At or before each session
+    rolls: Ints  # The bars that follow a roll, then the number of bars
+    interest: float  # A session's
+    financed: float  # 1 if a position is paid for; 0 for futures, which leave the equity earning interest
+    by_value: bool
+    accrues: bool
+    dense: bool  # Every session has exactly one bar
+
+
+def build_market(
+    instrument: Instrument,
+    calendar: Days,
+    settings: ExecutionSettings,
+    sessions_per_year: float,
+    *,
+    futures: bool = False,
+    delisting_return: float | None = None,
+    with_atr: bool = False,
+) -> Market:
+    """`calendar` runs from the instrument's first session to the last one wanted."""
+    legs = instrument.legs or (instrument,)
+    terms = [settings.for_symbol(leg.symbol) for leg in legs]
+
+    def column(name: str, absent: float = np.nan) -> Floats:
+        return np.array([leg.columns.get(name, np.broadcast_to(absent, len(leg))) for leg in legs])
+
+    close, opens = column("close"), np.array([leg.fill_open for leg in legs])
+    high = np.fmax(np.fmax(column("high"), close), opens)
+    low = np.fmin(np.fmin(column("low"), close), opens)
+    roll_gap = column("roll_gap", 0.0) if any("roll_gap" in leg.columns for leg in legs) else _ABSENT
+    mark = close
+    if delisting_return:
+        mark = close.copy()
+        mark[:, -1] *= 1 + delisting_return
+
+    dense = len(calendar) == len(instrument) and np.array_equal(calendar, instrument.session)
+    if dense:
+        session = last_bar = np.arange(len(calendar))
+    else:
+        session = np.searchsorted(calendar, instrument.session)
+        last_bar = np.cumsum(np.bincount(session, minlength=len(calendar))) - 1
+
+    ranges = exposure = cap = _ABSENT
+    if with_atr or settings.sizing == "atr":
+        shift = np.cumsum(roll_gap, axis=1) if roll_gap.size else 0.0
+        gapless = zip(high - shift, low - shift, close - shift, strict=True)
+        ranges = np.array([atr(*prices, settings.atr_bars) for prices in gapless])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if settings.sizing == "atr":
+            exposure = np.where(ranges > 1e-12 * np.abs(close), 1 / ranges, np.nan)
+        elif settings.sizing == "volatility":
+            exposure = 1 / _yearly_volatility(instrument, settings.volatility_bars, sessions_per_year)
+    if settings.min_volume or settings.max_volume_share:
+        volume = np.array([sma(row, settings.volume_bars) for row in np.nan_to_num(column("volume"))])
+        exposure = np.where(volume >= settings.min_volume, exposure if exposure.size else 1.0, np.nan)
+        if settings.max_volume_share and settings.capital:
+            multiplier = np.array([[leg.multiplier] for leg in terms])
+            cap = np.nan_to_num(volume) * multiplier * settings.max_volume_share / settings.capital
+
+    costs = np.array([_costs(leg, sessions_per_year) for leg in terms])
+    return Market(
+        opens,
+        high,
+        low,
+        close,
+        mark,
+        exposure,
+        cap,
+        ranges,
+        roll_gap,
+        costs,
+        _timing(settings.fill, np.isnan(opens).any(axis=0), session),
+        session,
+        last_bar,
+        np.append(np.flatnonzero(roll_gap.any(axis=0)), len(instrument)),
+        settings.risk_free / sessions_per_year,
+        0.0 if futures else 1.0,
+        settings.sizing != "atr",
+        bool(settings.risk_free or costs[:, BORROW].any()),
+        dense,
+    )
+
+
+def tradable(market: Market) -> Bools | None:
+    """The bars whose targets can be sized and have the volume, if any may not."""
+    return ~np.isnan(market.exposure).any(axis=0) if market.exposure.size else None
+
+
+def without_roll_gaps(instrument: Instrument) -> Instrument:
+    """The bars that a strategy sees: each new contract scaled to continue the old one's prices.
+
+    Scaling forward uses no later roll, and keeps percentage moves true.
+    """
+    columns = dict(instrument.columns)
+    if (gap := columns.get("roll_gap")) is not None:
+        before = np.append(np.nan, columns["close"][:-1])
+        usable = (gap != 0) & (before > 0) & (before + gap > 0)
+        factor = np.cumprod(np.divide(before, before + gap, out=np.ones(len(gap)), where=usable))
+        columns["traded_close"] = columns["close"]
+        for name in {"open", "high", "low", "close"} & columns.keys():
+            columns[name] = columns[name] * factor
+            columns[name].flags.writeable = False
+    legs = tuple(without_roll_gaps(leg) for leg in instrument.legs)
+    return Instrument(instrument.symbol, instrument.time, instrument.session, columns, instrument.fill_open, legs)
+
+
+def _yearly_volatility(instrument: Instrument, bars: int, sessions_per_year: float) -> Floats:
+    seen = without_roll_gaps(instrument)
+    per_bar = np.array([realised_volatility(leg.columns["close"], bars) for leg in seen.legs or (seen,)])
+    # Bars in a session, from the sessions already complete.
+    starts = np.flatnonzero(np.append(True, instrument.session[1:] != instrument.session[:-1]))
+    done = np.searchsorted(starts, np.arange(len(instrument)), side="right") - 1
+    return per_bar * np.sqrt(starts[done] / done * sessions_per_year)
+
+
+def _costs(terms: ExecutionSettings, sessions_per_year: float) -> tuple[float, ...]:
+    return (
+        terms.cost_bps / 10_000,
+        terms.cost_per_unit / terms.multiplier,
+        terms.slippage,
+        terms.slippage_ticks * (terms.tick or 0.0),
+        terms.borrow_rate / sessions_per_year,
+    )
+
+
+def _timing(fill: str | None, no_open: Bools, session: Ints) -> Ints:
+    if fill == "next_close":
+        return np.full(len(session), CLOSE)
+    first_price = np.where(no_open, CLOSE, OPEN)
+    if fill == "close":
+        return np.where(np.diff(session, prepend=0) > 1, first_price, PREVIOUS_CLOSE)
+    return first_price
