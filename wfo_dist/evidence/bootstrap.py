@@ -55,7 +55,7 @@ def resample(
 def resample_performance(
     returns: Floats, block: float, resamples: int = 1000, seed: int = 0, risk_free: float = 0.0
 ) -> Performance:
-    """The Sharpe ratio in excess of `risk_free` a session, total return and largest drawdown of each resample."""
+    """Each resample's Sharpe ratio over `risk_free` a session, total return and largest drawdown."""
     excess, sessions = returns - risk_free, len(returns)
     drawn = resample(np.stack([excess, excess * excess]), block, resamples, seed, returns)
     total, squares = drawn.means.T * sessions

@@ -33,9 +33,9 @@ def block_length(series: Floats) -> BlockLength:
 
         (G / g)^(2/3) n^(1/3),  G = sum w(k / M) |k| rho(k),  g = sum w(k / M) rho(k),  for |k| <= M
 
-    `w` is the flat-top window. `M` is twice the first lag from which five autocorrelations in a row lie within
-    `2 sqrt(log10(n) / n)`. The result is kept between 1 and `min(3 sqrt(n), n / 3)`. Assumes a stationary series.
-    Politis and White (2004), as corrected by Patton, Politis and White (2009).
+    `w` is the flat-top window. `M` is twice the first lag from which five autocorrelations in a row lie
+    within `2 sqrt(log10(n) / n)`. The result is kept between 1 and `min(3 sqrt(n), n / 3)`. Assumes a
+    stationary series. Politis and White (2004), as corrected by Patton, Politis and White (2009).
     """
     count = len(series)
     if count < FEWEST_SESSIONS:
@@ -75,7 +75,7 @@ def effective_sessions(series: Floats) -> float:
 
 
 def effective_signals(positions: Array) -> float:
-    """How many independent decisions a series of positions is worth: `n (1 - rho) / (1 + rho)`, from 1 to `n`.
+    """The independent decisions in a series of positions: `n (1 - rho) / (1 + rho)`, from 1 to `n`.
 
     `rho` is their autocorrelation at one session. Assumes that it fades geometrically with the lag.
     """

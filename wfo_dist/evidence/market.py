@@ -19,7 +19,7 @@ class Trend(NamedTuple):
 
 
 def exposure(excess: Floats, holding: Floats) -> float:
-    """Beta: `cov(excess, holding) / var(holding)`, both in excess of the risk-free rate. 0 if holding is flat."""
+    """Beta: `cov(excess, holding) / var(holding)`, both net of the risk-free rate. 0 if holding is flat."""
     centred = holding - holding.mean()
     return float(centred @ excess / (centred @ centred)) if centred.std() >= SMALLEST_DENOMINATOR else 0.0
 
@@ -33,7 +33,8 @@ def beyond_known_exposure(excess: Floats, holding: Floats) -> Floats:
     """As `beyond_holding`, with each session's beta fitted to the sessions before it alone.
 
     A rule that buys after falls has a low beta in just those samples where the market rose, which lends it an
-    alpha that it did not earn (the bias of Stambaugh 1999, "Predictive regressions"). This series has no such bias.
+    alpha that it did not earn (the bias of Stambaugh 1999, "Predictive regressions"). This series has no such
+    bias.
     """
     products, squares = excess * holding, holding * holding
     # One average session at no exposure keeps the first few betas tame.
@@ -55,9 +56,9 @@ def resample_alpha(
 def regimes(holding: Floats, length: int) -> dict[str, Bools]:
     """Mark each session by the kind of stretch of `length` sessions that it lies in.
 
-    A stretch is trending if the market's `|sum| / sum of |returns|` is above the median stretch's, else ranging;
-    volatile if its deviation is above the median, else calm. Sessions after the last whole stretch are neither.
-    The labels use the stretch's own returns, so they describe and cannot be traded on.
+    A stretch is trending if the market's `|sum| / sum of |returns|` is above the median stretch's, else
+    ranging; volatile if its deviation is above the median, else calm. Sessions after the last whole stretch
+    are neither. The labels use the stretch's own returns, so they describe and cannot be traded on.
     """
     stretches = holding[: len(holding) // length * length].reshape(-1, length)
     if len(stretches) < 2:

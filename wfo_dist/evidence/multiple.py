@@ -12,10 +12,9 @@ def stepm(excess: Floats, block: float, resamples: int = 1000, seed: int = 0) ->
 
     Calling every row at or below `alpha` a find gives at most that chance of any false find. Rows are ordered
     by mean over bootstrap standard error. Each is compared with the largest centred statistic that it or any
-    weaker row reaches in a resample, and no row gets a lower p-value than a stronger one. All rows are resampled
-    together, so correlated ones count for less. Assumes stationary series.
-    Romano and Wolf (2005), "Stepwise multiple testing as formalized data snooping"; the p-values follow
-    Romano and Wolf (2016).
+    weaker row reaches in a resample, and no row gets a lower p-value than a stronger one. All rows are
+    resampled together, so correlated ones count for less. Assumes stationary series. Romano and Wolf (2005),
+    "Stepwise multiple testing as formalized data snooping"; the p-values follow Romano and Wolf (2016).
     """
     means = excess.mean(axis=1)
     centred = resample(excess, block, resamples, seed).means - means

@@ -20,7 +20,7 @@ _FLAT = np.float32(SMALLEST_DENOMINATOR**2)
 
 
 def probability_of_overfitting(excess: Floats, blocks: int = BLOCKS) -> float:
-    """PBO of returns with a row per session and a column per candidate: the share of `cscv_logits` at or below 0.
+    """The share of `cscv_logits` at or below 0, for a row per session and a column per candidate.
 
     Without an edge it averages one half, but a single estimate often lies a quarter either side.
     """
@@ -33,14 +33,14 @@ def probability_of_overfitting(excess: Floats, blocks: int = BLOCKS) -> float:
 def cscv_logits(sums: Floats, squares: Floats) -> Floats:
     """Combinatorially symmetric cross-validation, from each block's sums of excess returns and of squares.
 
-    For every way to train on half of the blocks, take the cell with the highest Sharpe ratio there, and its rank
-    among the N cells on the other half (1 is worst; ties share their mean rank):
+    For every way to train on half of the blocks, take the cell with the highest Sharpe ratio there, and its
+    rank among the N cells on the other half (1 is worst; ties share their mean rank):
 
         logit = ln(w / (1 - w)),  w = rank / (N + 1)
 
-    Cells that are ruined or never trade are left out. One that is flat in a half cannot win there, and ranks as a
-    ratio of 0. Assumes that blocks are exchangeable. Bailey, Borwein, López de Prado and Zhu (2015), "The
-    probability of backtest overfitting".
+    Cells that are ruined or never trade are left out. One that is flat in a half cannot win there, and ranks
+    as a ratio of 0. Assumes that blocks are exchangeable. Bailey, Borwein, López de Prado and Zhu (2015),
+    "The probability of backtest overfitting".
     """
     usable = np.isfinite(sums.sum(axis=0)) & (squares.sum(axis=0) > SMALLEST_DENOMINATOR**2)
     if not usable.all():
@@ -78,10 +78,10 @@ def summarise_sweep(counts: Ints, sums: Floats, squares: Floats) -> dict[str, An
 
 
 def walk_forward_efficiency(in_sample: Floats, out_of_sample: Floats) -> float:
-    """The folds' mean out-of-sample return over their mean in-sample return, both for the same length of time.
+    """The folds' mean out-of-sample return over their mean in-sample return, both per session.
 
-    Undefined unless the in-sample return is positive. Pardo (2008), "The evaluation and optimization of trading
-    strategies".
+    Undefined unless the in-sample return is positive. Pardo (2008), "The evaluation and optimization of
+    trading strategies".
     """
     if not len(in_sample) or not in_sample.mean() >= SMALLEST_DENOMINATOR:
         return math.nan

@@ -120,9 +120,9 @@ def effective_trials(returns: Floats, population: int | None = None) -> float:
 
         N / (1 + (N - 1) * mean squared correlation between different rows)
 
-    This is the participation ratio of their correlation matrix, (sum of eigenvalues)^2 / sum of their squares,
-    less the `1 / T` that chance adds to each squared correlation. If the rows are a random sample of the
-    trials, `population` is N. Rows that never vary are ignored.
+    This is the participation ratio of their correlation matrix, (sum of eigenvalues)^2 / sum of their
+    squares, less the `1 / T` that chance adds to each squared correlation. If the rows are a random sample of
+    the trials, `population` is N. Rows that never vary are ignored.
     """
     varied = returns[returns.std(axis=1) >= SMALLEST_DENOMINATOR]
     rows, periods = varied.shape

@@ -13,7 +13,7 @@ CONFIDENCE = 0.95
 
 
 class Significance(NamedTuple):
-    """Confidence, from 0 to 1, in a Sharpe ratio above zero and in a return beyond holding. NaN if undefined."""
+    """Confidence (0 to 1) in a Sharpe ratio above zero and in a return beyond holding, or NaN."""
 
     deflated_sharpe: float
     beyond_holding: float
@@ -32,8 +32,8 @@ def deflated_confidence(excess: Floats, specifications: int = 1) -> float:
 def significance(excess: Floats, holding: Floats, specifications: int = 1) -> Significance:
     """Test excess returns, and what is left of them beyond `holding`, as the best of `specifications`.
 
-    Both are deflated, since in a rising market the first test stops no long-only rule. The second takes the less
-    favourable of two exposures: the one fitted to the whole period, and the one known at each session.
+    Both are deflated, since in a rising market the first test stops no long-only rule. The second takes the
+    less favourable of two exposures: the one fitted to the whole period, and the one known at each session.
     """
     residuals = (beyond_holding(excess, holding), beyond_known_exposure(excess, holding))
     beyond = np.min([deflated_confidence(residual, specifications) for residual in residuals])

@@ -83,12 +83,9 @@ def _picked_from(symbols: frozenset[str], seen: frozenset[str]) -> bool:
 
 
 def _narrows_cells(study: Entry, other: Entry, read_cells: CellReader) -> bool:
-    """A strict subset of the earlier cells, or a smaller region of their space, however finely drawn."""
+    """A strict subset of the earlier cells, or a smaller part of one of their axes, however finely drawn."""
     mine, theirs = _ranges(study), _ranges(other)
-    shared = mine.keys() & theirs.keys()
-    if all(_within(mine[name], theirs[name]) for name in shared) and any(
-        mine[name] != theirs[name] for name in shared
-    ):
+    if any(_narrower(mine[name], theirs[name]) for name in mine.keys() & theirs.keys()):
         return True
     if study.cells is None or other.cells is None or (study.cell_count or 0) >= (other.cell_count or 0):
         return False
@@ -121,7 +118,11 @@ def _extent(axis: Any) -> Extent:
     return frozenset(map(repr, values))
 
 
-def _within(inner: Extent, outer: Extent) -> bool:
-    if isinstance(inner, tuple) and isinstance(outer, tuple):
-        return outer[0] <= inner[0] and inner[1] <= outer[1]
-    return set(inner) <= set(outer)
+def _narrower(mine: Extent, theirs: Extent) -> bool:
+    """Strictly inside, or centred inside and at most half as wide, as when zooming in on an edge."""
+    if not (isinstance(mine, tuple) and isinstance(theirs, tuple)):
+        return set(mine) < set(theirs)
+    (low, high), (their_low, their_high) = mine, theirs
+    inside = their_low <= low and high <= their_high
+    zoomed = their_low <= (low + high) / 2 <= their_high and 2 * (high - low) <= their_high - their_low
+    return mine != theirs and (inside or zoomed)

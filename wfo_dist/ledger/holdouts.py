@@ -30,6 +30,11 @@ class Look:
         apart = last_session < self.first_session or self.last_session < first_session
         return not apart and not self.symbols.isdisjoint(symbols)
 
+    def describe(self) -> Record:
+        """As plain JSON values, with the symbols counted."""
+        period = {"first_session": str(self.first_session), "last_session": str(self.last_session)}
+        return vars(self) | period | {"symbols": len(self.symbols), "follows": list(self.follows)}
+
 
 class HoldoutLog:
     """Writing entry `n` needs entries 1 to `n - 1` to have been read, so rival looks cannot both be first."""

@@ -1,7 +1,6 @@
 """Immutable records in the store, and the sets of cells that they refer to."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -18,7 +17,6 @@ Record = dict[str, Any]
 FORMAT = 1
 # Reading up to this many records one by one is no slower than keeping a copy of them in one object.
 _FEW = 8
-_READERS = 16
 
 
 def append(store: Store, key: str, record: Record) -> bool:
@@ -45,12 +43,9 @@ def read_all(store: Store, prefix: str, keys: Sequence[str] | None = None) -> li
     copy_key = f"cache/ledger/{digest(prefix, FORMAT)}"
     known = (store.get_json(copy_key) or {}) if len(keys) > _FEW else {}
     new = [key for key in keys if key not in known]
+    known.update(zip(new, store.each(lambda key: read(store, key), new), strict=True))
     if len(new) > _FEW:
-        with ThreadPoolExecutor(_READERS) as pool:
-            known.update(zip(new, pool.map(lambda key: read(store, key), new), strict=True))
         remember(store, copy_key, known)
-    else:
-        known.update((key, read(store, key)) for key in new)
     return sorted((known[key] for key in keys), key=lambda record: record["recorded"])
 
 

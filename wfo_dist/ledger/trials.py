@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -38,8 +37,8 @@ def record(store: Store, family: Record, instruments: Sequence[str], cells: Hash
 
 
 def tally(store: Store) -> list[Record]:
-    """Per family: its `identity`, the `family` itself, its distinct `trials`, and `first` and `last` dates."""
-    keys = sorted(store.list(_PREFIX))
+    """Per family: its `identity`, the `family` itself, its distinct `trials`, `first` and `last` times."""
+    keys = store.list(_PREFIX)
     listing = digest(keys)
     previous = store.get_json(_TALLY) or {"listing": None, "unions": {}}
     if previous["listing"] == listing:
@@ -82,6 +81,5 @@ def _count(store: Store, entries: list[Record], known: dict[str, int], unions: d
 
 
 def _union_size(store: Store, names: Sequence[str]) -> int:
-    with ThreadPoolExecutor(min(len(names), 16)) as pool:
-        sets = list(pool.map(lambda name: records.get_cells(store, name), names))
+    sets = store.each(lambda name: records.get_cells(store, name), names)
     return len(records.distinct(np.concatenate(sets)))
