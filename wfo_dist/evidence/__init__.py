@@ -17,6 +17,7 @@ from wfo_dist.evidence.market import (
     trend,
 )
 from wfo_dist.evidence.multiple import stepm
+from wfo_dist.evidence.noise import shuffle_sessions
 from wfo_dist.evidence.overfitting import cscv_logits, probability_of_overfitting, walk_forward_efficiency
 from wfo_dist.evidence.sharpe import (
     deflated_sharpe,
@@ -52,6 +53,7 @@ __all__ = [
     "resample",
     "resample_alpha",
     "resample_performance",
+    "shuffle_sessions",
     "significance",
     "stepm",
     "trend",

@@ -41,7 +41,7 @@ def resample(
     """
     sessions = series.shape[1]
     factors = np.ones(sessions) if returns is None else 1.0 + returns
-    seeds = np.random.SeedSequence(seed % 2**64).generate_state(resamples, np.uint64)
+    seeds = np.random.SeedSequence(seed % 2**64).generate_state(resamples, np.uint64).astype(np.uint64)
     drawn = Resamples(np.empty((resamples, len(series))), np.empty(resamples), np.empty(resamples))
     step = max(32, _CHUNK // sessions)
     for first in range(0, resamples, step):

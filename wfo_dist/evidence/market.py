@@ -85,7 +85,7 @@ def trend(excess: Floats) -> Trend:
     if residuals.std() < SMALLEST_DENOMINATOR:
         return Trend(slope, math.nan)
     inflation = len(excess) / effective_sessions(residuals)
-    error = math.sqrt(inflation * np.square(time * residuals).sum()) / (time @ time)
+    error = math.sqrt(inflation * np.square(time * residuals).sum()) / float(time @ time)
     return Trend(slope, NORMAL.cdf(slope / error))
 
 
