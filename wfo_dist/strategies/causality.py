@@ -1,35 +1,185 @@
-"""Refuses a strategy whose targets depend on later bars."""
+"""Refuses a strategy whose targets depend on later bars, or on anything but the bars."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Array
+from wfo_dist.arrays import Array, Bools
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
+from wfo_dist.strategies.cuts import Cut, cuts_to_try, has_gap
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
-from wfo_dist.study.cells import Cells
+from wfo_dist.strategies.targets import each_cell, name_bar
+from wfo_dist.study.cells import Cells, Parameters
+
+RERUNS = 256
+_LEAST_RERUNS = 4
+_REPEATS = 6
+_CUTS_TO_DIAGNOSE = 48
+_LONGEST_WINDOW = 250
+_TOLERANCE = 1e-9  # A convolution or a matrix product rounds differently on data of another length.
+
+Compute = Callable[[Instrument], Array]
 
 
 def check_causality(
-    strategy: Strategy, instrument: Instrument, cells: Cells, *, seed: int, training: slice | None = None
+    strategy: Strategy,
+    instrument: Instrument,
+    cells: Cells,
+    *,
+    seed: int,
+    training: slice | None = None,
+    reruns: int = RERUNS,
 ) -> None:
-    if not strategy.is_fitted:
-        check_causal(
-            lambda bars: Evaluator(strategy, bars).targets(cells[0]),
-            instrument,
-            what=strategy.name,
-            seed=seed,
+    """Raise StrategyError if a cell looks ahead or is not repeatable. The cells share about `reruns` calls.
+
+    A fitted step is held at its value: it is given the training bars alone.
+    """
+    evaluator = Evaluator(strategy, instrument, training=training)
+    traced = [row for tile in evaluator.traced_tiles(cells) for row in tile.copy()]
+    parameters = list(each_cell(cells))
+    if len(traced) == len(cells):
+        _check_traced(evaluator, parameters, traced)
+        return
+    if strategy.is_fitted:
+        _check_fit_repeats(evaluator, parameters[0])
+    for turn, cell in enumerate(parameters):
+        windows = [value for value in (strategy.defaults | cell).values() if type(value) is int]
+        check = _Check(
+            _rerunner(evaluator, cell), instrument, evaluator.locate(cell), evaluator.targets(cell)
         )
+        shortest = 2 * sum(map(abs, windows))
+        check.run(seed, max(_LEAST_RERUNS, reruns // len(cells)), shortest, turn)
 
 
 def check_causal(
-    compute: Callable[[Instrument], Array], instrument: Instrument, *, what: str, seed: int
+    compute: Compute, instrument: Instrument, *, what: str, seed: int, reruns: int = RERUNS
 ) -> None:
-    """`compute` gives an array whose LAST axis is the bars."""
-    cut = len(instrument) // 2
-    if not np.array_equal(
-        compute(instrument)[..., :cut], compute(instrument.take(slice(cut))), equal_nan=True
-    ):
-        raise StrategyError(f"{what} looks ahead.")
+    """The same check for any `compute` that gives an array whose last axis is the bars. `what` names it."""
+    _Check(compute, instrument, what, np.array(compute(instrument), float)).run(seed, reruns, 0, 0)
+
+
+def _check_traced(evaluator: Evaluator, parameters: list[Parameters], traced: list[Array]) -> None:
+    """Traced steps cannot look ahead, so all that is left is whether the trace is true to the function."""
+    for turn in range(max(len(parameters), _REPEATS) if parameters else 0):
+        cell, expected = parameters[turn % len(parameters)], traced[turn % len(parameters)]
+        if not evaluator.gives(cell, expected):
+            raise StrategyError(
+                f"{evaluator.locate(cell)} gives two answers to the same bars and parameters. {_UNREPEATABLE} "
+                "It may also be testing its arguments with `type` or `is`: use `isinstance` and `==`."
+            )
+    if evaluator.strategy.is_fitted and parameters:
+        _check_fit_repeats(evaluator, parameters[0])
+
+
+def _check_fit_repeats(evaluator: Evaluator, cell: Parameters) -> None:
+    def refitted(instrument: Instrument) -> Array:
+        return Evaluator(evaluator.strategy, instrument, training=evaluator.training).targets(cell)
+
+    _Check(refitted, evaluator.instrument, evaluator.locate(cell), evaluator.targets(cell)).repeat(1)
+
+
+def _rerunner(evaluator: Evaluator, cell: Parameters) -> Compute:
+    def rerun(instrument: Instrument) -> Array:
+        fresh = Evaluator(evaluator.strategy, instrument, training=evaluator.training)
+        fresh.fits = evaluator.fits
+        rows = fresh.rows(cell)
+        return np.where(np.isnan(rows), 0, rows) if rows.dtype.kind == "f" else rows
+
+    return rerun
+
+
+_UNREPEATABLE = (
+    "It probably uses unseeded random numbers, the clock, or state kept between calls: "
+    "make it depend on its arguments alone."
+)
+
+
+@dataclass(frozen=True)
+class _Check:
+    compute: Compute
+    instrument: Instrument
+    what: str
+    whole: Array
+
+    def run(self, seed: int, reruns: int, shortest: int, turn: int) -> None:
+        self.repeat(1)
+        cuts = cuts_to_try(self.instrument, self.whole, np.random.default_rng([seed, turn]), shortest, turn)
+        failures: list[Exception] = []
+        shortened = 0
+        for cut in islice(cuts, reruns):
+            shortened += not cut.jump
+            try:
+                differs = self._differences(cut)
+            except Exception as error:  # Short or wild data may be more than an honest rule can take.
+                failures += [error] * (not cut.jump)
+                continue
+            if differs.any():
+                self.repeat(_REPEATS)
+                raise StrategyError(self._accusation(cut, int(differs.argmax()), cuts))
+        if failures and len(failures) == shortened:
+            self._require_shorter_data()
+
+    def repeat(self, times: int) -> None:
+        for _ in range(times):
+            differs = _differing_bars(self.whole, np.asarray(self.compute(self.instrument)))
+            if differs.any():
+                where = name_bar(self.instrument, int(differs.argmax()))
+                raise StrategyError(
+                    f"{self.what} gives two answers to the same bars, at {where}. {_UNREPEATABLE}"
+                )
+
+    def _require_shorter_data(self) -> None:
+        try:
+            self._differences(Cut(len(self.instrument) - 2))
+        except Exception as error:
+            raise StrategyError(
+                f"{self.what} cannot be checked for look-ahead, since it fails without the last bar. It must "
+                f"work from the bars it is given, however many. {error}"
+            ) from error
+
+    def _differences(self, cut: Cut) -> Bools:
+        kept = slice(cut.bar + 1)
+        return _differing_bars(
+            self.whole[..., kept], np.asarray(self.compute(cut.apply(self.instrument)))[..., kept]
+        )
+
+    def _accusation(self, cut: Cut, bar: int, more_cuts: Iterator[Cut]) -> str:
+        action = "changed" if cut.jump else "removed"
+        return (
+            f"{self.what} looks ahead: its value at {name_bar(self.instrument, bar)} is different once the bars "
+            f"after {name_bar(self.instrument, cut.bar)} are {action}. "
+            f"Likely cause: {self._cause([cut, *islice(more_cuts, _CUTS_TO_DIAGNOSE)])}."
+        )
+
+    def _cause(self, cuts: list[Cut]) -> str:
+        found = []
+        for cut in cuts:
+            try:
+                differs = self._differences(cut)
+            except Exception:
+                continue
+            found += [(cut, int(differs.argmax()))] if differs.any() else []
+        reach = max((cut.bar - bar for cut, bar in found), default=0) + 1
+        if reach > min(_LONGEST_WINDOW, len(self.instrument) // 3):
+            return "normalising, ranking or fitting on the whole sample. Use a rolling or expanding window"
+        at_start = all(bar == 0 and cut.bar < _LONGEST_WINDOW for cut, bar in found)
+        if at_start or all(has_gap(self.instrument, cut.bar) for cut, _ in found):
+            return "back-filling (bfill, interpolate), which copies later values into a gap. Use ffill, or leave NaN"
+        if reach == 1:
+            return "a negative shift (shift(-1), np.roll, x[i + 1]) or back-filling. Never shift: the engine lags the target"
+        return (
+            f"a centred window, a negative shift, back-filling or a total over the session, reaching {reach} "
+            "or more bars ahead. Use windows that end at the bar"
+        )
+
+
+def _differing_bars(expected: Array, found: Any) -> Bools:
+    differs = expected != found
+    if differs.any():
+        differs = ~np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * 1e-3, equal_nan=True)
+    return np.asarray(differs.reshape(-1, differs.shape[-1]).any(axis=0))

@@ -48,7 +48,7 @@ def strategy(
     return Declared(function, warmup, fit)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Strategy:
     """A loaded strategy. It can be pickled and run on a machine that lacks the user's files."""
 

@@ -13,9 +13,19 @@ from wfo_dist.indicators.memo import Memo, active_memo
 from wfo_dist.jit import kernel
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED, Strategy
-from wfo_dist.strategies.targets import UnusableTargets, as_rows, cells_per_tile, leg_count, refuse_infinite
+from wfo_dist.strategies.targets import (
+    UnusableTargets,
+    as_rows,
+    cells_per_tile,
+    each_cell,
+    leg_count,
+    refuse_infinite,
+)
+from wfo_dist.strategies.tracing import Sweep, plan_for
 from wfo_dist.study.cells import Cells, Parameters
 
+_LEAST_TRACED_CELLS = 32
+_LARGEST_BATCH = 1 << 16
 _BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
 
 
@@ -57,12 +67,39 @@ class Evaluator:
 
         The type is uint8 for booleans, int8 for small whole numbers and otherwise float64.
         """
-        return self.plain_tiles(cells)
+        for start in range(0, len(cells), _LARGEST_BATCH):
+            batch, done = cells.take(slice(start, start + _LARGEST_BATCH)), 0
+            for tile in self.traced_tiles(batch) if len(batch) >= _LEAST_TRACED_CELLS else ():
+                done += len(tile)
+                yield tile
+            yield from self.plain_tiles(batch.take(slice(done, None)))
+
+    def traced_tiles(self, cells: Cells) -> Iterator[Array]:
+        """As `tiles`, for as many of the first cells as tracing can do. Plain calls explain any failure."""
+        plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs))
+        if plan is None:
+            return
+        try:
+            sweep = self._context.run(Sweep, plan, self.bars, self.memo, self.fitted)
+            samples = self._context.run(sweep.samples)
+        except Exception:
+            return
+        if not all(self.gives(cell, targets) for cell, targets in samples):
+            return
+        count = min(len(cells), cells_per_tile(self.instrument, plan.dtype.itemsize))
+        buffer = np.empty((count, leg_count(self.instrument), len(self.instrument)), plan.dtype)
+        for start in range(0, len(cells), count):
+            tile = buffer[: len(cells) - start]
+            try:
+                self._context.run(sweep.fill, tile, start)
+            except Exception:
+                return
+            yield tile
 
     def plain_tiles(self, cells: Cells) -> Iterator[Array]:
         """As `tiles`, by one call of the function per cell."""
         tile, filled = np.empty(0, _BOOL), 0
-        for parameters in _each(cells):
+        for parameters in each_cell(cells):
             rows = self.rows(parameters)
             kind = _narrowest(rows)
             # A tile only ever widens, so that cells of mixed types do not break it into small ones.
@@ -93,11 +130,17 @@ class Evaluator:
             self.fits[key] = self.strategy.declared.fit(training_bars, **chosen)
         return self.fits[key]
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function with this instrument's memo in force."""
-        return self._context.run(function, *arguments)
+    def gives(self, parameters: Parameters, targets: Array) -> bool:
+        """Whether a plain call gives exactly these targets."""
+        rows = self.rows(parameters)
+        if rows.dtype is _BOOL and targets.itemsize == 1:
+            return rows.tobytes() == targets.tobytes()
+        return np.array_equal(self.targets(parameters), targets)
 
-    def describe(self, parameters: Parameters) -> str:
+    def locate(self, parameters: Parameters) -> str:
+        return f"{self.strategy.source.place}: {self._describe(parameters)}"
+
+    def _describe(self, parameters: Parameters) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in parameters.items())
         return f"{self.strategy.name}({settings}) on {self.instrument.symbol}"
 
@@ -116,7 +159,7 @@ class Evaluator:
             raise self._unusable(problem, parameters) from None
         except (Exception, SystemExit) as error:
             failure = self.strategy.source.explain(error)
-            raise StrategyError(f"{self.describe(parameters)} failed: {failure}") from error
+            raise StrategyError(f"{self._describe(parameters)} failed: {failure}") from error
 
     def _store_floats(self, rows: Array, targets: Floats, parameters: Parameters) -> None:
         targets[:] = rows
@@ -127,19 +170,7 @@ class Evaluator:
                 raise self._unusable(problem, parameters) from None
 
     def _unusable(self, problem: UnusableTargets, parameters: Parameters) -> StrategyError:
-        return StrategyError(f"{self.strategy.source.place}: {self.describe(parameters)} {problem}")
-
-
-def _each(cells: Cells) -> Iterator[Parameters]:
-    """As iterating over the cells, in a third of the time."""
-    if not cells.names:
-        yield from cells
-        return
-    for start in range(0, len(cells), 4096):
-        positions = cells.positions[start : start + 4096].T.tolist()
-        columns = [map(values.__getitem__, at) for values, at in zip(cells.values, positions, strict=True)]
-        for row in zip(*columns, strict=True):
-            yield dict(zip(cells.names, row, strict=False))
+        return StrategyError(f"{self.locate(parameters)} {problem}")
 
 
 def _narrowest(rows: Array) -> np.dtype[Any]:

@@ -1,6 +1,6 @@
 """From whatever a strategy returned to one row of targets per leg."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from wfo_dist.arrays import Array
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.indicators.memo import is_pandas
+from wfo_dist.study.cells import Cells, Parameters
 
 TILE_BYTES = 256 << 10
 
@@ -22,6 +23,18 @@ def cells_per_tile(instrument: Instrument, itemsize: int) -> int:
 
 def leg_count(instrument: Instrument) -> int:
     return len(instrument.legs) or 1
+
+
+def each_cell(cells: Cells) -> Iterator[Parameters]:
+    """As iterating over the cells, in a third of the time."""
+    if not cells.names:
+        yield from cells
+        return
+    for start in range(0, len(cells), 4096):
+        positions = cells.positions[start : start + 4096].T.tolist()
+        columns = [map(values.__getitem__, at) for values, at in zip(cells.values, positions, strict=True)]
+        for row in zip(*columns, strict=True):
+            yield dict(zip(cells.names, row, strict=False))
 
 
 def name_bar(instrument: Instrument, bar: int) -> str:

@@ -1,0 +1,104 @@
+"""The record of one call of a strategy: a graph of causal steps, and the branches that it took."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+SCALARS = (bool, int, float, str, np.bool_, np.integer, np.float64, np.datetime64, np.timedelta64)
+_LARGEST_TREE = 4000
+
+
+class Untraceable(BaseException):
+    """Ends a trace. `names` are the parameters whose real values might let another go further."""
+
+    def __init__(self, names: frozenset[str] = frozenset()) -> None:
+        self.names = names
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """`function(*inputs)`. With no function: the parameter, or the (leg, column), in `source`, or a constant.
+
+    `sample` is the value in the traced cell, on two made-up bars, and shows the type.
+    """
+
+    sample: Any
+    function: Callable[..., Any] | None = None
+    inputs: tuple["Node", ...] = ()
+    source: Any = None
+    parameters: frozenset[str] = frozenset()
+    is_indicator: bool = False
+    tree_size: int = 1
+
+    @property
+    def is_series(self) -> bool:
+        return type(self.sample) is np.ndarray
+
+    @property
+    def is_constant(self) -> bool:
+        return self.function is None and self.source is None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.asarray(self.sample).dtype
+
+    def scalar(self, parameters: Mapping[str, Any]) -> Any:
+        """The value of a node that depends on parameters alone."""
+        if self.function is not None:
+            return self.function(*(node.scalar(parameters) for node in self.inputs))
+        return self.sample if self.source is None else parameters[self.source]
+
+
+@dataclass(eq=False)
+class Trace:
+    """`roots`, one per leg, are the targets of every cell in which each of `conditions` has its sample."""
+
+    roots: tuple[Node, ...] = ()
+    conditions: list[Node] = field(default_factory=list)
+    failure: Untraceable | None = None
+    _nodes: dict[Hashable, Node] = field(default_factory=dict)
+
+    def abandon(self, names: frozenset[str] = frozenset()) -> Untraceable:
+        # Remembered, because the strategy may catch the exception.
+        self.failure = self.failure or Untraceable(names)
+        return self.failure
+
+    def parameter(self, name: str, value: Any) -> Node:
+        return Node(value, source=name, parameters=frozenset([name]))
+
+    def column(self, leg: int | None, name: str, dtype: str) -> Node:
+        return self._nodes.setdefault((leg, name, dtype), Node(np.ones(2, dtype), source=(leg, name, dtype)))
+
+    def constant(self, value: Any) -> Node:
+        if not isinstance(value, SCALARS):
+            raise self.abandon()
+        return self._nodes.setdefault((type(value), repr(value)), Node(value))
+
+    def apply(self, function: Callable[..., Any], inputs: Sequence[Node], is_indicator: bool = False) -> Node:
+        key = (function, *inputs)
+        if key not in self._nodes:
+            tree_size = 1 + sum(node.tree_size for node in inputs)
+            try:
+                sample = function(*(node.sample for node in inputs))
+            except Exception:
+                raise self.abandon() from None
+            if tree_size > _LARGEST_TREE or not _is_supported(sample):
+                raise self.abandon()
+            names = frozenset[str]().union(*(node.parameters for node in inputs))
+            self._nodes[key] = Node(sample, function, tuple(inputs), None, names, is_indicator, tree_size)
+        return self._nodes[key]
+
+    def assume(self, test: Callable[[Any], Any], node: Node) -> Any:
+        """The outcome of a test in the traced cell, which from now on limits the cells that are covered."""
+        condition = self.apply(test, [node])
+        if condition not in self.conditions:
+            self.conditions.append(condition)
+        return condition.sample
+
+
+def _is_supported(sample: Any) -> bool:
+    if type(sample) is np.ndarray:
+        return sample.shape == (2,) and (sample.dtype.kind in "biMm" or sample.dtype == np.float64)
+    return isinstance(sample, (*SCALARS, type))

@@ -1,0 +1,138 @@
+"""How a batch of cells will be evaluated, worked out once for all instruments."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from wfo_dist.arrays import Bools, Ints
+from wfo_dist.strategies.definition import Strategy
+from wfo_dist.strategies.targets import each_cell
+from wfo_dist.strategies.tracing.graph import Node, Trace
+from wfo_dist.strategies.tracing.program import BYTE, FLOAT, Program, fits_byte
+from wfo_dist.strategies.tracing.symbols import trace_call
+from wfo_dist.study.cells import Cells, Parameters
+
+# Computing a step in NumPy costs about as much as computing it this many times in the kernel.
+_REUSES_OF_A_LEAF = 16
+_MOST_TRACES = 48
+_MOST_PLANNED_CELLS = 1 << 20
+_PLAN_OVERHEAD_IN_CELLS = 4096
+
+
+class Distinct:
+    """The combinations of some parameters that occur in a batch: cell `i` has number `index[i]`."""
+
+    def __init__(self, cells: Cells, names: frozenset[str]) -> None:
+        self._cells = cells
+        self._first, self.index = np.zeros(1, np.int64), np.zeros(len(cells), np.int64)
+        for name, values, column in zip(cells.names, cells.values, cells.positions.T, strict=True):
+            if name in names and len(values) > 1:
+                combined = self.index * len(values) + column
+                _, self._first, self.index = np.unique(combined, return_index=True, return_inverse=True)
+
+    def __len__(self) -> int:
+        return len(self._first)
+
+    @cached_property
+    def examples(self) -> list[Parameters]:
+        """A cell with each combination."""
+        return list(each_cell(self._cells.take(self._first)))
+
+
+class Group:
+    """Some cells of a batch, and their `rows` in it."""
+
+    def __init__(self, cells: Cells, rows: Ints) -> None:
+        self.cells, self.rows, self.row_list = cells, rows, rows.tolist()
+        self._distinct: dict[frozenset[str], Distinct] = {}
+
+    def distinct(self, node: Node) -> Distinct:
+        if node.parameters not in self._distinct:
+            self._distinct[node.parameters] = Distinct(self.cells, node.parameters)
+        return self._distinct[node.parameters]
+
+    def is_shared(self, node: Node) -> bool:
+        return 2 * len(self.distinct(node)) <= len(self.rows)
+
+    def is_worth_keeping(self, node: Node) -> bool:
+        return _REUSES_OF_A_LEAF * len(self.distinct(node)) <= len(self.rows)
+
+    def covered_by(self, trace: Trace) -> Bools:
+        covered = np.ones(len(self.rows), bool)
+        for condition in trace.conditions:
+            distinct = self.distinct(condition)
+            covered &= np.array([_holds(condition, cell) for cell in distinct.examples])[distinct.index]
+        return covered
+
+    def take(self, chosen: Bools) -> "Group":
+        return self if chosen.all() else Group(self.cells.take(chosen), self.rows[chosen])
+
+
+@dataclass(frozen=True)
+class Plan:
+    programs: list[tuple[Group, Program]]
+    dtype: np.dtype[Any]
+
+
+def plan_for(strategy: Strategy, cells: Cells, legs: int) -> Plan | None:
+    """The plan for a batch on an instrument with `legs` legs (0 if plain), or None if it cannot be traced."""
+    return _planner(strategy, legs).plan(cells)
+
+
+class _Planner:
+    def __init__(self, strategy: Strategy, legs: int) -> None:
+        self._strategy, self._legs = strategy, legs
+        self._traces: dict[tuple[str, ...], list[Trace]] = {}
+        self._plans: dict[Any, Plan | None] = {}
+        self._planned_cells = 0
+
+    def plan(self, cells: Cells) -> Plan | None:
+        values = tuple((tuple(axis), tuple(map(type, axis))) for axis in cells.values)
+        content = xxhash.xxh3_128_digest(cells.positions.tobytes())
+        key = (cells.names, values, len(cells), content)
+        if key in self._plans:
+            return self._plans[key]
+        self._planned_cells += len(cells) + _PLAN_OVERHEAD_IN_CELLS
+        if self._planned_cells > _MOST_PLANNED_CELLS:
+            self._plans, self._planned_cells = {}, len(cells)
+        plan = self._plans[key] = self._build(cells)
+        return plan
+
+    def _build(self, cells: Cells) -> Plan | None:
+        traced: list[tuple[Group, Trace]] = []
+        left = Group(cells, np.arange(len(cells)))
+        while len(left.rows):
+            trace = self._trace(left.cells[0]) if len(traced) < _MOST_TRACES else None
+            if trace is None or not (covered := left.covered_by(trace))[0]:
+                return None
+            traced.append((left.take(covered), trace))
+            left = left.take(~covered)
+        roots = [root for _, trace in traced for root in trace.roots]
+        dtype = BYTE if all(map(fits_byte, roots)) else FLOAT
+        programs = [(group, Program(trace.roots, dtype, group.is_worth_keeping)) for group, trace in traced]
+        return Plan(programs, np.dtype(np.uint8) if all(root.dtype == bool for root in roots) else dtype)
+
+    def _trace(self, parameters: Parameters) -> Trace | None:
+        known = self._traces.setdefault(tuple(parameters), [])
+        for trace in known:
+            if all(_holds(condition, parameters) for condition in trace.conditions):
+                return trace
+        new = trace_call(self._strategy, parameters, self._legs)
+        if new is not None and len(known) < _MOST_TRACES:
+            known.append(new)
+        return new
+
+
+@lru_cache(maxsize=8)
+def _planner(strategy: Strategy, legs: int) -> _Planner:
+    return _Planner(strategy, legs)
+
+
+def _holds(condition: Node, parameters: Parameters) -> bool:
+    try:
+        return bool(condition.scalar(parameters) == condition.sample)
+    except (ArithmeticError, TypeError, ValueError):
+        return False

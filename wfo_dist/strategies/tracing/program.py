@@ -1,0 +1,189 @@
+"""Turns the last steps of a trace into instructions for the kernel. The steps before them are its leaves."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.indicators import hold
+from wfo_dist.strategies.tracing import machine
+from wfo_dist.strategies.tracing.graph import Node
+from wfo_dist.strategies.tracing.symbols import astype
+
+BYTE, FLOAT = np.dtype(np.int8), np.dtype(np.float64)
+Operand = tuple[Node, np.dtype[Any]]
+Step = tuple[int, list[Operand]]
+
+_UFUNCS: dict[Any, Any] = {
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.neg: np.negative,
+    operator.abs: np.absolute,
+    operator.and_: np.logical_and,
+    operator.or_: np.logical_or,
+    operator.xor: np.logical_xor,
+    operator.invert: np.logical_not,
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
+    np.invert: np.logical_not,
+}
+_COMPARISONS = {
+    np.greater: machine.GREATER,
+    np.greater_equal: machine.GREATER_EQUAL,
+    np.equal: machine.EQUAL,
+    np.not_equal: machine.NOT_EQUAL,
+}
+_REVERSED = {np.less: machine.GREATER, np.less_equal: machine.GREATER_EQUAL}
+_LOGIC = {
+    np.logical_and: machine.AND,
+    np.logical_or: machine.OR,
+    np.logical_xor: machine.XOR,
+    hold: machine.HOLD,
+}
+_WHOLE = {np.add: machine.ADD_BYTES, np.subtract: machine.SUBTRACT_BYTES, np.multiply: machine.MULTIPLY_BYTES}
+_REAL = {
+    np.add: machine.ADD,
+    np.subtract: machine.SUBTRACT,
+    np.multiply: machine.MULTIPLY,
+    np.divide: machine.DIVIDE,
+    np.absolute: machine.ABSOLUTE,
+}
+_ONE, _MINUS_ONE = Node(1), Node(-1)
+
+
+def fits_byte(node: Node) -> bool:
+    return _bound(node) <= 127
+
+
+class Program:
+    """Instructions that write `roots` as `dtype`. Nodes for which `is_leaf` holds are computed beforehand."""
+
+    def __init__(
+        self, roots: tuple[Node, ...], dtype: np.dtype[Any], is_leaf: Callable[[Node], bool]
+    ) -> None:
+        self._is_leaf = is_leaf
+        self.leaves: list[Operand] = []
+        self._steps: dict[Operand, Step] = {}
+        last_steps = [self._last_step(root, dtype) for root in roots]
+        for _, operands in last_steps:
+            for operand in operands:
+                self._visit(operand)
+        slots = {operand: len(roots) + slot for slot, operand in enumerate([*self.leaves, *self._steps])}
+        lines = [(slots[result], step) for result, step in self._steps.items()] + list(enumerate(last_steps))
+        self.instructions = np.zeros((len(lines), 5), np.int64)
+        for line, (result, (operation, operands)) in zip(self.instructions, lines, strict=True):
+            line[: 2 + len(operands)] = [operation, result, *(slots[operand] for operand in operands)]
+        self.registers = len(self._steps)
+        leaf_steps = [kind.itemsize * node.is_series for node, kind in self.leaves]
+        self.steps = np.array([dtype.itemsize] * len(roots) + leaf_steps + [0] * self.registers, np.int64)
+
+    def _last_step(self, root: Node, dtype: np.dtype[Any]) -> Step:
+        if dtype == BYTE:
+            return self._step((root, BYTE)) or (machine.OR, [(root, BYTE)] * 2)
+        return (machine.WIDEN, [(root, BYTE)]) if fits_byte(root) else (machine.FINISH, [(root, FLOAT)])
+
+    def _visit(self, operand: Operand) -> None:
+        if operand in self._steps or operand in self.leaves:
+            return
+        step = self._step(operand)
+        if step is None:
+            self.leaves.append(operand)
+            return
+        for earlier in step[1]:
+            self._visit(earlier)
+        self._steps[operand] = step
+
+    def _step(self, operand: Operand) -> Step | None:
+        node, kind = operand
+        if not node.is_series or node.function is None or self._is_leaf(node):
+            return None
+        if kind == FLOAT:
+            return _float_step(node)
+        return _condition_step(node) if node.dtype == bool else _whole_step(node)
+
+
+def _ufunc(node: Node) -> Any:
+    return _UFUNCS.get(node.function, node.function)
+
+
+def _each(node: Node, kind: np.dtype[Any]) -> list[Operand]:
+    return [(earlier, kind) for earlier in node.inputs]
+
+
+def _select(node: Node, operation: int, kind: np.dtype[Any]) -> Step | None:
+    condition = node.inputs[0]
+    if node.function is not np.where or condition.dtype != bool:
+        return None
+    return operation, [(condition, BYTE), *_each(node, kind)[1:]]
+
+
+def _condition_step(node: Node) -> Step | None:
+    function, kinds = _ufunc(node), {earlier.dtype.kind for earlier in node.inputs}
+    if "f" in kinds and kinds <= set("bif"):
+        if function in _COMPARISONS:
+            return _COMPARISONS[function], _each(node, FLOAT)
+        if function in _REVERSED:
+            return _REVERSED[function], _each(node, FLOAT)[::-1]
+        if function is np.isnan:
+            return machine.NOT_EQUAL, _each(node, FLOAT) * 2
+    if kinds != {"b"}:
+        return None
+    if function in _LOGIC:
+        return _LOGIC[function], _each(node, BYTE)
+    if function is np.logical_not:
+        return machine.XOR, [*_each(node, BYTE), (_ONE, BYTE)]
+    return _select(node, machine.SELECT_BYTES, BYTE)
+
+
+def _whole_step(node: Node) -> Step | None:
+    """The step of a node that fits a byte."""
+    function = _ufunc(node)
+    if function in _WHOLE:
+        return _WHOLE[function], _each(node, BYTE)
+    if function in (np.negative, astype):
+        return machine.MULTIPLY_BYTES, [
+            _each(node, BYTE)[0],
+            (_ONE if function is astype else _MINUS_ONE, BYTE),
+        ]
+    return _select(node, machine.SELECT_BYTES, BYTE)
+
+
+def _float_step(node: Node) -> Step | None:
+    function = _ufunc(node)
+    # A float that fits a byte may still be -0.0, which a division would show.
+    if fits_byte(node) and (node.dtype != FLOAT or (function is astype and node.inputs[0].dtype != FLOAT)):
+        return machine.WIDEN, [(node, BYTE)]
+    if node.dtype != FLOAT or any(earlier.dtype.kind not in "bif" for earlier in node.inputs):
+        return None
+    if function in _REAL:
+        return _REAL[function], _each(node, FLOAT)
+    if function is np.negative:
+        return machine.MULTIPLY, [*_each(node, FLOAT), (_MINUS_ONE, FLOAT)]
+    return _select(node, machine.SELECT, FLOAT)
+
+
+def _bound(node: Node) -> float:
+    """The largest size of a node's values if, by construction, they and their inputs all fit a byte."""
+    if node.dtype == bool:
+        return 1
+    if node.is_constant and node.dtype.kind in "if" and node.sample % 1 == 0:
+        return float(abs(node.sample))
+    function = _ufunc(node)
+    if not node.is_series or not (function in _WHOLE or function in (np.negative, np.where, astype)):
+        return np.inf
+    values = node.inputs[1:] if function is np.where else node.inputs[: 1 if function is astype else 2]
+    bounds = [_bound(value) for value in values]
+    if max(bounds) > 127 or node.dtype.kind not in "if":
+        return np.inf
+    if function is np.multiply:
+        return bounds[0] * bounds[1]
+    return sum(bounds) if function in _WHOLE else max(bounds)

@@ -1,0 +1,209 @@
+"""A digest of an object and of everything of the user's that it can reach."""
+
+import dis
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+from wfo_dist.hashing import digest
+from wfo_dist.indicators.memo import is_pandas
+from wfo_dist.strategies.user_code.places import is_library, is_library_file
+from wfo_dist.strategies.user_code.syntax import describe_code, nested_code
+
+# Upgrading what the engine itself runs on does not make every trial a new one.
+_UNVERSIONED = {"wfo_dist", "numpy", "pandas", "scipy", "numba", "sklearn", *sys.stdlib_module_names}
+_BOOKKEEPING = re.compile(
+    r"_abc_impl|__(doc|module|dict|weakref|qualname|name|firstlineno|static_attributes|annotat\w+|slotnames"
+    r"|dataclass_\w+|orig_bases|parameters|file|path|spec|loader|package|cached|builtins|warningregistry"
+    r"|repr|replace|match_args|pydantic_\w+|signature)__"
+)
+
+
+class Fingerprint:
+    """`code` is the digest. `modules` and `compiled` are the user's modules and numba functions in it.
+
+    Library code counts by name, except in the package `own`.
+    """
+
+    def __init__(self, value: Any, own: str | None = None) -> None:
+        self._own = own
+        self._seen: dict[int, tuple[Any, Any]] = {}
+        self.modules: set[ModuleType] = set()
+        self.compiled: list[Dispatcher] = []
+        self.code = digest(self._describe(value))
+
+    def _describe(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float, complex, str, np.dtype):
+            return repr(value)
+        if isinstance(value, bytes):
+            return [value]
+        if id(value) not in self._seen:
+            self._seen[id(value)] = (value, "a cycle")
+            self._seen[id(value)] = (value, digest(self._content(value)))
+        return self._seen[id(value)][1]
+
+    def _content(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, Dispatcher):
+            content = [self._describe(value.py_func), self._describe([value.targetoptions, value.locals])]
+            if not is_library_file(value.py_func.__code__.co_filename):
+                self.compiled.append(value)
+            return content
+        if hasattr(type(value), "__wfo_code__"):
+            return self._describe(value.__wfo_code__())
+        return [self._describe(type(value)), self._state(value)]
+
+    def _state(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return self._each(value.ravel().tolist()) if value.dtype.hasobject else np.asarray(value)
+        if is_pandas(value):
+            labels = value.columns.to_numpy() if value.ndim == 2 else None
+            return self._each([value.to_numpy(), value.index.to_numpy(), labels])
+        if type(value) in (list, tuple):
+            return self._each(value)
+        if isinstance(value, set | frozenset):
+            return sorted(map(digest, self._each(sorted(value, key=repr))))
+        if type(value) is dict:
+            return self._each([part for item in value.items() for part in item])
+        if isinstance(value, Enum):
+            return self._each([value.name, value.value])
+        if isinstance(value, MethodType):
+            return self._each([value.__func__, value.__self__])
+        if isinstance(value, property):
+            return self._each([value.fget, value.fset])
+        if isinstance(value, cached_property):
+            return self._describe(value.func)
+        if isinstance(value, BuiltinFunctionType | np.ufunc):
+            owner = getattr(value, "__self__", None)
+            return [value.__name__, None if _is_shared_generator(owner) else self._describe(owner)]
+        if hasattr(type(value), "get_params"):
+            learned = {name: part for name, part in vars(value).items() if re.fullmatch(r"[^_].*_", name)}
+            return self._members(value.get_params(deep=False) | learned)
+        if callable(value) and hasattr(value, "__wrapped__") and self._is_library(type(value)):
+            return self._describe(value.__wrapped__)
+        return self._pickled(value)
+
+    def _pickled(self, value: Any) -> Any:
+        """The parts that pickle would store. Locks, open files and the like count by type alone."""
+        try:
+            parts = value.__reduce_ex__(4)
+        except Exception:
+            return self._members(value if isinstance(value, Mapping) else getattr(value, "__dict__", {}))
+        if isinstance(parts, str):
+            return parts
+        return self._each([list(part) if isinstance(part, Iterator) else part for part in parts[1:]])
+
+    def _function(self, function: FunctionType) -> Any:
+        cells = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # Not yet assigned.
+                cells.append(cell.cell_contents)
+        scope = function.__globals__
+        if is_library_file(function.__code__.co_filename) and not self._is_own(scope.get("__name__")):
+            # A library's decorator may hold the user's function.
+            if (
+                self._is_library(inner := getattr(function, "__wrapped__", function))
+                and inner is not function
+            ):
+                return self._name(function)
+            held = [inner] if inner is not function else cells
+            return [
+                self._name(function) if inner is function else function.__code__.co_qualname,
+                self._each(held),
+            ]
+        self._note_module(scope.get("__name__"))
+        names, imports = _references(function.__code__)
+        used = {name: scope[name] for name in names if name in scope and not _BOOKKEEPING.fullmatch(name)}
+        attributes = {name: part for name, part in vars(function).items() if not name.startswith("__")}
+        return [
+            describe_code(function.__code__),
+            self._each([function.__defaults__, function.__kwdefaults__, *cells]),
+            self._members(used),
+            self._members(attributes),
+            self._each(_import_all(function, imports)),
+        ]
+
+    def _class(self, kind: type) -> Any:
+        if self._is_library(kind):
+            return self._name(kind)
+        self._note_module(kind.__module__)
+        return [kind.__name__, self._each(kind.__bases__), self._members(vars(kind))]
+
+    def _module(self, module: ModuleType) -> Any:
+        if is_library(module) and not self._is_own(module.__name__):
+            return [module.__name__, _version(module.__name__)]
+        self._note_module(module.__name__)
+        return self._members(vars(module))
+
+    def _each(self, values: Any) -> list[Any]:
+        return [self._describe(value) for value in values]
+
+    def _members(self, members: Mapping[Any, Any]) -> dict[str, Any]:
+        names = sorted((name for name in members if not _BOOKKEEPING.fullmatch(str(name))), key=str)
+        return {str(name): self._describe(members[name]) for name in names}
+
+    def _name(self, value: Any) -> Any:
+        # Libraries move their classes between private modules, so only the package counts.
+        package = str(value.__module__).partition(".")[0]
+        public = [part for part in str(value.__module__).split(".") if not part.startswith("_")]
+        return [package if package in _UNVERSIONED else public, value.__qualname__, _version(package)]
+
+    def _is_library(self, value: Any) -> bool:
+        name = getattr(value, "__module__", None)
+        module = sys.modules.get(name or "")
+        return module is not None and is_library(module) and not self._is_own(name)
+
+    def _is_own(self, module: str | None) -> bool:
+        return self._own is not None and f"{module}.".startswith(f"{self._own}.")
+
+    def _note_module(self, name: str | None) -> None:
+        module = sys.modules.get(name or "")
+        if module is not None and not is_library(module):
+            self.modules.add(module)
+
+
+def _version(module: str) -> str | None:
+    package = module.partition(".")[0]
+    return None if package in _UNVERSIONED else str(getattr(sys.modules.get(package), "__version__", None))
+
+
+def _is_shared_generator(owner: Any) -> bool:
+    """`random.random` and `np.random.rand` are methods of one generator, seeded anew in each process."""
+    return type(owner).__name__ in ("Random", "RandomState")
+
+
+def _references(code: CodeType) -> tuple[set[str], list[tuple[str, Any, int]]]:
+    """The global names that a function reads, and the arguments of the imports inside it."""
+    names, imports = set(), []
+    for inner in nested_code(code):
+        steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+        for place, step in enumerate(steps):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                names.add(step.argval)
+            elif step.opname == "IMPORT_NAME":
+                imports.append((step.argval, steps[place - 1].argval, steps[place - 2].argval))
+    return names, imports
+
+
+def _import_all(function: FunctionType, imports: list[tuple[str, Any, int]]) -> list[Any]:
+    """The modules that a function imports when it runs, without loading heavy libraries to find out."""
+    modules = []
+    for name, fromlist, level in imports:
+        if level or name.partition(".")[0] not in _UNVERSIONED:
+            with suppress(ImportError):
+                load = function.__builtins__["__import__"]  # type: ignore[attr-defined]
+                modules.append(load(name, function.__globals__, None, fromlist, level))
+    return modules
