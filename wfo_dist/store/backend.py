@@ -31,6 +31,9 @@ class Backend(Protocol):
 
     def read(self, key: str) -> memoryview | None: ...
 
+    def tail(self, key: str, size: int) -> bytes:
+        """The last `size` bytes, or as many as there are."""
+
     def write(self, key: str, chunks: Chunks, durable: bool) -> None:
         """Create or replace. Unless `durable`, a power cut may damage the object."""
 

@@ -30,6 +30,12 @@ class Bucket:
             "read", key, lambda path: memoryview(self._client.get(path).bytes()), absent=lambda: None
         )
 
+    def tail(self, key: str, size: int) -> bytes:
+        def attempt(path: str) -> bytes:
+            return bytes(self._client.get(path, options={"range": {"suffix": size}}).bytes())
+
+        return self._retried("read", key, attempt, absent=bytes)
+
     def write(self, key: str, chunks: Chunks, durable: bool) -> None:
         body = b"".join(chunks)
         in_parts = len(body) > _SINGLE_PUT_BYTES

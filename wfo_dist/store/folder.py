@@ -29,6 +29,9 @@ class Folder:
                 return memoryview(file.read_buffer())
         return None
 
+    def tail(self, key: str, size: int) -> bytes:
+        return bytes((self.read(key) or b"")[-size:])
+
     def write(self, key: str, chunks: Chunks, durable: bool) -> None:
         with self.reporting("write to"), self.draft(key, chunks, durable) as draft:
             draft.replace(self.root / key)

@@ -19,12 +19,18 @@ VERSION = 1
 _LABEL = "\nwfo_dist {version:04d} {nonce:32s} "
 _LABEL_SIZE = len(_LABEL.format(version=VERSION, nonce=""))
 _CHECKSUM_SIZE = 33
+SEAL_SIZE = _LABEL_SIZE + _CHECKSUM_SIZE
 
 
 def seal(content: Chunks, nonce: str = "-") -> Chunks:
     """Append the closing line. `nonce` tells apart writers of equal content."""
     chunks = [*content, _LABEL.format(version=VERSION, nonce=nonce).encode()]
     return [*chunks, _checksum(chunks)]
+
+
+def is_sealed(tail: bytes) -> bool:
+    """Whether an object's last SEAL_SIZE bytes look like the closing line."""
+    return tail.startswith(b"\nwfo_dist ")
 
 
 def unseal(sealed: memoryview, where: str) -> memoryview | None:

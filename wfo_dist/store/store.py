@@ -7,8 +7,10 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -118,11 +120,15 @@ class Store:
     def prune(self, older_than_seconds: float = 0) -> Sequence[Entry]:
         """Delete the cached work that was written at least that long ago, and say what it was."""
         now = time.time()
-        doomed = [
+        old = [
             entry
             for entry in self.entries(CACHE)
-            if not older_than_seconds or now - entry.modified >= older_than_seconds
+            if entry.size and (not older_than_seconds or now - entry.modified >= older_than_seconds)
         ]
+        # The user may have named a folder that is not a store, with a cache/ of its own.
+        ours = self.each(lambda entry: format.is_sealed(self._backend.tail(entry.key, format.SEAL_SIZE)), old)
+        self._count(reads=len(old))
+        doomed = list(compress(old, ours))
         self.delete(entry.key for entry in doomed)
         if isinstance(self._backend, Folder):
             drafts = self._backend.drafts(CACHE)
@@ -156,7 +162,8 @@ class Store:
         if not key.startswith(CACHE):
             raise StoreError(f"{where} is damaged and cannot be recomputed. Restore it from a backup.")
         _log.warning("%s is damaged, and will be recomputed.", where)
-        self.delete([key])  # or `exists` and `list` would go on vouching for it
+        with suppress(StoreError):
+            self.delete([key])  # or `exists` and `list` would go on vouching for it
         return None
 
     def _prove_create_only(self) -> None:
@@ -167,7 +174,8 @@ class Store:
         self._count(writes=2)
         self._backend.create(probe, [b"first"])
         overwritten = self._backend.create(probe, [b"second"])
-        self.delete([probe])
+        with suppress(StoreError):  # A bucket's policy may forbid deleting.
+            self.delete([probe])
         if overwritten:
             raise StoreError(
                 f"The server behind {self.uri} ignores create-only writes (If-None-Match), so it cannot "

@@ -1,6 +1,7 @@
 """Where tasks run: in this process, on a private Ray instance or on a Ray cluster."""
 
 from wfo_dist.engine.executors.base import Executor, Finished, Task
+from wfo_dist.engine.executors.environment import temporary_environment
 from wfo_dist.errors import InputError
 
 __all__ = ["Executor", "Finished", "Task", "open_executor"]
@@ -15,6 +16,8 @@ def open_executor(ray: str, workers: int | None) -> Executor:
 
         return InProcess()
     from wfo_dist.engine.executors.dispatch import Dispatcher
-    from wfo_dist.engine.executors.ray_cluster import RayCluster
+
+    with temporary_environment():  # Importing Ray sets variables.
+        from wfo_dist.engine.executors.ray_cluster import RayCluster
 
     return Dispatcher(RayCluster(ray, workers), workers)

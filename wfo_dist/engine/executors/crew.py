@@ -4,7 +4,7 @@ import socket
 import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
@@ -59,7 +59,7 @@ class Worker:
     handle: Any
     greeting: Greeting | None = None
     context: Any = None  # the one it holds
-    since: float = field(default_factory=time.monotonic)  # when it was hired, or last began or ended a task
+    since: float = 0  # when it was hired, or last began or ended a task
     cpu_seconds: float = 0
 
 
@@ -93,7 +93,7 @@ class Crew:
         """Hire up to `wanted`. Beyond it, withdraw demand at once, and let idle workers go after a while."""
         for _ in range(wanted - len(self.members)):
             handle, greeting = self.cluster.hire()
-            worker = Worker(handle)
+            worker = Worker(handle, since=time.monotonic())
             self.members[worker] = None
             self.watch(worker, greeting)
         if self.cluster.private or len(self.members) <= wanted:

@@ -113,7 +113,7 @@ def _connect(address: str) -> None:
     host, _, port = address.rpartition(":")
     if "/" in address or not (host and port.isdecimal() and 0 < int(port) < 65536):
         raise InputError(
-            f"--ray is {address!r}. Give auto, off, local or the head's HOST:PORT (its port is usually 6379), "
+            f"--ray is {address!r}. Give auto, off, local or the head's HOST:PORT (usually port 6379), "
             "and run the command on one of the cluster's machines."
         )
     # Ray would keep trying for minutes.

@@ -1,4 +1,4 @@
-"""A Ray instance for one run: on loopback only, behind its own token, contacting nothing and leaving nothing."""
+"""A Ray instance for one run: on loopback, behind its own token, contacting and leaving nothing."""
 
 import logging
 import os
@@ -6,7 +6,6 @@ import secrets
 import shutil
 import signal
 import site
-import sys
 import tempfile
 import threading
 import time
@@ -19,12 +18,13 @@ import psutil
 import ray
 import ray._private.node
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from wfo_dist.engine.executors.environment import temporary_environment
 from wfo_dist.engine.executors.worker import THREAD_VARIABLES
 from wfo_dist.errors import WfoError
 
-# Ray's socket names take 70 of the 104 characters that such a path may have.
+# A socket's path may have 103 characters, of which the rest is taken.
 _LONGEST_TEMP_PATH = 18
 _OBJECT_STORE_BYTES = 2**30
 
@@ -33,8 +33,7 @@ def quiet_init(**options: Any) -> None:
     """`ray.init`, with nothing on standard output and the program's own handlers left in place."""
     handler = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ))
-        stack.enter_context(patch.object(sys, "excepthook", sys.excepthook))
+        stack.enter_context(temporary_environment())
         # Under `uv run`, Ray would upload the working folder and build each worker an environment.
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if handler is not None and threading.current_thread() is threading.main_thread():
@@ -65,7 +64,7 @@ class LocalRay:
         }
         AuthenticationTokenLoader.instance().reset_cache()
         with (
-            patch.dict(os.environ, variables),
+            temporary_environment(**variables),
             patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             patch.object(ray._private.node, "Node", self._lean_node()),
         ):
@@ -77,7 +76,7 @@ class LocalRay:
                     num_gpus=0,
                     include_dashboard=False,
                     object_store_memory=_OBJECT_STORE_BYTES,
-                    _temp_dir=str(self._folder),
+                    _temp_dir=str(self._folder / "r"),  # one level down, as Ray opens it to all users
                     _system_config={"AUTH_MODE": "token", "enable_metrics_collection": False},
                 )
             except Exception as error:

@@ -1,0 +1,76 @@
+"""`wfo store`: what the store holds, and pruning of cached work."""
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wfo_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from wfo_dist.store.backend import Entry
+
+
+def store(
+    uri: Annotated[
+        str, typer.Option("--store", envvar="WFO_STORE", help="A folder or an s3:// URI.")
+    ] = ".wfo",
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Delete cached work. The ledger, holdout looks and runs stay.")
+    ] = False,
+    older_than: Annotated[
+        float | None, typer.Option(min=0, metavar="DAYS", help="Prune only what was written this long ago.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Show what the store holds, and prune cached work."""
+    from wfo_dist.store import Store
+
+    if older_than is not None and not prune:
+        raise InputError("--older-than limits what is pruned. Add --prune.")
+    opened = Store(uri)
+    pruned = _total(opened.prune((older_than or 0) * 86400)) if prune else None
+    kinds = _by_kind(opened.entries())
+    if as_json:
+        typer.echo(json.dumps({"store": opened.uri, "kinds": kinds, "pruned": pruned}, indent=2))
+    else:
+        _show(opened.uri, kinds, pruned)
+
+
+def _total(entries: Iterable["Entry"]) -> dict[str, int]:
+    sizes = [entry.size for entry in entries]
+    return {"objects": len(sizes), "bytes": sum(sizes)}
+
+
+def _by_kind(entries: Iterable["Entry"]) -> list[dict[str, Any]]:
+    from wfo_dist.store.store import CACHE
+
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        folders = entry.key.split("/")[:-1]
+        # Runs and holdout looks are filed under digests, which would make a row each.
+        depth = 2 if entry.key.startswith((CACHE, "ledger/")) else 1
+        groups.setdefault("/".join(folders[:depth]) or ".", []).append(entry)
+    return [
+        {"kind": kind, **_total(group), "prunable": group[0].key.startswith(CACHE)}
+        for kind, group in groups.items()
+    ]
+
+
+def _show(uri: str, kinds: list[dict[str, Any]], pruned: dict[str, int] | None) -> None:
+    from rich.console import Console
+    from rich.filesize import decimal
+    from rich.table import Column, Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if pruned is not None:
+        console.print(f"Pruned {pruned['objects']:,} objects, {decimal(pruned['bytes'])}.")
+    table = Table("Kind", Column("Objects", justify="right"), Column("Size", justify="right"), "", box=None)
+    for row in kinds:
+        keeping = "prunable" if row["prunable"] else "permanent"
+        table.add_row(row["kind"], f"{row['objects']:,}", decimal(row["bytes"]), keeping)
+    if kinds:
+        console.print(table)
+    held = decimal(sum(row["bytes"] for row in kinds)) if kinds else "nothing"
+    console.print(f"{uri} holds {held}.", soft_wrap=True)
