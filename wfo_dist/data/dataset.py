@@ -1,85 +1,215 @@
-"""A study's instruments."""
+"""A study's instruments, as its `[data]` table describes them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Days
-from wfo_dist.data.instrument import Instrument
-from wfo_dist.errors import DataError, StoreError, suggestion
-from wfo_dist.hashing import digest
+from wfo_dist.data.bars import ROLL_GAP
+from wfo_dist.data.clocks import DAY
+from wfo_dist.data.dated import ALWAYS, Membership, read_dates, read_universe
+from wfo_dist.data.entry import Entry
+from wfo_dist.data.ingest import Ingested, ingest
+from wfo_dist.data.joining import joined
+from wfo_dist.data.reading.names import ROLL_LIKE, plain
+from wfo_dist.data.records import BarsLost, Record
+from wfo_dist.data.sessions import size_name
+from wfo_dist.data.suspects import Suspect, date_text, of_kind, suspects_in
+from wfo_dist.errors import DataError, suggestion
+from wfo_dist.store import Store
 from wfo_dist.study.data import DataSettings
 
+__all__ = ["BarsLost", "Dataset", "Entry", "Suspect", "load_dataset", "read_dates"]
 
-class BarsLost(StoreError):
-    """The stored bars of a symbol are missing or corrupt."""
-
-
-@dataclass(frozen=True)
-class Suspect:
-    symbol: str
-    kind: str
-    when: str
-    message: str
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    symbol: str
-    bars: int
-    sessions: Days
-    columns: tuple[str, ...]
-    has_opens: bool
-    lowest_price: float
-    _instrument: Instrument
-    legs: tuple[str, ...] = ()
-    membership: tuple[tuple[np.datetime64, np.datetime64], ...] | None = None
-    delisting_return: float | None = None
-    unfinished: bool = False
-
-    def fingerprint(self, through: np.datetime64 | None = None) -> str:
-        stop = self.bars if through is None else int(np.searchsorted(self.sessions, through, "right"))
-        return digest(self.sessions[:stop], [v[:stop] for v in self._instrument.columns.values()])
-
-    def load(self, store: Any) -> Instrument:
-        return self._instrument.take(slice(None))
+_WAITS = {
+    "copied_open": "Fills wait for the close where a long run of opens only copies the close before",
+    "no_open": "Fills wait for the close where the open is zero or missing",
+}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    entries: dict[str, Entry]
-    suspects: list[Suspect] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    bar_size: str = "1d"
-    has_universe: bool = False
+    entries: dict[str, Entry]  # Sorted by symbol.
+    suspects: list[Suspect]
+    notes: list[str]  # What a run must tell its user.
+    bar_size: str
+    has_universe: bool
 
 
 def load_dataset(
-    settings: DataSettings, store: Any, *, frames: Any = None, before: date | None = None, verify: bool = False
+    settings: DataSettings,
+    store: Store,
+    *,
+    frames: Any = None,
+    before: date | None = None,
+    verify: bool = False,
 ) -> Dataset:
-    import pandas as pd
+    """Bring the store up to date with the files, or with `frames`, and list the instruments.
 
-    if frames is None:
-        path = Path(settings.path or "")
-        files = sorted(path.iterdir() if path.is_dir() else path.parent.glob(path.name))
-        frames = {f.stem: pd.read_parquet(f) if f.suffix == ".parquet" else pd.read_csv(f) for f in files}
-    frames = frames if isinstance(frames, dict) else {"data": frames}
-    entries = {}
-    for symbol in sorted(settings.symbols or frames):
-        if symbol not in frames:
-            raise DataError(f"No bars for {symbol!r}. {suggestion(symbol, frames)}")
-        frame = frames[symbol]
-        frame = frame.reset_index() if isinstance(frame.index, pd.DatetimeIndex) else frame
-        frame = frame.rename(columns=str.lower)
-        time = pd.to_datetime(frame.iloc[:, 0]).to_numpy("datetime64[us]")
-        session = time.astype("datetime64[D]")
-        columns = {name: frame[name].to_numpy(float) for name in frame.columns[1:]}
-        keep = session >= np.datetime64(settings.start or date.min)
-        keep &= (session <= np.datetime64(settings.end or date.max)) & (session < np.datetime64(before or date.max))
-        bars = Instrument(symbol, time, session, columns, columns.get("open", np.full(len(time), np.nan))).take(keep)
-        low = float(bars.columns["close"].min())
-        entries[symbol] = Entry(symbol, len(bars), bars.session, tuple(columns), "open" in columns, low, bars)
-    return Dataset(entries)
+    Nothing dated `before` or later shows in the result. `verify` reads the stored bars, and restores any lost.
+    """
+    try:
+        ingested = ingest(settings, store, frames, wanted_symbols(settings), verify)
+        if problem := roll_problem(ingested.records, settings):
+            raise DataError(problem)
+        return assemble(ingested, settings, store, before, verify)
+    except BarsLost:
+        if verify:
+            raise
+        return load_dataset(settings, store, frames=frames, before=before, verify=True)
+
+
+def wanted_symbols(settings: DataSettings) -> set[str] | None:
+    if not settings.legs:
+        return None if settings.symbols is None else set(settings.symbols)
+    return {symbol for symbols in _instruments(settings, ()).values() for symbol in symbols}
+
+
+def roll_problem(records: Mapping[str, Record], settings: DataSettings) -> str | None:
+    if settings.roll_column and records and not any(ROLL_GAP in record.names for record in records.values()):
+        names = next(iter(records.values())).names
+        return f"roll_column: the data has no column {settings.roll_column!r}. {suggestion(settings.roll_column, names)}"
+    for symbol, record in records.items() if settings.roll_column is None else ():
+        for name in (name for name in record.names if ROLL_LIKE.fullmatch(plain(name))):
+            return (
+                f"{symbol} has a column {name!r} that looks like the price gap at each futures roll. Ignored, those "
+                f'gaps would count as profit and loss. Set roll_column = "{name}", or roll_column = false if it is not.'
+            )
+    return None
+
+
+def assemble(
+    ingested: Ingested, settings: DataSettings, store: Store, before: date | None, verify: bool
+) -> Dataset:
+    last = min(np.datetime64(settings.end or date.max), np.datetime64(before) - 1 if before else ALWAYS[1])
+    last_day = int(last.astype(np.int64))
+    instruments = _instruments(settings, list(ingested.records))
+    for symbol in sorted(
+        {symbol for symbols in instruments.values() for symbol in symbols} - set(ingested.symbols)
+    ):
+        raise DataError(
+            f"The data has no symbol {symbol!r}. {suggestion(symbol, [*ingested.symbols, *settings.legs])}"
+        )
+    instruments = {name: its for name, its in instruments.items() if all(s in ingested.records for s in its)}
+    whole = joined(instruments, ingested.records, settings, store, verify)
+    seen = {symbol: record.through(last_day) for symbol, record in ingested.records.items()}
+    universe = read_universe(settings.universe, settings.day_first) if settings.universe else None
+    entries, outsiders = {}, []
+    for name, symbols in sorted(instruments.items()):
+        record = seen[name] if whole[name] is ingested.records.get(name) else whole[name].through(last_day)
+        membership = None if universe is None else _membership(universe, symbols, last)
+        if len(record.sessions) and membership and not membership.spans:
+            outsiders.append(name)
+        elif len(record.sessions):
+            entries[name] = _entry(name, record, {symbol: seen[symbol] for symbol in symbols}, membership)
+    if not entries:
+        raise DataError(_why_empty(settings, before, outsiders))
+    used = {symbol: seen[symbol] for name in entries for symbol in instruments[name]}
+    notes = list(_notes(used, entries))
+    if outsiders:
+        notes.append(f"Left out, as the universe never includes them: {_some(outsiders)}.")
+    if barless := [s for s in ingested.symbols if s not in seen and s in (wanted_symbols(settings) or [s])]:
+        notes.append(f"Left out, as they have no bars: {_some(barless)}.")
+    suspects = [suspect for symbol in sorted(used) for suspect in suspects_in(symbol, used[symbol].events)]
+    suspects += _file_suspects(ingested, used, last_day)
+    if universe and settings.symbols is None and not settings.legs:
+        suspects += _absent_members(universe, ingested.symbols, settings, last)
+    # The oldest instrument speaks for all, so that neither new bars nor a new listing changes the size.
+    oldest = min(entries.values(), key=lambda entry: (not entry.record.size, entry.record.sessions[0]))
+    return Dataset(entries, suspects, notes, size_name(oldest.record.size or DAY), universe is not None)
+
+
+def _instruments(settings: DataSettings, found: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The symbols that make up each instrument."""
+    if not settings.legs:
+        return {symbol: (symbol,) for symbol in settings.symbols or found}
+    in_legs = {symbol for symbols in settings.legs.values() for symbol in symbols}
+    listed = [name for name in settings.symbols or () if name in settings.legs or name not in in_legs]
+    chosen = {name: settings.legs.get(name, (name,)) for name in listed}
+    return chosen if chosen.keys() & settings.legs.keys() else settings.legs | chosen
+
+
+def _membership(
+    universe: Mapping[str, Membership], symbols: Sequence[str], last: np.datetime64
+) -> Membership:
+    return reduce(
+        Membership.shared_with, (universe.get(symbol, Membership(())).through(last) for symbol in symbols)
+    )
+
+
+def _entry(name: str, record: Record, parts: Mapping[str, Record], membership: Membership | None) -> Entry:
+    return Entry(
+        name,
+        record,
+        has_opens=all(len(of_kind(part.events, "first_open")) for part in parts.values()),
+        lowest_price=min(
+            float(of_kind(part.events, "low")[:, 1].min(initial=np.inf)) for part in parts.values()
+        ),
+        legs=tuple(parts) if len(parts) > 1 else (),
+        membership=membership.spans if membership else None,
+        delisting_return=membership.delisting_return if membership else None,
+    )
+
+
+def _why_empty(settings: DataSettings, before: date | None, outsiders: list[str]) -> str:
+    if outsiders:
+        return (
+            f"{settings.universe} includes none of the data's symbols ({_some(outsiders)}). Spell them alike."
+        )
+    limits = {
+        "start": settings.start,
+        "end": settings.end,
+        "holdout_from": before,
+        "resample": settings.resample,
+    }
+    limited = [f"{name} = {value}" for name, value in limits.items() if value] + [
+        "regular_hours"
+    ] * settings.regular_hours
+    return f"{settings.path or 'The data'} has no bars" + (
+        f" within {', '.join(limited)}." if limited else " with a price."
+    )
+
+
+def _notes(records: Mapping[str, Record], entries: Mapping[str, Entry]) -> Iterator[str]:
+    about: dict[str, list[str]] = {}
+    sizes = {record.size for record in records.values()} - {0}
+    for symbol, record in records.items():
+        for note in record.notes:
+            about.setdefault(note, []).append(symbol)
+        for kind, note in _WAITS.items():
+            if len(found := of_kind(record.events, kind)) and len(of_kind(record.events, "first_open")):
+                dates = f"{date_text(found[0, 0])} to {date_text(found[-1, 0])}"
+                about.setdefault(note, []).append(f"{symbol} ({found[:, 1].sum():,.0f} bars, {dates})")
+        if len(sizes) > 1 and record.size:
+            about.setdefault(f"Bar sizes differ. These are {size_name(record.size)}", []).append(symbol)
+    for name in (name for name, entry in entries.items() if entry.unfinished):
+        about.setdefault("The last session looks unfinished", []).append(name)
+    return (f"{note}: {_some(symbols)}." for note, symbols in about.items())
+
+
+def _file_suspects(ingested: Ingested, used: Mapping[str, Record], last_day: int) -> Iterator[Suspect]:
+    for location, reading in sorted(ingested.files.items()):
+        symbols = [symbol for symbol in reading.symbols if symbol in used] if reading.remarks else []
+        # A remark has no date, so it is withheld wherever part of the file is.
+        if symbols and all(ingested.records[symbol].sessions[-1] <= last_day for symbol in symbols):
+            yield from (
+                Suspect(symbols[0], "file", "", f"{location}: {remark}") for remark in reading.remarks
+            )
+
+
+def _absent_members(
+    universe: Mapping[str, Membership], symbols: Sequence[str], settings: DataSettings, last: np.datetime64
+) -> Iterator[Suspect]:
+    for symbol in sorted(universe.keys() - set(symbols)):
+        spans = universe[symbol].through(last).spans
+        if spans and spans[-1][1] >= np.datetime64(settings.start or date.min):
+            yield Suspect(
+                symbol, "no_bars", "", "it is in the universe but has no bars, so results may flatter"
+            )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

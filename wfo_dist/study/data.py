@@ -136,7 +136,8 @@ class DataSettings(Spelling):
     def anchored(self, base: Path) -> Self:
         """These settings with every relative path taken from `base`."""
         series = {
-            name: one.model_copy(update={"path": _anchored(one.path, base)}) for name, one in self.series.items()
+            name: one.model_copy(update={"path": _anchored(one.path, base)})
+            for name, one in self.series.items()
         }
         places = {"path": _anchored(self.path, base), "universe": _anchored(self.universe, base)}
         return self.model_copy(update={**places, "series": series})

@@ -1,0 +1,100 @@
+"""Exchange calendars, and the session that comes next."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Days, Ints
+from wfo_dist.data.clocks import weekday
+from wfo_dist.errors import StudyError, suggestion
+from wfo_dist.study.data import DataSettings
+
+_building = Lock()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """An exchange's sessions (days), and their hours (microseconds in UTC)."""
+
+    zone: str
+    sessions: Ints
+    opens: Ints
+    closes: Ints
+    lunch_starts: Ints
+    lunch_ends: Ints
+
+    def nearest(self, utc: Ints) -> Ints:
+        """The position of the session each instant belongs to. Closed hours are shared out at their middle."""
+        edges = (self.closes[:-1] + self.opens[1:]) // 2
+        return np.repeat(
+            np.arange(len(self.sessions)), np.diff(np.searchsorted(utc, edges), prepend=0, append=len(utc))
+        )
+
+    def is_open(self, utc: Ints) -> Bools:
+        at = self.nearest(utc)
+        lunch = (utc >= self.lunch_starts[at]) & (utc < self.lunch_ends[at])
+        return (utc >= self.opens[at]) & (utc < self.closes[at]) & ~lunch
+
+
+def schedule(name: str, first_day: int, last_day: int) -> Schedule:
+    """The named calendar, from a little before one day to a little after another."""
+    first, last = (np.datetime64(int(day), "D").item().year for day in (first_day - 10, last_day + 15))
+    with _building:
+        return _schedule(name, first, last)
+
+
+@lru_cache(maxsize=32)
+def _schedule(name: str, first_year: int, last_year: int) -> Schedule:
+    import exchange_calendars
+    import pandas as pd
+
+    if name not in (names := exchange_calendars.get_calendar_names()):
+        raise StudyError(f"data.calendar: unknown calendar {name!r}. {suggestion(name.upper(), names)}")
+    start, end = pd.Timestamp(first_year, 1, 1), pd.Timestamp(last_year, 12, 31)
+    try:
+        calendar = exchange_calendars.get_calendar(name, start=start, end=end)
+    except ValueError:  # Some calendars know their holidays for a range of years only.
+        known = type(exchange_calendars.get_calendar(name))
+        start, end = max(start, known.bound_min() or start), min(end, known.bound_max() or end)
+        if start.year > first_year + 1 or end.year < last_year - 1 or start >= end:
+            problem = f"{name} covers only {known.bound_min()} to {known.bound_max()}"
+            raise StudyError(f"data.calendar: {problem}. Use timezone and session_start instead.") from None
+        calendar = exchange_calendars.get_calendar(name, start=start, end=end)
+    hours = (
+        calendar.opens_nanos,
+        calendar.closes_nanos,
+        calendar.break_starts_nanos,
+        calendar.break_ends_nanos,
+    )
+    days = calendar.sessions.to_numpy().astype("M8[D]").view(np.int64)
+    return Schedule(str(calendar.tz), days, *(nanoseconds // 1000 for nanoseconds in hours))
+
+
+def next_session(settings: DataSettings, sessions: Days) -> np.datetime64:
+    """The session expected after the last: by the study's calendar, else by the rhythm of the recent ones."""
+    days = sessions[-30:].astype("M8[D]").view(np.int64)
+    step = int(np.median(np.diff(days))) if len(days) > 1 else 1
+    last = np.datetime64(int(days[-1]), "D")
+    if step >= 26:
+        month = last.astype("M8[M]") + round(step / 30.4)
+        into_month = int((last - last.astype("M8[M]")).astype(np.int64))
+        return (month + 1).astype("M8[D]") - 1 if into_month >= 25 else month.astype("M8[D]") + into_month
+    if step >= 5:
+        usual = np.bincount(weekday(days)).argmax()
+        return last + 7 * round(step / 7) + (usual - weekday(days)[-1] + 3) % 7 - 3
+    return np.datetime64(next_trading_day(settings.calendar, days), "D")
+
+
+def next_trading_day(calendar: str | None, days: Ints) -> int:
+    """The trading day after the last of these."""
+    if calendar:
+        listed = schedule(calendar, days[-1], days[-1]).sessions
+        if listed[-1] > days[-1]:
+            return int(listed[np.searchsorted(listed, days[-1], "right")])
+    recent = days[-30:]
+    seen = np.bincount(weekday(recent), minlength=7)
+    traded = 3 * seen > seen.max() if len(recent) >= 10 else (seen > 0) | (np.arange(7) < 5)
+    following = days[-1] + np.arange(1, 8)
+    return int(following[traded[weekday(following)]][0])

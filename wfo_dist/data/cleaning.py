@@ -1,0 +1,171 @@
+"""Rows as files give them to one sorted, adjusted row for each time that has a price."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.data.bars import ROLL_GAP, Event, carried, events_on
+from wfo_dist.data.clocks import DAY, instants, shown
+from wfo_dist.data.reading.layout import BAR_ROLES, Unclear, find_column
+from wfo_dist.data.reading.names import PRICES
+from wfo_dist.data.reading.rows import Rows
+from wfo_dist.errors import DataError
+from wfo_dist.study.data import DataSettings
+
+_MOVES_SEEN = 20
+
+
+def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Event]]:
+    """All the rows by time, each time once. Times that name no zone are in `zone`, if that is given."""
+    if zone:
+        parts = [
+            part if part.utc is not None else replace(part, utc=instants(part.wall, zone)) for part in parts
+        ]
+    rows = parts[0] if len(parts) == 1 else _joined(parts)
+    key = rows.wall if rows.utc is None else rows.utc
+    if (key[1:] > key[:-1]).all():
+        return rows, []
+    order = np.argsort(key, kind="stable")
+    again = np.concatenate(([False], key[order][1:] == key[order][:-1]))
+    if not again.any():
+        return rows.take(order), []
+    firsts = np.flatnonzero(~again)
+    columns = {}
+    for name, values in rows.columns.items():
+        most, least = (extreme.reduceat(values[order], firsts) for extreme in (np.fmax, np.fmin))
+        if (disputed := most > least).any() and (name in BAR_ROLES or "close" not in rows.columns):
+            first = firsts[disputed.argmax()]
+            raise _disagreement(parts, rows, name, np.flatnonzero(key == key[order[first]]))
+        columns[name] = np.where(disputed, np.nan, most)
+    return replace(rows.take(order[firsts]), columns=columns), events_on(
+        rows.wall[order[again]] // DAY, "repeated"
+    )
+
+
+def _joined(parts: Sequence[Rows]) -> Rows:
+    zoned = [part for part in parts if part.utc is not None]
+    if 0 < len(zoned) < len(parts):
+        bare = next(part for part in parts if part.utc is None)
+        raise DataError(
+            f"{bare.table.source}: its times name no zone, but those of the same symbol in "
+            f'{zoned[0].table.source} do. Set file_timezone, as in file_timezone = "UTC".'
+        )
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    columns = {
+        name: np.concatenate([part.columns.get(name, np.full(len(part.wall), np.nan)) for part in parts])
+        for name in names
+    }
+    wall = np.concatenate([part.wall for part in parts])
+    if all(part.utc is part.wall for part in parts):
+        return Rows(wall, wall, columns, parts[0].table)
+    utc = np.concatenate([part.utc for part in parts if part.utc is not None]) if zoned else None
+    return Rows(wall, utc, columns, parts[0].table)
+
+
+def _disagreement(parts: Sequence[Rows], rows: Rows, name: str, clashing: Ints) -> DataError:
+    values = rows.columns[name]
+    starts = np.cumsum([0, *(len(part.wall) for part in parts)])
+    places = []
+    for row in sorted(clashing[[np.nanargmin(values[clashing]), np.nanargmax(values[clashing])]]):
+        part = int(np.searchsorted(starts, row, "right")) - 1
+        places.append((parts[part].place(row - starts[part]), values[row]))
+    (first, one), (second, other) = places
+    return DataError(
+        f"{second}: {shown(rows.wall[clashing[0]])} appears again, with {name} {other:.10g} where {first} has "
+        f"{one:.10g}. Remove the wrong row. If both are right, name the column of symbols or times that parts "
+        'them, as in columns = { symbol = "NAME" }, or set file_timezone if the clocks went back.'
+    )
+
+
+def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Event]]:
+    """Only the rows with a close, and with placeholders in their other prices made missing."""
+    columns = _with_roll_gap(rows, settings)
+    events: list[Event] = []
+    if "close" not in columns:
+        if "adj_open" not in columns and "open" in columns:
+            events.append(Event(int(rows.wall[0] // DAY), "closes_only"))
+        adjusted = {name[4:]: values for name, values in columns.items() if name.startswith("adj_")}
+        others = {name: v for name, v in columns.items() if name not in BAR_ROLES or name == "volume"}
+        columns = adjusted | {name: values for name, values in others.items() if name not in adjusted}
+    close = columns["close"]
+    signed = None
+    if not all(columns[name].min() > 0 for name in PRICES if name in columns):
+        signed = _may_be_zero(close, settings.adjustment == "difference")
+        for name in PRICES[:3]:
+            if name in columns:
+                columns[name] = np.where((columns[name] > 0) | signed | (close < 0), columns[name], np.nan)
+    usable = None if signed is None else ~np.isnan(close) & ((close != 0) | signed)
+    if "adj_close" in columns:
+        usable = _with_adjusted_close(rows, columns, usable)
+    rows = replace(rows, columns=columns)
+    if usable is None or usable.all():
+        return rows, events
+    kept = np.flatnonzero(usable)
+    if len(kept) and len(columns) > 1:  # In a wide table, an empty cell only says that the market was shut.
+        events += events_on(rows.wall[kept[0] :][~usable[kept[0] :]] // DAY, "missing")
+    rows = rows.take(kept)
+    if ROLL_GAP in columns:
+        rows.columns[ROLL_GAP] = carried(columns[ROLL_GAP], kept)
+    return rows, events
+
+
+def adjusted(columns: dict[str, Floats]) -> dict[str, Floats]:
+    """The whole bar on the adjusted close's scale."""
+    plain = {name: values for name, values in columns.items() if not name.startswith("adj_")}
+    if "adj_close" in columns:
+        close = plain["close"]
+        factor = np.divide(columns["adj_close"], close, out=np.ones(len(close)), where=close != 0)
+        for name in PRICES:
+            if name in plain:  # Rounding must not leave a high just under the close that it equalled.
+                with np.errstate(over="ignore", invalid="ignore"):
+                    plain[name] = np.where(plain[name] == close, columns["adj_close"], plain[name] * factor)
+        if "adj_volume" in columns:
+            plain["volume"] = columns["adj_volume"]
+    return plain
+
+
+def _with_roll_gap(rows: Rows, settings: DataSettings) -> dict[str, Floats]:
+    columns = dict(rows.columns)
+    if settings.roll_column:
+        try:
+            name = list(columns)[find_column(settings.roll_column, columns)]
+        except Unclear:
+            return columns  # Stocks may share a study with futures. The dataset checks that some file has it.
+        columns[ROLL_GAP] = np.nan_to_num(columns.pop(name))
+    elif ROLL_GAP in columns and settings.roll_column is False:
+        del columns[ROLL_GAP]
+    return columns
+
+
+def _may_be_zero(close: Floats, declared: bool) -> Bools:
+    """Where zero is a price rather than a placeholder, judged from the closes so far."""
+    if declared:
+        return np.ones(len(close), bool)
+    # Back-adjusted futures pass through zero in ordinary steps. A stock would have to leap there.
+    signed = np.zeros(len(close), bool)
+    real = np.flatnonzero((close != 0) & ~np.isnan(close))
+    negative = real[close[real] < 0]
+    for row in np.flatnonzero(close == 0)[:1000]:
+        seen = close[real[: np.searchsorted(real, row)][-_MOVES_SEEN:]]
+        signed[row] = len(seen) == _MOVES_SEEN and abs(seen[-1]) <= 2 * np.median(np.abs(np.diff(seen)))
+    if len(negative) > 1:  # One alone may be a placeholder too.
+        signed[negative[1] :] = True
+    return signed
+
+
+def _with_adjusted_close(rows: Rows, columns: dict[str, Floats], usable: Bools | None) -> Bools | None:
+    """Which rows remain usable. An adjusted close that is empty or merely repeats the close is dropped."""
+    adj_close, close = columns["adj_close"], columns["close"]
+    filled = ~np.isnan(adj_close) & ((adj_close != 0) | (close == 0))
+    if not (filled & (adj_close != close) & ~np.isnan(close)).any():
+        del columns["adj_close"]
+        return usable
+    with_close = np.ones(len(close), bool) if usable is None else usable
+    if 2 * np.count_nonzero(filled & with_close) < np.count_nonzero(with_close):
+        raise DataError(
+            f"{rows.table.source}: most rows have no adjusted close, so adjusted and raw prices would be mixed. "
+            'Fill the column, or choose the raw prices with columns = { close = "Close" }.'
+        )
+    return with_close & filled

@@ -1,0 +1,152 @@
+"""Files of dates by symbol: a universe's spells of membership, and events."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from wfo_dist.arrays import Days, Ints
+from wfo_dist.data.clocks import DAY, NO_TIME
+from wfo_dist.data.reading.cells import MISSING, BadCell, distinct, first_true, is_text, quoted, text_column
+from wfo_dist.data.reading.formats import tables_in
+from wfo_dist.data.reading.layout import Unclear, aligned_names, layout_of
+from wfo_dist.data.reading.names import plain, role_of
+from wfo_dist.data.reading.numbers import Numbers
+from wfo_dist.data.reading.rows import placed, symbol_rows
+from wfo_dist.data.reading.table import Table
+from wfo_dist.data.reading.times import read_times
+from wfo_dist.data.sources import find_sources
+
+Span = tuple[np.datetime64, np.datetime64]
+ALWAYS: Span = (np.datetime64(date.min), np.datetime64(date.max))
+_UNIVERSE_COLUMNS = {
+    "start": re.compile(r"(date)?(start|from|first|added|joined|entry|begin|listed|ipo|in)(date|day)?"),
+    "end": re.compile(
+        r"(date)?(end|ending|to|thru|through|until|last|removed|left|exit|delisted|delisting|out)(date|day)?"
+    ),
+    "return": re.compile(r"(delist(ing|ed)?|dl|final)?ret(urn)?"),
+}
+_STILL_A_MEMBER = re.compile(r"present|current|now|today|active|9999-12-31|", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Membership:
+    spans: tuple[Span, ...]  # Inclusive, in order, and not overlapping.
+    delisting_return: float | None = None  # At the end of the last.
+
+    def through(self, last: np.datetime64) -> "Membership":
+        """As it was known on that day."""
+        spans = tuple(
+            (start, end if end <= last else ALWAYS[1]) for start, end in self.spans if start <= last
+        )
+        return Membership(spans, self.delisting_return if spans == self.spans else None)
+
+    def shared_with(self, other: "Membership") -> "Membership":
+        overlaps = ((max(a, c), min(b, d)) for a, b in self.spans for c, d in other.spans)
+        return Membership(tuple((start, end) for start, end in overlaps if start <= end))
+
+
+def read_dates(path: str, day_first: bool | None = None) -> dict[str | None, Days]:
+    """Each symbol's distinct dates in order, or under None the dates of a file that names no symbols."""
+    found: dict[str | None, list[Ints]] = {}
+    for table in _tables(path):
+        with placed(table):
+            layout = layout_of(table.header, table.kinds, (), False)
+            cells = table.fetch([layout.date], [] if layout.symbol is None else [layout.symbol])
+            days = _days(cells[layout.date], day_first)
+            dated = days != NO_TIME
+            groups = {None: dated} if layout.symbol is None else symbol_rows(cells[layout.symbol], dated)
+            for symbol, rows in groups.items():
+                found.setdefault(symbol, []).append(days[rows])
+    return {symbol: np.unique(np.concatenate(parts)).view("M8[D]") for symbol, parts in found.items()}
+
+
+def read_universe(path: str, day_first: bool | None) -> dict[str, Membership]:
+    spells: dict[str, list[tuple[int, int, float]]] = {}
+    for table in _tables(path):
+        with placed(table):
+            for symbol, spell in _spells(table, day_first):
+                spells.setdefault(symbol, []).append(spell)
+    universe = {}
+    for symbol, its in spells.items():
+        merged: list[list[int]] = []
+        for start, end, _ in sorted(its):
+            if merged and start <= merged[-1][1] + 1:
+                merged[-1][1] = max(merged[-1][1], end)
+            else:
+                merged.append([start, end])
+        final = max(its, key=lambda spell: spell[1])[2]
+        spans = tuple((np.datetime64(start, "D"), np.datetime64(end, "D")) for start, end in merged)
+        universe[symbol] = Membership(spans, None if np.isnan(final) else final)
+    return universe
+
+
+def _tables(path: str) -> Iterator[Table]:
+    for source in find_sources(str(path)):
+        yield from tables_in(source.read(), source.location, source.stem, source.partitions)
+
+
+def _spells(table: Table, day_first: bool | None) -> Iterator[tuple[str, tuple[int, int, float]]]:
+    names, _ = aligned_names(table.header, table.kinds)
+    at = {
+        use: n
+        for n, name in enumerate(names)
+        for use, form in _UNIVERSE_COLUMNS.items()
+        if form.fullmatch(plain(name))
+    }
+    symbols = sorted((role_of(name)[1], n) for n, name in enumerate(names) if role_of(name)[0] == "symbol")
+    unused = [n for n, kind in enumerate(table.kinds) if kind == "date" and n not in at.values()]
+    if not symbols or not at.keys() & {"start", "end"} or (unused and not at.keys() >= {"start", "end"}):
+        raise Unclear("a universe needs the columns symbol, start and end, and may have delisting_return")
+    cells = table.fetch([], range(len(names)))
+    count = len(cells[0])
+    starts, ends = (
+        _days(cells[at[use]], day_first, cells[at.get(other, at[use])])
+        if use in at
+        else np.full(count, NO_TIME)
+        for use, other in (("start", "end"), ("end", "start"))
+    )
+    returns = np.full(count, np.nan)
+    if "return" in at:
+        numbers = Numbers(cells[at["return"]])
+        returns, unread = numbers.read(numbers.mark or ".")
+        if (wrong := (returns < -1) | (False if unread is None else unread)).any():
+            cell = quoted(cells[at["return"]], first_true(wrong))
+            raise BadCell(
+                first_true(wrong), f"{cell} is no delisting return. Write -0.3 or -30% for a loss of 30%"
+            )
+    texts, codes = distinct(cells[symbols[0][1]])
+    filled = np.array([bool(text.strip()) for text in texts])[codes] | (starts != NO_TIME) | (ends != NO_TIME)
+    if (wrong := ~np.isnan(returns) & (returns != 0) & (ends == NO_TIME)).any():
+        raise BadCell(first_true(wrong), "there is a delisting return but no end. Add the date")
+    returns = np.where(ends == NO_TIME, np.nan, returns)
+    starts, ends = (
+        np.where(days == NO_TIME, edge.astype(np.int64), days)
+        for days, edge in zip((starts, ends), ALWAYS, strict=True)
+    )
+    if (starts > ends).any():
+        raise BadCell(first_true(starts > ends), "membership ends before it starts. Correct the dates")
+    for symbol, rows in symbol_rows(cells[symbols[0][1]], filled).items():
+        for row in rows:
+            yield symbol, (int(starts[row]), int(ends[row]), float(returns[row]))
+
+
+def _days(column: pa.ChunkedArray, day_first: bool | None, beside: pa.ChunkedArray | None = None) -> Ints:
+    """Days since 1970, or NO_TIME. The column `beside` this one may settle the order of day and month."""
+    count = len(column)
+    if is_text(column):
+        columns = [column, beside] if beside is not None and is_text(beside) else [column]
+        cells = [str(cell or "").strip() for one in columns for cell in one.cast(pa.string()).to_pylist()]
+        cells = ["" if _STILL_A_MEMBER.fullmatch(cell) or MISSING.fullmatch(cell) else cell for cell in cells]
+        column = text_column(cells)
+    try:
+        wall = read_times(column, day_first).wall[:count]
+    except BadCell as bad:
+        raise BadCell(bad.row % count, str(bad)) from None
+    for row in np.flatnonzero(wall == NO_TIME) if is_text(column) else ():
+        if column[row].as_py():
+            raise BadCell(row, f"{quoted(column, row)} is no date. Correct it, or leave the cell empty")
+    return np.where(wall == NO_TIME, NO_TIME, wall // DAY)

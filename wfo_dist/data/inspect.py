@@ -1,0 +1,90 @@
+"""How files are read, for `wfo data`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wfo_dist.data.bars import Bars
+from wfo_dist.data.dataset import Dataset, assemble, roll_problem, wanted_symbols
+from wfo_dist.data.ingest import Ingested, ingest
+from wfo_dist.data.reading.cells import fixed_column, text_column
+from wfo_dist.data.reading.names import PRICES
+from wfo_dist.data.sessions import size_name
+from wfo_dist.errors import InputError
+from wfo_dist.store import Store
+from wfo_dist.store.locations import normalise, write_files
+from wfo_dist.study.data import DataSettings
+
+
+def describe(settings: DataSettings, store: Store) -> dict[str, Any]:
+    """Per file, which column served for what; per symbol, what was found; then suspects and notes."""
+    ingested, dataset = _read(settings, store)
+    roll = roll_problem(ingested.records, settings)
+    return {
+        "files": {
+            location: {"symbols": reading.symbols, "columns": reading.columns}
+            for location, reading in sorted(ingested.files.items())
+        },
+        "symbols": {
+            symbol: {
+                "rows": entry.bars,
+                "sessions": len(entry.sessions),
+                "bar_size": size_name(entry.record.size) if entry.record.size else None,
+                "columns": list(entry.columns),
+                "unfinished": entry.unfinished,
+                **_ends(entry.record.load(store, symbol)),
+            }
+            for symbol, entry in dataset.entries.items()
+        },
+        "suspects": [asdict(suspect) for suspect in dataset.suspects],
+        "notes": dataset.notes + ([f"A study would refuse this data as it is set. {roll}"] if roll else []),
+    }
+
+
+def export(settings: DataSettings, store: Store, out: str | Path) -> None:
+    """Write the bars as read to one Parquet file. Times are in UTC if every symbol's zone is known."""
+    import pyarrow.parquet as parquet
+
+    ingested, dataset = _read(settings, store)
+    if normalise(out) in ingested.files:
+        raise InputError(f"{out} is one of the files being read. Give --out another name.")
+    entries = dataset.entries
+    zoned = all(entry.record.zoned for entry in entries.values())
+    names = [name for name in (*PRICES, "volume") if any(name in entry.columns for entry in entries.values())]
+    tables = []
+    for symbol, entry in entries.items():
+        bars = entry.record.load(store, symbol)
+        count = len(bars.time)
+        columns = {
+            "symbol": text_column([symbol])
+            .cast(pa.string())
+            .take(fixed_column(np.zeros(count, np.int32), pa.int32())),
+            "time": fixed_column(
+                bars.time if bars.utc is None or not zoned else bars.utc,
+                pa.timestamp("us", "UTC" if zoned else None),
+            ),
+            "session": fixed_column(bars.session.astype(np.int32), pa.date32()),
+        }
+        for name in names:
+            columns[name] = fixed_column(bars.columns.get(name, np.full(count, np.nan)), pa.float64())
+        tables.append(pa.Table.from_arrays(list(columns.values()), list(columns)))
+    sink = pa.BufferOutputStream()
+    parquet.write_table(pa.concat_tables(tables), sink, use_dictionary=["symbol"])
+    folder, _, name = normalise(out).rpartition("/")
+    write_files(folder or "/", {name: sink.getvalue().to_pybytes()})
+
+
+def _read(settings: DataSettings, store: Store) -> tuple[Ingested, Dataset]:
+    ingested = ingest(settings, store, None, wanted_symbols(settings), verify=True)
+    return ingested, assemble(ingested, settings, store, None, verify=True)
+
+
+def _ends(bars: Bars) -> dict[str, Any]:
+    found = {}
+    for end, row in (("first", 0), ("last", -1)):
+        found[end] = np.datetime64(int(bars.time[row]), "us").item().isoformat()
+        found[f"{end}_close"] = float(bars.columns["close"][row])
+    return found

@@ -1,0 +1,1 @@
+"""Files and frames to timed rows of numbers, by symbol."""

@@ -1,0 +1,203 @@
+"""A table to timed rows of numbers, by symbol, in the file's own order."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.data.clocks import DAY, NO_TIME
+from wfo_dist.data.reading.cells import BadCell, distinct, first_true, quoted, rows_by_code
+from wfo_dist.data.reading.layout import BAR_ROLES, GIVE_COLUMNS, GIVE_HEADER, Layout, Unclear, layout_of
+from wfo_dist.data.reading.names import PRICES, plain
+from wfo_dist.data.reading.numbers import Numbers, shared_mark
+from wfo_dist.data.reading.table import Table
+from wfo_dist.data.reading.times import Stamps, add_clock, read_times
+from wfo_dist.study.data import Spelling
+
+_JUDGED_ON = 1000  # Rows enough to tell what a column is.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What one table says of one symbol. Neither sorted nor checked."""
+
+    wall: Ints
+    utc: Ints | None
+    columns: dict[str, Floats]
+    table: Table
+    positions: Ints | None = None  # In the table, unless these are all its rows.
+
+    def place(self, row: int) -> str:
+        return self.table.place(int(row if self.positions is None else self.positions[row]))
+
+    def take(self, rows: Ints) -> "Rows":
+        wall = self.wall[rows]
+        utc = None if self.utc is None else wall if self.utc is self.wall else self.utc[rows]
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return Rows(wall, utc, columns, self.table, rows if self.positions is None else self.positions[rows])
+
+
+@contextmanager
+def placed(table: Table) -> Iterator[None]:
+    """Give problems with a table's cells and columns their file and line."""
+    try:
+        yield
+    except BadCell as bad:
+        raise table.error(str(bad), bad.row) from None
+    except Unclear as unclear:
+        raise table.error(str(unclear)) from None
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError) as error:
+        raise table.error(f"its columns cannot be read ({str(error)[:200]})") from None
+
+
+def read_rows(
+    table: Table, spelling: Spelling, chosen: Mapping[Any, str], *, bars: bool = True
+) -> tuple[dict[str | None, Rows], dict[str, str]]:
+    """Rows by symbol (None if the table names none), and the column that served for each purpose."""
+    with placed(table):
+        header = (spelling.header,) if spelling.header else table.header
+        layout = layout_of(header, table.kinds, tuple(sorted(chosen.items())), bars)
+        labels = [n for n in (layout.symbol, layout.clock) if n is not None]
+        cells = table.fetch([layout.date], labels)
+        stamps = _stamps(cells, layout, spelling)
+        undated = stamps.wall == NO_TIME
+        values = _values(table, cells, layout, spelling, undated)
+        found: dict[str | None, Rows] = {}
+        for symbol, group in layout.groups.items():
+            columns = {name: values[n] for name, n in group.items() if n in values}
+            found[symbol] = Rows(stamps.wall, stamps.utc, _traded_volume(columns), table)
+        _check_meaning(layout, found)
+        if undated.any():
+            _check_undated(table, cells, layout, found, undated)
+        if layout.symbol is not None:
+            found = {
+                s: found[None].take(rows) for s, rows in symbol_rows(cells[layout.symbol], ~undated).items()
+            }
+        elif undated.any():
+            found = {symbol: rows.take(np.flatnonzero(~undated)) for symbol, rows in found.items()}
+    used = {"date": layout.date, "time": layout.clock, "symbol": layout.symbol}
+    used |= {name: n for name, n in layout.groups.get(None, {}).items() if n in values}
+    return found, {use: layout.names[n] or f"column {n + 1}" for use, n in used.items() if n is not None}
+
+
+def symbol_rows(column: pa.ChunkedArray, wanted: Bools) -> dict[str, Ints]:
+    """The wanted rows of each symbol, which is kept as written but for spaces and Excel's ="0700"."""
+    texts, codes = distinct(column)
+    names = [re.sub(r'^="(.*)"$', r"\1", text.strip()) for text in texts]
+    numbering = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    codes = np.where(wanted, np.array([numbering[name] for name in names])[codes], len(numbering))
+    found = dict(zip(numbering, rows_by_code(codes, len(numbering) + 1), strict=False))
+    if len(found.get("", ())):
+        raise BadCell(found[""][0], "the row has no symbol. Add it, or remove the row")
+    return {symbol: rows for symbol, rows in found.items() if len(rows)}
+
+
+def _stamps(cells: list[pa.ChunkedArray], layout: Layout, spelling: Spelling) -> Stamps:
+    stamps = read_times(cells[layout.date], spelling.day_first)
+    if layout.clock is not None and not (stamps.wall[stamps.wall != NO_TIME] % DAY).any():
+        stamps = add_clock(stamps, cells[layout.clock])
+    named = " ".join(layout.names[n] for n in (layout.date, layout.clock) if n is not None)
+    if stamps.utc is None and re.search(r"(?i)(utc|gmt)(?! ?[-+]\d)", named):
+        return Stamps(stamps.wall, stamps.wall)
+    return stamps
+
+
+def _values(
+    table: Table, cells: list[pa.ChunkedArray], layout: Layout, spelling: Spelling, undated: Bools
+) -> dict[int, Floats]:
+    """Every column of numbers. A bar's own columns must be numbers throughout; others may be text."""
+    roles = {n: name for group in layout.groups.values() for name, n in group.items()}
+    numbers = {n: Numbers(cells[n]) for n in roles}
+    prices = [numbers[n] for n, role in roles.items() if role in (*PRICES, "adj_close")] or list(
+        numbers.values()
+    )
+    mark = spelling.decimal or shared_mark([*prices, *numbers.values()])
+    if mark is None:
+        for price in prices:
+            price.refuse_doubtful_comma()
+    values = {}
+    for n, role in roles.items():
+        read, unread = numbers[n].read(spelling.decimal or numbers[n].mark or mark or ".")
+        if unread is not None and (unread := unread & ~undated).any():
+            row = first_true(unread)
+            problem = f"{quoted(cells[n], row)} in {layout.names[n] or role} is no number"
+            if role in BAR_ROLES:
+                raise BadCell(row, f"{problem}. Correct it, or leave the cell empty")
+            leading = unread[unread | ~np.isnan(read)][:_JUDGED_ON]
+            if 2 * np.count_nonzero(leading) >= len(leading):
+                continue
+            table.remarks.append(f"{problem}, and counts as missing ({table.place(row)})")
+        values[n] = read
+    return values
+
+
+def _traded_volume(columns: dict[str, Floats]) -> dict[str, Floats]:
+    """MetaTrader leaves volume at zero where a broker counts only ticks."""
+    ticks = [name for name in columns if name != "volume" and plain(name) in ("tickvol", "tickvolume")]
+    if ticks and "volume" in columns:
+        return columns | {"volume": np.where(columns["volume"] > 0, columns["volume"], columns[ticks[0]])}
+    return columns
+
+
+def _check_undated(
+    table: Table, cells: list[pa.ChunkedArray], layout: Layout, found: Mapping[Any, Rows], undated: Bools
+) -> None:
+    """Rows without a date may be blank, or totals below the table. Among the bars, they may not hold prices."""
+    if undated.all():
+        raise BadCell(0, f"{quoted(cells[layout.date], 0)} is no date, nor is anything below it")
+    priced = np.zeros(len(undated), bool)
+    for rows in found.values():
+        for name in rows.columns.keys() & set(PRICES) or rows.columns:
+            priced |= undated & ~np.isnan(rows.columns[name])
+    if priced.any():
+        row = first_true(priced)
+        if not undated[row:].all():
+            raise BadCell(
+                row, f"the row has values, but {quoted(cells[layout.date], row)} is no date. Correct it"
+            )
+        table.remarks.append(f"the rows from {table.place(row)} on have no date, and were left out")
+
+
+def _check_meaning(layout: Layout, found: Mapping[str | None, Rows]) -> None:
+    if layout.assumed:
+        rows = found[None]
+        if not _are_bars([rows.columns[name] for name in PRICES], rows.wall):
+            raise Unclear(f"columns lack names, and do not run open, high, low, close. {GIVE_HEADER}")
+    elif len(PRICES) <= len(found) <= 8:
+        closes = [rows.columns.get("close", np.empty(0))[:_JUDGED_ON] for rows in found.values()]
+        for first in range(len(closes) - 3):
+            if all(rows.columns.keys() == {"close"} for rows in found.values()) and _bracketed(
+                closes[first : first + 4]
+            ):
+                raise Unclear(f"its columns look like one symbol's bars, under unknown names. {GIVE_COLUMNS}")
+
+
+def _are_bars(prices: list[Floats], time: Ints) -> bool:
+    order = np.argsort(time[:_JUDGED_ON], kind="stable")
+    opens, high, low, close = (values[order] for values in prices)
+    broken = (high < np.fmax(opens, close)) | (low > np.fmin(opens, close)) & (opens != 0)
+    # An open lies nearer the close before it than a close does to the open before it.
+    steps = [
+        np.nansum(np.abs(later[1:] - earlier[:-1])) for later, earlier in ((opens, close), (close, opens))
+    ]
+    return bool(broken.mean() <= 0.1 and (len(order) < 20 or steps[0] <= 1.25 * steps[1]))
+
+
+def _bracketed(four: list[Floats]) -> bool:
+    """Whether two of the columns always enclose the other two, which keep changing places."""
+    values: Array = np.stack(four)
+    values = values[:, ~np.isnan(values).any(axis=0)]
+    if values.shape[1] < 5:
+        return False
+    top, bottom = (values == values.max(axis=0)).mean(axis=1), (values == values.min(axis=0)).mean(axis=1)
+    inner = values[(top < 0.95) & (bottom < 0.95)]
+    return (
+        len(inner) == 2
+        and np.mean(np.diff(inner[0] > inner[1])) > 0.25
+        and min(top.max(), bottom.max()) >= 0.95
+    )

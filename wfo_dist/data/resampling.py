@@ -1,0 +1,98 @@
+"""Coarser bars, each within one session (or week, or month), and none before it has closed."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from wfo_dist.arrays import Floats, Ints
+from wfo_dist.data.bars import ROLL_GAP, Bars, runs
+from wfo_dist.data.calendar import next_trading_day
+from wfo_dist.data.clocks import DAY, SECOND, weekday
+from wfo_dist.data.sessions import MONTH, size_name
+from wfo_dist.errors import DataError
+from wfo_dist.study.data import DataSettings, Weekday, seconds_in
+
+
+def resampled(bars: Bars, settings: DataSettings, source: str) -> Bars:
+    size = MONTH if settings.resample == "1mo" else seconds_in(settings.resample or "0s") * SECOND
+    if size in (0, bars.size) or not len(bars.time):
+        return bars
+    if size < bars.size or (size < DAY and size % (bars.size or DAY)) or bars.size > DAY:
+        raise DataError(
+            f"{source}: its {size_name(bars.size or DAY)} bars do not add up to bars of {settings.resample}. "
+            "Change resample, or use finer data."
+        )
+    return _within_sessions(bars, size) if size < DAY else _across_sessions(bars, size, settings)
+
+
+def _within_sessions(bars: Bars, size: int) -> Bars:
+    """Periods count from each session's first bar, taken back to the clock's half hour or whole period."""
+    clock = bars.time if bars.utc is None else bars.utc
+    begins = clock - bars.size * bars.end_stamped
+    step = np.gcd(size, 1800 * SECOND) if 1800 * SECOND % bars.size == 0 else bars.size
+    origins = begins[bars.starts] - (bars.time[bars.starts] - bars.size * bars.end_stamped) % step * (
+        step > bars.size
+    )
+    origin = np.repeat(origins, bars.ends - bars.starts)
+    period_end = origin + ((begins - origin) // size + 1) * size
+    last_in_session = np.zeros(len(clock), bool)
+    last_in_session[bars.ends - 1] = True
+    lasts = np.flatnonzero(last_in_session | (np.diff(period_end, append=0) != 0))
+    if bars.unfinished and begins[-1] + bars.size < period_end[-1]:
+        lasts = lasts[:-1]
+    closed = np.where(last_in_session[lasts], begins[lasts] + bars.size, period_end[lasts])
+    merged = _merged(bars, lasts)
+    time = merged.time + (closed - clock[lasts])
+    count = np.arange(len(time))
+    time = np.maximum.accumulate(time - count) + count
+    utc = None if bars.utc is None else time if bars.utc is bars.time else closed
+    return replace(merged, time=time, utc=utc, size=size, end_stamped=True)
+
+
+def _across_sessions(bars: Bars, size: int, settings: DataSettings) -> Bars:
+    days = bars.sessions
+    if size == DAY:
+        labels = days
+    elif size == MONTH:
+        labels = (days.view("M8[D]").astype("M8[M]") + 1).astype("M8[D]").view(np.int64) - 1
+    else:
+        labels = days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
+    sessions, stops = runs(labels)
+    if bars.unfinished or (labels[-1] > days[-1] and next_trading_day(settings.calendar, days) <= labels[-1]):
+        sessions, stops = sessions[:-1], stops[:-1]
+    merged = _merged(bars, bars.ends[stops - 1] - 1)
+    ends = np.arange(1, len(sessions) + 1)
+    return replace(
+        merged,
+        time=days[stops - 1] * DAY,
+        utc=None,
+        sessions=sessions,
+        ends=ends,
+        size=size,
+        unfinished=False,
+    )
+
+
+def _merged(bars: Bars, lasts: Ints) -> Bars:
+    """One bar for each stretch that ends at one of these."""
+    merged = bars.take(lasts)
+    if not len(lasts):
+        return merged
+    firsts = np.concatenate(([0], lasts[:-1] + 1))
+    columns = {
+        name: _combined(name, values[: lasts[-1] + 1], firsts) for name, values in bars.columns.items()
+    }
+    return replace(merged, columns=columns, fill_open=bars.fill_open[firsts])
+
+
+def _combined(name: str, values: Floats, firsts: Ints) -> Floats:
+    if name == "open":
+        return values[firsts]
+    if name in ("high", "low"):
+        return (np.fmax if name == "high" else np.fmin).reduceat(values, firsts)
+    latest = np.maximum.reduceat(np.where(np.isnan(values), -1, np.arange(len(values))), firsts)
+    summed = name in ("volume", ROLL_GAP)
+    return np.where(
+        latest < 0, np.nan, np.add.reduceat(np.nan_to_num(values), firsts) if summed else values[latest]
+    )

@@ -1,0 +1,182 @@
+"""Each bar's size, wall-clock time and session."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Ints
+from wfo_dist.data.bars import Bars, Event, runs
+from wfo_dist.data.breaks import daily_break, dated_ahead, first_week, infer_sessions
+from wfo_dist.data.calendar import Schedule, schedule
+from wfo_dist.data.clocks import DAY, FRIDAY, HOUR, MINUTE, SECOND, SUNDAY, instants, wall_clock, weekday
+from wfo_dist.data.reading.rows import Rows
+from wfo_dist.study.data import DataSettings, length_name
+
+MONTH = 30 * DAY
+SIZED_ON = 200  # Bars. Later ones cannot change the size.
+_QUARTER_HOUR = 15 * MINUTE
+_RECENT_SESSIONS = 10
+
+
+def size_name(size: int) -> str:
+    return f"{size // MONTH}mo" if size >= MONTH else length_name(size / SECOND)
+
+
+def bar_size(time: Ints) -> int:
+    """The usual step between the first bars."""
+    steps = np.sort(np.diff(time[:SIZED_ON]))
+    if not len(steps):
+        return 0
+    # Quiet markets skip bars, so the size is the shortest step that is not rare.
+    short = int(steps[len(steps) // 4])
+    if short < 20 * HOUR:
+        distinct, ends = runs(steps[steps <= short])
+        counts = np.diff(ends, prepend=0)
+        return int(distinct[(3 * counts >= counts.max()).argmax()])
+    if short < 4 * DAY + 12 * HOUR:
+        return DAY
+    return 7 * DAY * round(short / (7 * DAY)) if short < 25 * DAY else MONTH * round(short / (30.4 * DAY))
+
+
+def in_sessions(rows: Rows, settings: DataSettings) -> Bars:
+    """Sorted rows as bars, none of whose opens can yet be filled at."""
+    size = bar_size(rows.wall if rows.utc is None else rows.utc)
+    if 0 < size < DAY:
+        return _intraday(rows, size, settings)
+    wall = rows.wall
+    if settings.timezone and rows.utc is not None:  # A bar stamped at midnight is a date, in any zone.
+        wall = np.where(wall % DAY == 0, wall, wall_clock(rows.utc, settings.timezone))
+    session, notes = wall // DAY, ()
+    if size == DAY and wall[0] % DAY >= DAY // 2:
+        days = weekday(session[:_RECENT_SESSIONS])
+        if SUNDAY in days and FRIDAY not in days:
+            session = (wall + DAY // 2) // DAY
+            notes = ("Daily bars stamped on the evenings of Sunday to Thursday belong to the next day",)
+    return Bars(wall, rows.utc, *runs(session), rows.columns, rows.columns["close"], size, notes=notes)
+
+
+def _intraday(rows: Rows, size: int, settings: DataSettings) -> Bars:
+    wall, utc, notes, events = rows.wall, rows.utc, [], []
+    exchange = schedule(settings.calendar, wall[0] // DAY, wall[-1] // DAY) if settings.calendar else None
+    zone = settings.timezone or (exchange.zone if exchange else None)
+    if exchange and utc is None:
+        written_in = _zone_written_in(rows, size, exchange)
+        utc = instants(wall, written_in)
+        notes.append(
+            f"Times without a zone fit {settings.calendar}'s hours as {written_in}, and were read so"
+        )
+    if zone and utc is not None:
+        wall = wall_clock(utc, zone)
+    if utc is not None and utc is not wall:
+        wall = _strictly_increasing(wall)
+    end_stamped = settings.stamped == "end" if settings.stamped else _ends_stamped(wall, utc, size, exchange)
+    if end_stamped and not settings.stamped:
+        notes.append("Times mark the end of each bar, to judge by the first and last bars of each day")
+    regular: Bools | None = None
+    closes = None
+    if exchange and utc is not None:
+        begins = utc - size * end_stamped
+        at = exchange.nearest(begins)
+        session, cut = exchange.sessions[at], f"by the {settings.calendar} calendar"
+        regular = exchange.is_open(begins) if settings.regular_hours else None
+        closes = begins[-1] + size >= exchange.closes[at[-1]]
+    elif (start := settings.session_start) is not None:
+        edge = start.hour * HOUR + start.minute * MINUTE + start.second * SECOND + end_stamped
+        session = (wall - edge) // DAY + dated_ahead(first_week(wall), edge)
+        cut = f"at {start:%H:%M} {zone or 'on the clock of the file'}"
+        begins_at, pause = daily_break(first_week(wall), size)
+        if pause and (edge - begins_at + size) % DAY > pause + size:
+            events.append(Event(int(session[0]), "cut_in_trading"))
+    else:
+        session, how = infer_sessions(wall, size)
+        cut = f"at {how}"
+    notes.append(f"Sessions are cut {cut}" + (", regular hours only" if regular is not None else ""))
+    close = rows.columns["close"]
+    bars = Bars(
+        wall, utc, *runs(session), rows.columns, close, size, False, end_stamped, tuple(notes), events
+    )
+    if regular is not None:
+        bars = bars.take(np.flatnonzero(regular))
+    if not len(bars.time) or (closes and regular is not None):
+        return bars
+    return replace(
+        bars, unfinished=not closes and (_ends_early(bars) or (closes is not None and _dense(bars)))
+    )
+
+
+def _strictly_increasing(wall: Ints) -> Ints:
+    """In the hour that autumn repeats, each bar comes a microsecond after the one before."""
+    if (wall[1:] > wall[:-1]).all():
+        return wall
+    count = np.arange(len(wall))
+    return np.maximum.accumulate(wall - count) + count
+
+
+def _zone_written_in(rows: Rows, size: int, exchange: Schedule) -> str:
+    """Whether bare times are the exchange's or UTC: under one, bars fill its hours and resume at its opens."""
+    if exchange.zone == "UTC":
+        return "UTC"
+    wall = rows.wall[:500_000]
+    fits = {}
+    for zone in (exchange.zone, "UTC"):
+        utc = np.sort(instants(wall, zone))
+        resumes = utc[1:][np.diff(utc) - size >= 30 * MINUTE]
+        late = resumes - exchange.opens[exchange.nearest(resumes)]
+        fits[zone] = exchange.is_open(utc).mean() + np.count_nonzero((late > -size) & (late <= size)) / max(
+            len(late), 1
+        )
+    best, other = sorted(fits, key=fits.__getitem__, reverse=True)
+    if fits[best] - fits[other] < 0.05 and not np.array_equal(instants(wall, exchange.zone), wall):
+        raise rows.table.error(
+            f"its times name no zone, and could be in {exchange.zone} or in UTC. "
+            f'Set file_timezone = "{exchange.zone}" or file_timezone = "UTC"'
+        )
+    return best
+
+
+def _ends_stamped(wall: Ints, utc: Ints | None, size: int, exchange: Schedule | None) -> bool:
+    """Markets open and close on the quarter hour. Bars stamped at their end start one bar after it."""
+    week = first_week(wall)
+    after = np.flatnonzero(np.diff(week) - size >= 45 * MINUTE) + 1
+    if size < _QUARTER_HOUR:
+        first, last = week[after] % _QUARTER_HOUR, week[after - 1] % _QUARTER_HOUR
+        last = np.where(last, last - _QUARTER_HOUR, 0)
+    elif exchange and utc is not None:
+        first = utc[after] - exchange.opens[exchange.nearest(utc[after])]
+        last = utc[after - 1] - exchange.closes[exchange.nearest(utc[after - 1])]
+    else:
+        return False
+    for_end = np.count_nonzero(first == size) + np.count_nonzero(last == 0)
+    for_start = np.count_nonzero(first == 0) + np.count_nonzero(last == -size)
+    return bool(for_end >= 2 and for_end > 2 * for_start)
+
+
+def _recent(bars: Bars) -> tuple[Ints, Ints, Ints]:
+    """The last sessions, and the times of their first and last bars from their own midnight."""
+    days = bars.sessions[-_RECENT_SESSIONS - 1 :]
+    firsts, lasts = bars.starts[-len(days) :], bars.ends[-len(days) :] - 1
+    return days, bars.time[firsts] - days * DAY, bars.time[lasts] - days * DAY
+
+
+def _dense(bars: Bars) -> bool:
+    """Whether the last bar is usually the same one, so that its absence means something."""
+    _, _, ends = _recent(bars)
+    return len(ends) < 2 or 2 * np.count_nonzero(ends[:-1] == ends[-2]) > len(ends) - 1
+
+
+def _ends_early(bars: Bars) -> bool:
+    """Whether the last session stops sooner than those before it did."""
+    days, starts, ends = _recent(bars)
+    if len(days) < 2:
+        return False
+    usual = np.sort(ends[:-1])[(len(ends) - 1) // 2]
+    slack = 4 * np.median(np.abs(ends[:-1] - usual))
+    if np.median(np.diff(bars.ends[-len(days) :])) * bars.size < np.median(
+        ends - starts
+    ):  # Some bars are skipped.
+        slack = max(slack, 5 * MINUTE)
+    slack = min(slack, 30 * MINUTE)
+    same_weekday = ends[:-1][weekday(days[:-1]) == weekday(days)[-1]]
+    as_ever = len(same_weekday) > 1 and (np.abs(same_weekday - ends[-1]) <= slack).all()
+    as_long = ends[-1] - starts[-1] >= np.median((ends - starts)[:-1]) - slack  # The clocks may have changed.
+    return not (ends[-1] >= usual - slack or as_ever or as_long)

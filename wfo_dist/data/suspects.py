@@ -1,0 +1,180 @@
+"""What looks wrong in bars, and which opens no order could have been filled at."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.data.bars import ROLL_GAP, Bars, Event, events_on
+from wfo_dist.data.clocks import DAY, MINUTE, SATURDAY, SUNDAY, weekday
+
+COPIES_AMONG = 20  # No judgement here looks further back than this many sessions.
+_COPIES = 18
+_STALE_SESSIONS = 5
+_LONG_GAP_DAYS = 12
+_REUSED_AFTER_DAYS = 90
+_SPLITS = np.array([1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100])
+_LISTED = 10
+
+_EACH = {
+    "split": "the price moves by a factor of {:.3g}, as in a split that was not adjusted for",
+    "jump": "the price moves by a factor of {:.3g}",
+    "gap": "the first bar for {:.0f} days",
+    "reused": "the first bar for {:.0f} days: the ticker may now be another security's",
+}
+_TOGETHER = {
+    "range": "bars whose high and low do not contain their open and close",
+    "stale": f"sessions that end {_STALE_SESSIONS} or more in a row at one price",
+    "missing": "rows left out for want of a price",
+    "repeated": "repeated rows, counted once",
+    "negative": "closes below zero",
+}
+_ONCE = {
+    "closes_only": "there is an adjusted close but no close to scale the other prices by, so they are left out",
+    "cut_in_trading": "session_start falls while the market trades, not in its daily break. If the file's "
+    "times are in another zone, set file_timezone",
+}
+# Stored events hold these numbers, so a change needs a new version of the records.
+KINDS = {
+    kind: n
+    for n, kind in enumerate(("low", "first_open", "no_open", "copied_open", *_EACH, *_TOGETHER, *_ONCE))
+}
+
+
+@dataclass(frozen=True)
+class Suspect:
+    symbol: str
+    kind: str
+    when: str  # The date, or the first of them. Empty if it is about a whole file.
+    message: str
+
+
+def fillable_opens(bars: Bars) -> tuple[Floats, list[Event]]:
+    """The opens, without those that are zero or that copy the last close across closed hours."""
+    if "open" not in bars.columns:
+        return np.full(len(bars.time), np.nan), []
+    opens, close = bars.columns["open"], bars.columns["close"]
+    events = []
+    if not opens.min() > 0:
+        opens = np.where(opens == 0, np.nan, opens)
+        events += events_on(bars.session[np.isnan(opens)], "no_open")
+    after = bars.starts[1:]
+    if bars.intraday:
+        after = after[bars.time[after] - bars.time[after - 1] - bars.size >= 30 * MINUTE]
+    # Within a millionth, since a copy may have been rounded to fewer digits.
+    copies = np.abs(opens[after] - close[after - 1]) <= 1e-6 * np.abs(close[after - 1])
+    if np.count_nonzero(copies) >= _COPIES:
+        stale = copies & (_recent_count(copies, COPIES_AMONG) >= _COPIES)
+        if stale.any() and not bars.intraday:
+            days = weekday(bars.sessions[1:])
+            weekends = np.minimum(*(_recent_count(days == day, COPIES_AMONG) for day in (SATURDAY, SUNDAY)))
+            stale &= weekends == 0
+        if stale.any():
+            opens = opens.copy()
+            opens[after[stale]] = np.nan
+            events += events_on(bars.session[after[stale]], "copied_open")
+    return opens, events
+
+
+def oddities(bars: Bars, by_differences: bool) -> list[Event]:
+    columns, days = bars.columns, bars.sessions
+    close = columns["close"][bars.ends - 1] if len(days) < len(bars.time) else columns["close"]
+    events = []
+    if "high" in columns and "low" in columns:
+        outside = (columns["high"] < columns["close"]) | (columns["low"] > columns["close"])
+        if "open" in columns:
+            outside |= (columns["high"] < columns["open"]) | (columns["low"] > columns["open"])
+        if outside.any():
+            events += events_on(bars.session[outside], "range")
+    if (same := close[1:] == close[:-1]).any() and (stale := _all_recent(same, _STALE_SESSIONS - 1)).any():
+        events += events_on(days[1:][stale], "stale")
+    gaps = days[1:] - days[:-1]
+    for at in np.flatnonzero(gaps > max(_LONG_GAP_DAYS, 3 * bars.size // DAY)).tolist():
+        events.append(
+            Event(int(days[at + 1]), "reused" if gaps[at] > _REUSED_AFTER_DAYS else "gap", int(gaps[at]))
+        )
+    if by_differences:
+        return events
+    if close.min() <= 0:
+        events += events_on(days[close < 0], "negative")
+        close = np.where(
+            np.minimum.accumulate(close) > 0, close, np.nan
+        )  # Ratios mean nothing from there on.
+    before = close[:-1]
+    if ROLL_GAP in columns:
+        before = before + np.add.reduceat(columns[ROLL_GAP], bars.starts)[1:]
+    with np.errstate(all="ignore"):
+        ratios = close[1:] / before
+        for at in np.flatnonzero((ratios < 0.7) & (ratios > 0) | (ratios > 1 / 0.7)).tolist():
+            at_open = columns.get("open", columns["close"])[bars.starts[at + 1]] / before[at]
+            if any(
+                np.abs(np.log(max(r, 1 / r) / _SPLITS)).min() < 0.06 for r in (ratios[at], at_open) if r > 0
+            ):
+                events.append(Event(int(days[at + 1]), "split", float(ratios[at])))
+            elif not 0.55 < ratios[at] < 1 / 0.55:
+                events.append(Event(int(days[at + 1]), "jump", float(ratios[at])))
+    return events
+
+
+def events_of(bars: Bars) -> Floats:
+    """The bars' events, as rows of day, kind and value.
+
+    The first open and each new lowest price are among them, so both are known for any stretch from the start.
+    """
+    prices = [bars.columns[name] for name in ("close", "open", "low") if name in bars.columns]
+    if len(bars.sessions) < len(bars.time):
+        prices = [np.fmin.reduceat(values, bars.starts) for values in prices]
+    events = [(day, KINDS[kind], value) for day, kind, value in bars.events]
+    if "open" in bars.columns and not (missing := np.isnan(prices[1])).all():
+        events.append((int(bars.sessions[missing.argmin()]), KINDS["first_open"], 0))
+    lowest = np.minimum.accumulate(reduce(np.fmin, prices))
+    new = np.concatenate(([0], np.flatnonzero(lowest[1:] < lowest[:-1]) + 1))
+    table = np.empty((len(new) + len(events), 3))
+    table[: len(new), 0], table[: len(new), 1], table[: len(new), 2] = (
+        bars.sessions[new],
+        KINDS["low"],
+        lowest[new],
+    )
+    if events:
+        table[len(new) :] = events
+    return table
+
+
+def of_kind(events: Floats, kind: str) -> Floats:
+    """The days and values of one kind of event."""
+    return events[events[:, 1] == KINDS[kind], ::2]
+
+
+def suspects_in(symbol: str, events: Floats) -> Iterator[Suspect]:
+    present = set(events[:, 1].tolist())
+    for kind in (kind for kind in (*_EACH, *_TOGETHER, *_ONCE) if KINDS[kind] in present):
+        days, values = of_kind(events, kind).T
+        if kind in _EACH:
+            for number, (day, value) in enumerate(zip(days[:_LISTED], values, strict=False), 1):
+                more = f" ({len(days) - _LISTED} more follow)" if len(days) > _LISTED == number else ""
+                yield Suspect(symbol, kind, date_text(day), _EACH[kind].format(value) + more)
+        elif kind in _TOGETHER:
+            message = f"{_TOGETHER[kind]}: {values.sum():,.0f}, the last on {date_text(days[-1])}"
+            yield Suspect(symbol, kind, date_text(days[0]), message)
+        else:
+            yield Suspect(symbol, kind, date_text(days[0]), _ONCE[kind])
+
+
+def date_text(day: float) -> str:
+    return str(np.datetime64(int(day), "D"))
+
+
+def _recent_count(flags: Bools, window: int) -> Ints:
+    total = np.cumsum(flags)
+    total[window:] -= total[:-window].copy()
+    return total
+
+
+def _all_recent(flags: Bools, window: int) -> Bools:
+    result = flags.copy()
+    for back in range(1, window):
+        result[back:] &= flags[:-back]
+    result[: window - 1] = False
+    return result
