@@ -23,7 +23,7 @@ _REREAD = COPIES_AMONG + 2 * _COMPARED
 
 
 def extended(record: Record, old: Reading, data: Bytes, origin: str, settings: DataSettings) -> Record | None:
-    """The record with the rows that `data` has after its first `old.size` bytes, if it is safe to add them."""
+    """The record with the rows that `data` has after its first `old.size` bytes, if they are safe to add."""
     plain = (
         record.ends is None and len(record.sessions) >= SIZED_ON and not (settings.resample or record.notes)
     )
@@ -54,6 +54,7 @@ def extended(record: Record, old: Reading, data: Bytes, origin: str, settings: D
     hashes = session_hashes(bars)
     if (
         known <= COPIES_AMONG + _COMPARED
+        or bars.size != record.size
         or bars.sessions[-1] // SEALED_EVERY != last // SEALED_EVERY
         or not np.array_equal(bars.sessions[:known], record.sessions[-known:])
         or hashes[known - _COMPARED : known].sum() != (record.hashes[-1:] - record.hashes[-_COMPARED - 1])[0]

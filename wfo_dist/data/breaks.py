@@ -79,7 +79,7 @@ def _rule(time: Ints, size: int) -> Rule:
     reopenings = _reopenings(time)
     if pause >= _LONG_BREAK or (pause and len(set(weekday(time // DAY).tolist())) < 7):
         cut = (begins + pause // 2) % DAY
-        note = f"the daily break in the bars ({_clock(begins)} to {_clock(begins + pause)})"
+        note = f"the daily break in the bars (about {_clock(begins)} to {_clock(begins + pause)})"
         return Rule(
             cut, dated_ahead(time, cut), pause, None if pause >= _LONG_BREAK else (begins + pause) % DAY, note
         )
@@ -149,4 +149,5 @@ def _miscut(time: Ints, session: Ints, size: int, pause: int) -> tuple[int, int]
 
 
 def _clock(time: int) -> str:
+    time = round(time / _SHORTEST_BREAK) * _SHORTEST_BREAK  # So that like instruments share one note.
     return f"{time % DAY // HOUR:02}:{time % HOUR // MINUTE:02}"

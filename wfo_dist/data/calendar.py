@@ -26,7 +26,7 @@ class Schedule:
     lunch_ends: Ints
 
     def nearest(self, utc: Ints) -> Ints:
-        """The position of the session each instant belongs to. Closed hours are shared out at their middle."""
+        """The position of each instant's session. Closed hours are shared out at their middle."""
         edges = (self.closes[:-1] + self.opens[1:]) // 2
         return np.repeat(
             np.arange(len(self.sessions)), np.diff(np.searchsorted(utc, edges), prepend=0, append=len(utc))

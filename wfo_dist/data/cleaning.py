@@ -34,7 +34,10 @@ def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Event]
     firsts = np.flatnonzero(~again)
     columns = {}
     for name, values in rows.columns.items():
-        most, least = (extreme.reduceat(values[order], firsts) for extreme in (np.fmax, np.fmin))
+        most = np.fmax.reduceat(values[order], firsts)
+        # A feed that had not yet counted a bar's volume gave it as zero.
+        stated = np.where(values == 0, np.nan, values) if name == "volume" else values
+        least = np.fmin.reduceat(stated[order], firsts)
         if (disputed := most > least).any() and (name in BAR_ROLES or "close" not in rows.columns):
             first = firsts[disputed.argmax()]
             raise _disagreement(parts, rows, name, np.flatnonzero(key == key[order[first]]))
@@ -73,9 +76,9 @@ def _disagreement(parts: Sequence[Rows], rows: Rows, name: str, clashing: Ints) 
         places.append((parts[part].place(row - starts[part]), values[row]))
     (first, one), (second, other) = places
     return DataError(
-        f"{second}: {shown(rows.wall[clashing[0]])} appears again, with {name} {other:.10g} where {first} has "
-        f"{one:.10g}. Remove the wrong row. If both are right, name the column of symbols or times that parts "
-        'them, as in columns = { symbol = "NAME" }, or set file_timezone if the clocks went back.'
+        f"{second}: {shown(rows.wall[clashing[0]])} appears again, with {name} {other:.10g} where {first} "
+        f"has {one:.10g}. Remove the wrong row. If both are right, name the column of symbols or times that "
+        'parts them, as in columns = { symbol = "NAME" }, or set file_timezone if the clocks went back.'
     )
 
 
@@ -165,7 +168,7 @@ def _with_adjusted_close(rows: Rows, columns: dict[str, Floats], usable: Bools |
     with_close = np.ones(len(close), bool) if usable is None else usable
     if 2 * np.count_nonzero(filled & with_close) < np.count_nonzero(with_close):
         raise DataError(
-            f"{rows.table.source}: most rows have no adjusted close, so adjusted and raw prices would be mixed. "
+            f"{rows.table.source}: most rows have no adjusted close, so raw prices would be mixed in. "
             'Fill the column, or choose the raw prices with columns = { close = "Close" }.'
         )
     return with_close & filled

@@ -49,7 +49,7 @@ def load_dataset(
 ) -> Dataset:
     """Bring the store up to date with the files, or with `frames`, and list the instruments.
 
-    Nothing dated `before` or later shows in the result. `verify` reads the stored bars, and restores any lost.
+    Nothing dated `before` or later shows in the result. `verify` checks the stored bars and restores them.
     """
     try:
         ingested = ingest(settings, store, frames, wanted_symbols(settings), verify)
@@ -71,12 +71,14 @@ def wanted_symbols(settings: DataSettings) -> set[str] | None:
 def roll_problem(records: Mapping[str, Record], settings: DataSettings) -> str | None:
     if settings.roll_column and records and not any(ROLL_GAP in record.names for record in records.values()):
         names = next(iter(records.values())).names
-        return f"roll_column: the data has no column {settings.roll_column!r}. {suggestion(settings.roll_column, names)}"
+        hint = suggestion(settings.roll_column, names)
+        return f"roll_column: the data has no column {settings.roll_column!r}. {hint}"
     for symbol, record in records.items() if settings.roll_column is None else ():
         for name in (name for name in record.names if ROLL_LIKE.fullmatch(plain(name))):
             return (
-                f"{symbol} has a column {name!r} that looks like the price gap at each futures roll. Ignored, those "
-                f'gaps would count as profit and loss. Set roll_column = "{name}", or roll_column = false if it is not.'
+                f"{symbol} has a column {name!r} that looks like the price gap at each futures roll. "
+                f'Ignored, those gaps would count as profit and loss. Set roll_column = "{name}" under [data], '
+                "or roll_column = false if it is something else."
             )
     return None
 

@@ -99,6 +99,8 @@ class _Job:
         self._each(read, frames, threads=1)
         self.holders = {symbol: [] for symbol in rows}
         self._limit()
+        self.catalogue.files = {}
+        self.catalogue.records = {s: record for s, record in self.catalogue.records.items() if s in rows}
         self._each(lambda symbol: self._store(symbol, rows[symbol], ""), filter(self.wants, rows), threads=1)
 
     def read_files(self, sources: list[Source]) -> None:

@@ -83,7 +83,7 @@ def _read(settings: DataSettings, store: Store) -> tuple[Ingested, Dataset]:
 
 
 def _ends(bars: Bars) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for end, row in (("first", 0), ("last", -1)):
         found[end] = np.datetime64(int(bars.time[row]), "us").item().isoformat()
         found[f"{end}_close"] = float(bars.columns["close"][row])

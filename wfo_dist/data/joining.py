@@ -90,7 +90,7 @@ def _on_shared_times(name: str, symbols: Sequence[str], legs: list[Bars]) -> Bar
         )
         raise DataError(f"legs.{name} has bars of different sizes ({sizes}). Set resample.")
     zoned = all(leg.utc is not None for leg in legs)
-    # Intraday bars meet by the instant if all know their zone. Daily ones meet by date, whatever hour they show.
+    # Intraday bars meet by the instant if all know their zone. Daily ones meet by date, whatever the hour.
     clocks = [
         (leg.utc if zoned and leg.utc is not None else leg.time)
         if len(leg.sessions) < len(leg.time) or leg.intraday

@@ -9,7 +9,7 @@ from wfo_dist.arrays import Floats, Ints
 from wfo_dist.data.bars import ROLL_GAP, Bars, runs
 from wfo_dist.data.calendar import next_trading_day
 from wfo_dist.data.clocks import DAY, SECOND, weekday
-from wfo_dist.data.sessions import MONTH, size_name
+from wfo_dist.data.sessions import MONTH, size_name, strictly_increasing
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings, Weekday, seconds_in
 
@@ -41,11 +41,13 @@ def _within_sessions(bars: Bars, size: int) -> Bars:
     lasts = np.flatnonzero(last_in_session | (np.diff(period_end, append=0) != 0))
     if bars.unfinished and begins[-1] + bars.size < period_end[-1]:
         lasts = lasts[:-1]
-    closed = np.where(last_in_session[lasts], begins[lasts] + bars.size, period_end[lasts])
+    # A session's last period is cut short where trading stopped.
+    stopped = begins[lasts] + bars.size
+    stopped += (origin[lasts] - stopped) % step
+    closed = np.where(last_in_session[lasts], stopped, period_end[lasts])
     merged = _merged(bars, lasts)
-    time = merged.time + (closed - clock[lasts])
-    count = np.arange(len(time))
-    time = np.maximum.accumulate(time - count) + count
+    time: Ints = merged.time + (closed - clock[lasts])
+    time = strictly_increasing(time)
     utc = None if bars.utc is None else time if bars.utc is bars.time else closed
     return replace(merged, time=time, utc=utc, size=size, end_stamped=True)
 

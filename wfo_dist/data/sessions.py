@@ -46,7 +46,8 @@ def in_sessions(rows: Rows, settings: DataSettings) -> Bars:
     wall = rows.wall
     if settings.timezone and rows.utc is not None:  # A bar stamped at midnight is a date, in any zone.
         wall = np.where(wall % DAY == 0, wall, wall_clock(rows.utc, settings.timezone))
-    session, notes = wall // DAY, ()
+    session = wall // DAY
+    notes: tuple[str, ...] = ()
     if size == DAY and wall[0] % DAY >= DAY // 2:
         days = weekday(session[:_RECENT_SESSIONS])
         if SUNDAY in days and FRIDAY not in days:
@@ -68,18 +69,16 @@ def _intraday(rows: Rows, size: int, settings: DataSettings) -> Bars:
     if zone and utc is not None:
         wall = wall_clock(utc, zone)
     if utc is not None and utc is not wall:
-        wall = _strictly_increasing(wall)
+        wall = strictly_increasing(wall)
     end_stamped = settings.stamped == "end" if settings.stamped else _ends_stamped(wall, utc, size, exchange)
     if end_stamped and not settings.stamped:
         notes.append("Times mark the end of each bar, to judge by the first and last bars of each day")
     regular: Bools | None = None
-    closes = None
     if exchange and utc is not None:
         begins = utc - size * end_stamped
         at = exchange.nearest(begins)
         session, cut = exchange.sessions[at], f"by the {settings.calendar} calendar"
         regular = exchange.is_open(begins) if settings.regular_hours else None
-        closes = begins[-1] + size >= exchange.closes[at[-1]]
     elif (start := settings.session_start) is not None:
         edge = start.hour * HOUR + start.minute * MINUTE + start.second * SECOND + end_stamped
         session = (wall - edge) // DAY + dated_ahead(first_week(wall), edge)
@@ -97,14 +96,10 @@ def _intraday(rows: Rows, size: int, settings: DataSettings) -> Bars:
     )
     if regular is not None:
         bars = bars.take(np.flatnonzero(regular))
-    if not len(bars.time) or (closes and regular is not None):
-        return bars
-    return replace(
-        bars, unfinished=not closes and (_ends_early(bars) or (closes is not None and _dense(bars)))
-    )
+    return replace(bars, unfinished=len(bars.time) > 0 and _unfinished(bars, exchange))
 
 
-def _strictly_increasing(wall: Ints) -> Ints:
+def strictly_increasing(wall: Ints) -> Ints:
     """In the hour that autumn repeats, each bar comes a microsecond after the one before."""
     if (wall[1:] > wall[:-1]).all():
         return wall
@@ -113,7 +108,7 @@ def _strictly_increasing(wall: Ints) -> Ints:
 
 
 def _zone_written_in(rows: Rows, size: int, exchange: Schedule) -> str:
-    """Whether bare times are the exchange's or UTC: under one, bars fill its hours and resume at its opens."""
+    """Whether bare times are the exchange's or UTC: in one, bars fill its hours and resume at its opens."""
     if exchange.zone == "UTC":
         return "UTC"
     wall = rows.wall[:500_000]
@@ -151,32 +146,29 @@ def _ends_stamped(wall: Ints, utc: Ints | None, size: int, exchange: Schedule | 
     return bool(for_end >= 2 and for_end > 2 * for_start)
 
 
-def _recent(bars: Bars) -> tuple[Ints, Ints, Ints]:
-    """The last sessions, and the times of their first and last bars from their own midnight."""
-    days = bars.sessions[-_RECENT_SESSIONS - 1 :]
-    firsts, lasts = bars.starts[-len(days) :], bars.ends[-len(days) :] - 1
-    return days, bars.time[firsts] - days * DAY, bars.time[lasts] - days * DAY
-
-
-def _dense(bars: Bars) -> bool:
-    """Whether the last bar is usually the same one, so that its absence means something."""
-    _, _, ends = _recent(bars)
-    return len(ends) < 2 or 2 * np.count_nonzero(ends[:-1] == ends[-2]) > len(ends) - 1
+def _unfinished(bars: Bars, exchange: Schedule | None) -> bool:
+    """By the calendar, unless the bars usually run on past its close or stop short of it."""
+    if exchange and bars.utc is not None:
+        begins = bars.utc[bars.ends[-_RECENT_SESSIONS:] - 1] - bars.size * bars.end_stamped
+        short = exchange.closes[exchange.nearest(begins)] - begins - bars.size
+        exact = (short <= 0) & (short > -bars.size)
+        if exact[:-1].all() or (exact[-1] and not (short <= -bars.size).any()):
+            return bool(short[-1] > 0)
+    return _ends_early(bars)
 
 
 def _ends_early(bars: Bars) -> bool:
     """Whether the last session stops sooner than those before it did."""
-    days, starts, ends = _recent(bars)
+    days = bars.sessions[-_RECENT_SESSIONS - 1 :]
     if len(days) < 2:
         return False
+    starts, ends = (bars.time[rows[-len(days) :]] - days * DAY for rows in (bars.starts, bars.ends - 1))
     usual = np.sort(ends[:-1])[(len(ends) - 1) // 2]
-    slack = 4 * np.median(np.abs(ends[:-1] - usual))
-    if np.median(np.diff(bars.ends[-len(days) :])) * bars.size < np.median(
-        ends - starts
-    ):  # Some bars are skipped.
+    spread = np.abs(ends[:-1] - usual)
+    slack = min(4 * int(np.median(spread)), 30 * MINUTE)
+    if ((spread > 0) & (spread <= 5 * MINUTE)).any():  # The last minutes are sometimes without a trade.
         slack = max(slack, 5 * MINUTE)
-    slack = min(slack, 30 * MINUTE)
     same_weekday = ends[:-1][weekday(days[:-1]) == weekday(days)[-1]]
     as_ever = len(same_weekday) > 1 and (np.abs(same_weekday - ends[-1]) <= slack).all()
-    as_long = ends[-1] - starts[-1] >= np.median((ends - starts)[:-1]) - slack  # The clocks may have changed.
-    return not (ends[-1] >= usual - slack or as_ever or as_long)
+    clocks_changed = abs(ends[-1] + HOUR - usual) <= slack and starts[-1] + HOUR <= starts[:-1].max() + slack
+    return not (ends[-1] >= usual - slack or as_ever or (clocks_changed and starts[-1] < np.median(starts)))

@@ -32,7 +32,7 @@ _TOGETHER = {
     "negative": "closes below zero",
 }
 _ONCE = {
-    "closes_only": "there is an adjusted close but no close to scale the other prices by, so they are left out",
+    "closes_only": "an adjusted close without a close cannot scale the other prices, so they are left out",
     "cut_in_trading": "session_start falls while the market trades, not in its daily break. If the file's "
     "times are in another zone, set file_timezone",
 }
@@ -167,7 +167,7 @@ def date_text(day: float) -> str:
 
 
 def _recent_count(flags: Bools, window: int) -> Ints:
-    total = np.cumsum(flags)
+    total: Ints = np.cumsum(flags, dtype=np.int64)
     total[window:] -= total[:-window].copy()
     return total
 

@@ -6,6 +6,7 @@ PyArrow's own conversions import pandas, which takes longer than reading 100 fil
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,8 @@ import pyarrow as pa
 from wfo_dist.arrays import Array, Bools, Ints
 
 MISSING = re.compile(
-    r"|[-\u2013\u2014.?]+|[-+]?(nan|inf|infinity)|null|none|nil|nat|nd|n[/.]?a\.?|<na>|\\n|#[a-z][a-z/0 ]*[!?]?",
+    r"|[-\u2013\u2014.?]+|[-+]?(nan|inf|infinity)|null|none|nil|nat|nd|n[/.]?a\.?|<na>|\\n"
+    r"|#[a-z][a-z/0 ]*[!?]?",
     re.IGNORECASE,
 )
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -22,7 +24,7 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 class BadCell(Exception):
     """A cell that cannot be read. Whoever knows the file turns the row into a place."""
 
-    def __init__(self, row: int, problem: str) -> None:
+    def __init__(self, row: SupportsInt, problem: str) -> None:
         super().__init__(problem)
         self.row = int(row)
 
@@ -105,7 +107,7 @@ def shapes_of(column: pa.ChunkedArray) -> Iterator[Shape]:
             yield Shape(text, rows, starts[rows], np.frombuffer(data, np.uint8))
 
 
-def quoted(column: pa.ChunkedArray, row: int) -> str:
+def quoted(column: pa.ChunkedArray, row: SupportsInt) -> str:
     """A cell as a message shows it."""
     return repr(str(column[int(row)].as_py() or "")[:60])
 

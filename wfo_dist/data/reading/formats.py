@@ -48,9 +48,10 @@ def frame_table(frame: Any, source: str, stem: str) -> Table:
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     levels = [level for level in levels if not isinstance(level, pd.RangeIndex) and level.name not in frame]
     depth = frame.columns.nlevels
-    names = [(_level_name(level, len(levels)),) * depth for level in levels]
+    names: list[Any] = [(_level_name(level, len(levels)),) * depth for level in levels]
     names += [name if depth > 1 else (name,) for name in frame.columns]
     columns = []
+    values: Any
     for values in [*levels, *(column for _, column in frame.items())]:
         if isinstance(values.dtype, pd.PeriodDtype):
             values = pd.PeriodIndex(values).to_timestamp()

@@ -116,7 +116,7 @@ def _date_column(names: tuple[str, ...], kinds: tuple[Kind, ...]) -> int:
 def _clock_column(names: tuple[str, ...], kinds: tuple[Kind, ...], date: int) -> int | None:
     for n, (name, kind) in enumerate(zip(names, kinds, strict=True)):
         named = plain(name) in NAMES["time"]
-        if n != date and (kind == "clock" and (named or n == date + 1) or kind == "number" and named):
+        if n != date and ((kind == "clock" and (named or n == date + 1)) or (kind == "number" and named)):
             return n
     return None
 

@@ -11,19 +11,19 @@ _NAMES = {
     "time": "time hour hora heure ora zeit uhrzeit hhmmss hhmm 时间 時刻 время",
     "symbol": "symbol ticker sym tic stock instrument pair asset tscode code stockcode security permno secid "
     "symbole simbolo 代码 股票代码 銘柄コード тикер",
-    "open": "open openprice opening openingprice pxopen priceopen first erster eroffnung eroffnungskurs "
-    "ouverture ouv apertura abertura otwarcie 开盘 开盘价 開盤價 始値 시가 откр открытие",
-    "high": "high highprice pxhigh pricehigh highest max hoch hochstkurs haut plushaut maximo maxima massimo "
-    "hoog najwyzszy 最高 最高价 最高價 高値 고가 макс",
-    "low": "low lowprice pxlow pricelow lowest min tief tiefstkurs bas plusbas minimo minima laag najnizszy "
-    "最低 最低价 最低價 安値 저가 мин",
+    "open": "open openprice opening openingprice pxopen priceopen first erster eroffnung "
+    "eroffnungskurs ouverture ouv apertura abertura otwarcie 开盘 开盘价 開盤價 始値 시가 откр открытие",
+    "high": "high highprice pxhigh pricehigh highest max hoch hochstkurs haut plushaut maximo maxima "
+    "massimo hoog najwyzszy 最高 最高价 最高價 高値 고가 макс",
+    "low": "low lowprice pxlow pricelow lowest min tief tiefstkurs bas plusbas minimo minima laag "
+    "najnizszy 最低 最低价 最低價 安値 저가 мин",
     "close": "close closelast closeprice closing closingprice pxlast pxclose priceclose settle settlement last "
     "lastprice price schlusskurs schluss zuletzt letzter kurs cloture dernier cierre ultimo fechamento "
     "chiusura slot zamkniecie 收盘 收盘价 收盤價 終値 종가 цена закрытие",
-    "volume": "volume vol totalvolume pxvolume basevolume volumefrom sharestraded totaltradedquantity stucke "
-    "volumen volumi wolumen 成交量 出来高 거래량 объем tickvol tickvolume",
-    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice adjcloseprice "
-    "adjustedclosingprice",
+    "volume": "volume vol totalvolume pxvolume basevolume volumefrom sharestraded totaltradedquantity "
+    "stucke volumen volumi wolumen 成交量 出来高 거래량 объем tickvol tickvolume",
+    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice "
+    "adjcloseprice adjustedclosingprice",
     "adj_open": "adjopen adjustedopen",
     "adj_high": "adjhigh adjustedhigh",
     "adj_low": "adjlow adjustedlow",
@@ -47,7 +47,7 @@ def plain(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def role_of(name: str) -> tuple[str, int]:
-    """What a column of this name holds ("" if nothing known), and how far down the preferences the name is."""
+    """What a column of this name holds ("" if unknown), and how far down the preferences the name is."""
     key = plain(name)
     if key in ROLES:
         return ROLES[key]

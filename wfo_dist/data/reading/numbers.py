@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Bools, Floats
+from wfo_dist.arrays import Array, Bools, Floats
 from wfo_dist.data.reading.cells import BadCell, Shape, is_text, quoted, shapes_of, values_of
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$¢£¤¥₠-₿円元]|[A-Z]{3}T?|kr\.?|zł|Kč|Fr\.?|Rs\.?)"
@@ -93,7 +93,7 @@ def shared_mark(columns: Iterable[Numbers]) -> str | None:
 def _values(shape: Shape, match: re.Match[str], mark: str) -> Floats:
     """Respell the cells plainly and parse that, so that each is the very number a clean file gives."""
     signs = [match[name] for name in ("bracket", "before", "sign", "after")]
-    plain: list[object] = [ord("-")] if any(sign not in (None, "+") for sign in signs) else []
+    plain: list[Array | int] = [ord("-")] if any(sign not in (None, "+") for sign in signs) else []
     for position in range(*match.span("body")):
         if shape.text[position] in ("0", mark):
             plain.append(ord(".") if shape.text[position] == mark else shape.characters(position))

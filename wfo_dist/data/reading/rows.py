@@ -147,7 +147,7 @@ def _traded_volume(columns: dict[str, Floats]) -> dict[str, Floats]:
 def _check_undated(
     table: Table, cells: list[pa.ChunkedArray], layout: Layout, found: Mapping[Any, Rows], undated: Bools
 ) -> None:
-    """Rows without a date may be blank, or totals below the table. Among the bars, they may not hold prices."""
+    """Rows without a date may be blank, or totals below the table. Among the bars, they may hold no price."""
     if undated.all():
         raise BadCell(0, f"{quoted(cells[layout.date], 0)} is no date, nor is anything below it")
     priced = np.zeros(len(undated), bool)

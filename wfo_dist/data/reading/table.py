@@ -61,5 +61,5 @@ def kind_of(shape: str) -> Kind:
 
 @lru_cache(maxsize=4096)
 def commonest_kind(shapes: tuple[str, ...]) -> Kind:
-    kinds = [kind for kind in map(kind_of, shapes) if kind != "empty"]
+    kinds: list[Kind] = [kind for kind in map(kind_of, shapes) if kind != "empty"]
     return max(dict.fromkeys(kinds), key=kinds.count) if kinds else "empty"

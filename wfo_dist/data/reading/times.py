@@ -17,7 +17,8 @@ _MONTH_NAMES = (
 )
 _MONTHS = [re.compile(names, re.IGNORECASE) for names in _MONTH_NAMES.split()]
 _MONTH = rf"(?:{_MONTH_NAMES.replace(' ', '|')})[^\W\d]{{0,7}}"
-_CLOCK = r"""(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d))?|(?P<packed>\d\d(?:\d\d)?)|(?=[-\ ]?[ap]m))
+_CLOCK = r"""(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d))?
+    |(?P<packed>\d\d(?:\d\d)?)|(?=[-\ ]?[ap]m))
     (?:[.,:](?P<fraction>\d{1,9}))?[-\ ]?(?:(?P<half>[ap])\.?m\.?)?"""
 _ZONE = r"""\s*(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/]+)?\s*
     (?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?(?:\[[\w/]+\])?"""
@@ -211,7 +212,7 @@ def _settled(
 ) -> tuple[Ints, Ints, Ints]:
     """Year, month and day of dates written a/b/c."""
     if day_first is None and unsettled.all() and c.max() <= 31 and b.max() <= 12:
-        # In 24/01/31 either end could be the year. It is the one that changes less often, and daily data shows it.
+        # In 24/01/31 either end could be the year. It is the one that changes less often.
         changes = [np.count_nonzero(np.diff(part)) for part in (a, b, c)]
         if changes[2] > max(changes[:2]):
             return a, b, c
