@@ -58,9 +58,9 @@ def indicator(function: Function | None = None, *, warmup: int | Callable[..., i
         if named:
             arguments, named = by_position(arguments, named)
         if not named:
-            return memo.indicate(compute, arguments, needs)
+            return memo.call(compute, arguments, needs)
         flat = (tuple(named), *arguments, *named.values())
-        return memo.indicate(compute_by_name, flat, lambda *_: needs(*arguments, **named))
+        return memo.call(compute_by_name, flat, lambda *_: needs(*arguments, **named))
 
     return memoised
 
@@ -107,7 +107,7 @@ def primitive(
             memo = active_memo.get()
             if memo is None or not memoise:
                 return compute(*arguments)
-            return memo.indicate(compute, arguments, bars_needed)
+            return memo.call(compute, arguments, bars_needed)
 
         return public
 

@@ -41,8 +41,11 @@ class Memo:
             self._names[id(source)] = ("source", len(self._sources))
         return source
 
-    def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        """`function(*arguments)`, whose arrays nothing else may hold, computed once if space allows."""
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any = None) -> Any:
+        """`function(*arguments)`, whose arrays nothing else may hold, computed once if space allows.
+
+        Indicators pass `needs`, which gives their warm-up from the same arguments, for subclasses to note.
+        """
         names = self._names
         parts: list[Hashable] = [function]
         for argument in arguments:
@@ -56,10 +59,6 @@ class Memo:
             result = function(*arguments)
             self._keep(key, result)
         return result if type(result) is np.ndarray else _lend(result)
-
-    def indicate(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any) -> Any:
-        """As `call`, for an indicator. `needs(*arguments)`, if given, is the bars before its first value."""
-        return self.call(function, arguments)
 
     def _keep(self, key: Hashable, result: Any) -> None:
         size = _ENTRY_OVERHEAD

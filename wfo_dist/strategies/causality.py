@@ -1,6 +1,7 @@
 """Refuses a strategy whose targets depend on later bars, or on anything but the bars."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,15 +14,30 @@ from wfo_dist.errors import StrategyError
 from wfo_dist.strategies.cuts import Cut, cuts_to_try, has_gap
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
-from wfo_dist.strategies.targets import each_cell, name_bar
+from wfo_dist.strategies.targets import name_bar
+from wfo_dist.strategies.tracing import traced_sample
 from wfo_dist.study.cells import Cells, Parameters
 
 RERUNS = 256
 _LEAST_RERUNS = 4
 _REPEATS = 6
+_CELLS_PER_TRACE = 3
 _CUTS_TO_DIAGNOSE = 48
 _LONGEST_WINDOW = 250
 _TOLERANCE = 1e-9  # A convolution or a matrix product rounds differently on data of another length.
+
+_UNREPEATABLE = (
+    "It probably uses unseeded random numbers, the clock, or state kept between calls: "
+    "make it depend on its arguments alone."
+)
+_WRAPPING = "the first bars reading the last ones (np.roll, a negative index). Use indicators.lag"
+_WHOLE_SAMPLE = "normalising, ranking or fitting on the whole sample. Use a rolling or expanding window"
+_BACK_FILLING = "back-filling (bfill, interpolate), which copies later values. Use ffill, or leave NaN"
+_NEXT_BAR = "a negative shift (shift(-1), x[i + 1]) or back-filling. Use this bar and earlier ones only"
+_SEVERAL_BARS = (
+    "a centred window, a negative shift, back-filling or a total over the session, reaching {} or more "
+    "bars ahead. Use windows that end at the bar"
+)
 
 Compute = Callable[[Instrument], Array]
 
@@ -40,14 +56,11 @@ def check_causality(
     A fitted step is held at its value: it is given the training bars alone.
     """
     evaluator = Evaluator(strategy, instrument, training=training)
-    traced = [row for tile in evaluator.traced_tiles(cells) for row in tile.copy()]
-    parameters = list(each_cell(cells))
-    if len(traced) == len(cells):
-        _check_traced(evaluator, parameters, traced)
+    if strategy.is_fitted and len(cells):
+        _check_fit_repeats(evaluator, cells[0])
+    if _check_traced(evaluator, cells):
         return
-    if strategy.is_fitted:
-        _check_fit_repeats(evaluator, parameters[0])
-    for turn, cell in enumerate(parameters):
+    for turn, cell in enumerate(cells):
         windows = [value for value in (strategy.defaults | cell).values() if type(value) is int]
         check = _Check(
             _rerunner(evaluator, cell), instrument, evaluator.locate(cell), evaluator.targets(cell)
@@ -63,17 +76,22 @@ def check_causal(
     _Check(compute, instrument, what, np.array(compute(instrument), float)).run(seed, reruns, 0, 0)
 
 
-def _check_traced(evaluator: Evaluator, parameters: list[Parameters], traced: list[Array]) -> None:
-    """Traced steps cannot look ahead, so all that is left is whether the trace is true to the function."""
-    for turn in range(max(len(parameters), _REPEATS) if parameters else 0):
-        cell, expected = parameters[turn % len(parameters)], traced[turn % len(parameters)]
-        if not evaluator.gives(cell, expected):
-            raise StrategyError(
-                f"{evaluator.locate(cell)} gives two answers to the same bars and parameters. {_UNREPEATABLE} "
-                "It may also be testing its arguments with `type` or `is`: use `isinstance` and `==`."
-            )
-    if evaluator.strategy.is_fitted and parameters:
-        _check_fit_repeats(evaluator, parameters[0])
+def _check_traced(evaluator: Evaluator, cells: Cells) -> bool:
+    """Whether tracing covers the cells. Traced steps cannot look ahead, if they are true to the function."""
+    sample = traced_sample(evaluator.strategy, cells, len(evaluator.instrument.legs), _CELLS_PER_TRACE)
+    if sample is None:
+        return False
+    traced = (targets for tile in evaluator.traced_tiles(sample) for targets in tile)
+    agreed = [
+        all(evaluator.gives(cell, targets) for _ in range(-(-_REPEATS // len(sample))))
+        for cell, targets in zip(sample, traced, strict=False)
+    ]
+    if not all(agreed):
+        raise StrategyError(
+            f"{evaluator.locate(sample[agreed.index(False)])} gives two answers to the same bars. "
+            f"{_UNREPEATABLE} If it tests an argument with `type` or `is`, use `isinstance` or `==`."
+        )
+    return len(agreed) == len(sample)
 
 
 def _check_fit_repeats(evaluator: Evaluator, cell: Parameters) -> None:
@@ -91,12 +109,6 @@ def _rerunner(evaluator: Evaluator, cell: Parameters) -> Compute:
         return np.where(np.isnan(rows), 0, rows) if rows.dtype.kind == "f" else rows
 
     return rerun
-
-
-_UNREPEATABLE = (
-    "It probably uses unseeded random numbers, the clock, or state kept between calls: "
-    "make it depend on its arguments alone."
-)
 
 
 @dataclass(frozen=True)
@@ -159,23 +171,19 @@ class _Check:
     def _cause(self, cuts: list[Cut]) -> str:
         found = []
         for cut in cuts:
-            try:
-                differs = self._differences(cut)
-            except Exception:
-                continue
-            found += [(cut, int(differs.argmax()))] if differs.any() else []
-        reach = max((cut.bar - bar for cut, bar in found), default=0) + 1
-        if reach > min(_LONGEST_WINDOW, len(self.instrument) // 3):
-            return "normalising, ranking or fitting on the whole sample. Use a rolling or expanding window"
-        at_start = all(bar == 0 and cut.bar < _LONGEST_WINDOW for cut, bar in found)
-        if at_start or all(has_gap(self.instrument, cut.bar) for cut, _ in found):
-            return "back-filling (bfill, interpolate), which copies later values into a gap. Use ffill, or leave NaN"
-        if reach == 1:
-            return "a negative shift (shift(-1), np.roll, x[i + 1]) or back-filling. Never shift: the engine lags the target"
-        return (
-            f"a centred window, a negative shift, back-filling or a total over the session, reaching {reach} "
-            "or more bars ahead. Use windows that end at the bar"
-        )
+            with suppress(Exception):
+                bars = np.flatnonzero(self._differences(cut))
+                found += [(cut.bar, bars[0], bars[-1])] if len(bars) else []
+        cut_at, first, last = np.array(found).reshape(-1, 3).T
+        reach = (cut_at - first).max(initial=0) + 1
+        window = min(_LONGEST_WINDOW, len(self.instrument) // 3)
+        if reach > window:
+            return (
+                _WRAPPING if last.max() < window < cut_at.max() // 2 and first.min() == 0 else _WHOLE_SAMPLE
+            )
+        if all(has_gap(self.instrument, bar) for bar in cut_at) or cut_at.max() < window and first.min() == 0:
+            return _BACK_FILLING
+        return _NEXT_BAR if reach == 1 else _SEVERAL_BARS.format(reach)
 
 
 def _differing_bars(expected: Array, found: Any) -> Bools:

@@ -20,7 +20,7 @@ _SUSPECTS = 4096
 
 @dataclass(frozen=True)
 class Cut:
-    """The bars after `bar` are removed or, with a `jump` of 1 or -1, moved far up or down.
+    """The bars after `bar` are removed or, with a `jump`, moved up or down by that power of two.
 
     A jump sets off a peek that waits for a large move, wherever the cut is.
     """
@@ -80,8 +80,8 @@ def cuts_to_try(
         (Cut(int(bar), 0 if bar >= shortest else int(random.choice([-1, 1]))) for bar in bars)
         for bars in removals
     ]
-    kinds.insert(1, (Cut(int(bar), jump) for bar in anywhere[::-1] for jump in (1, -1)))
-    kinds.insert(3, (Cut(bar, jump) for bar in random.permutation(early).tolist() for jump in (1, -1)))
+    kinds.insert(1, (Cut(int(bar), jump) for bar in anywhere[::-1] for jump in (1, -4)))
+    kinds.insert(3, (Cut(bar, jump) for bar in random.permutation(early).tolist() for jump in (4, -1)))
     start = turn * 4 % len(kinds)
     rest = (Cut(bar, 0 if bar >= shortest else jump) for bar, jump in zip(range(last), cycle((1, -1))))
     tried = set()

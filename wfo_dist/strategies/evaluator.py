@@ -77,7 +77,7 @@ class Evaluator:
     def traced_tiles(self, cells: Cells) -> Iterator[Array]:
         """As `tiles`, for as many of the first cells as tracing can do. Plain calls explain any failure."""
         plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs))
-        if plan is None:
+        if plan is None or not len(cells):
             return
         try:
             sweep = self._context.run(Sweep, plan, self.bars, self.memo, self.fitted)
@@ -88,10 +88,11 @@ class Evaluator:
             return
         count = min(len(cells), cells_per_tile(self.instrument, plan.dtype.itemsize))
         buffer = np.empty((count, leg_count(self.instrument), len(self.instrument)), plan.dtype)
+        address = buffer.ctypes.data
         for start in range(0, len(cells), count):
             tile = buffer[: len(cells) - start]
             try:
-                self._context.run(sweep.fill, tile, start)
+                self._context.run(sweep.fill, address, start, start + len(tile))
             except Exception:
                 return
             yield tile

@@ -64,7 +64,9 @@ class _Recorder(Memo):
         super().__init__(bars)
         self.needed = 0
 
-    def indicate(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any) -> Any:
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any = None) -> Any:
+        if needs is None:
+            return super().call(function, arguments)
         before = self.needed
         result = function(*arguments)
         own = needs(*arguments)

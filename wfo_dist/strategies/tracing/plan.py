@@ -27,19 +27,19 @@ class Distinct:
 
     def __init__(self, cells: Cells, names: frozenset[str]) -> None:
         self._cells = cells
-        self._first, self.index = np.zeros(1, np.int64), np.zeros(len(cells), np.int64)
+        self.first, self.index = np.zeros(1, np.int64), np.zeros(len(cells), np.int64)
         for name, values, column in zip(cells.names, cells.values, cells.positions.T, strict=True):
             if name in names and len(values) > 1:
                 combined = self.index * len(values) + column
-                _, self._first, self.index = np.unique(combined, return_index=True, return_inverse=True)
+                _, self.first, self.index = np.unique(combined, return_index=True, return_inverse=True)
 
     def __len__(self) -> int:
-        return len(self._first)
+        return len(self.first)
 
     @cached_property
     def examples(self) -> list[Parameters]:
         """A cell with each combination."""
-        return list(each_cell(self._cells.take(self._first)))
+        return list(each_cell(self._cells.take(self.first)))
 
 
 class Group:
@@ -82,6 +82,17 @@ def plan_for(strategy: Strategy, cells: Cells, legs: int) -> Plan | None:
     return _planner(strategy, legs).plan(cells)
 
 
+def traced_sample(strategy: Strategy, cells: Cells, legs: int, most: int) -> Cells | None:
+    """Up to `most` cells from each trace, or None unless every cell has a trace."""
+    planner, rows = _planner(strategy, legs), dict[Trace, list[int]]()
+    for row, parameters in enumerate(each_cell(cells)):
+        if (trace := planner.trace(parameters)) is None:
+            return None
+        rows.setdefault(trace, []).append(row)
+    spread = [row for covered in rows.values() for row in covered[:: -(-len(covered) // most)]]
+    return cells.take(np.array(spread, np.int64))
+
+
 class _Planner:
     def __init__(self, strategy: Strategy, legs: int) -> None:
         self._strategy, self._legs = strategy, legs
@@ -105,7 +116,7 @@ class _Planner:
         traced: list[tuple[Group, Trace]] = []
         left = Group(cells, np.arange(len(cells)))
         while len(left.rows):
-            trace = self._trace(left.cells[0]) if len(traced) < _MOST_TRACES else None
+            trace = self.trace(left.cells[0]) if len(traced) < _MOST_TRACES else None
             if trace is None or not (covered := left.covered_by(trace))[0]:
                 return None
             traced.append((left.take(covered), trace))
@@ -115,7 +126,7 @@ class _Planner:
         programs = [(group, Program(trace.roots, dtype, group.is_worth_keeping)) for group, trace in traced]
         return Plan(programs, np.dtype(np.uint8) if all(root.dtype == bool for root in roots) else dtype)
 
-    def _trace(self, parameters: Parameters) -> Trace | None:
+    def trace(self, parameters: Parameters) -> Trace | None:
         known = self._traces.setdefault(tuple(parameters), [])
         for trace in known:
             if all(_holds(condition, parameters) for condition in trace.conditions):

@@ -11,7 +11,7 @@ from wfo_dist.strategies.tracing import machine
 from wfo_dist.strategies.tracing.graph import Node
 from wfo_dist.strategies.tracing.symbols import astype
 
-BYTE, FLOAT = np.dtype(np.int8), np.dtype(np.float64)
+BYTE, SINGLE, FLOAT = map(np.dtype, (np.int8, np.float32, np.float64))
 Operand = tuple[Node, np.dtype[Any]]
 Step = tuple[int, list[Operand]]
 
@@ -79,7 +79,7 @@ class Program:
                 self._visit(operand)
         slots = {operand: len(roots) + slot for slot, operand in enumerate([*self.leaves, *self._steps])}
         lines = [(slots[result], step) for result, step in self._steps.items()] + list(enumerate(last_steps))
-        self.instructions = np.zeros((len(lines), 5), np.int64)
+        self.instructions = np.zeros((len(lines), 6), np.int64)
         for line, (result, (operation, operands)) in zip(self.instructions, lines, strict=True):
             line[: 2 + len(operands)] = [operation, result, *(slots[operand] for operand in operands)]
         self.registers = len(self._steps)
@@ -104,11 +104,14 @@ class Program:
 
     def _step(self, operand: Operand) -> Step | None:
         node, kind = operand
-        if not node.is_series or node.function is None or self._is_leaf(node):
+        if kind == SINGLE or not node.is_series or node.function is None or self._is_leaf(node):
             return None
         if kind == FLOAT:
             return _float_step(node)
-        return _condition_step(node) if node.dtype == bool else _whole_step(node)
+        step = _condition_step(node) if node.dtype == bool else _whole_step(node)
+        if step and step[0] in _REVERSED.values() and all(self._is_leaf(side) for side, _ in step[1]):
+            step[1].extend([(side, SINGLE) for side, _ in step[1]])
+        return step
 
 
 def _ufunc(node: Node) -> Any:

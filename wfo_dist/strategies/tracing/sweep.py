@@ -10,10 +10,11 @@ from wfo_dist.arrays import Array
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
+from wfo_dist.strategies.tracing.addresses import round_to_single
 from wfo_dist.strategies.tracing.graph import Node
-from wfo_dist.strategies.tracing.machine import BLOCK, run_program
+from wfo_dist.strategies.tracing.machine import BLOCK, NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
-from wfo_dist.strategies.tracing.program import Operand, Program
+from wfo_dist.strategies.tracing.program import FLOAT, SINGLE, Operand, Program
 from wfo_dist.study.cells import Parameters
 
 _LINE = 64
@@ -26,23 +27,23 @@ class Sweep:
     def __init__(self, plan: Plan, bars: Bars, memo: Memo, fitted: Callable[[Parameters], Any]) -> None:
         self.bars, self.memo, self._fitted, self._dtype = bars, memo, fitted, plan.dtype
         self.shape = (len(bars.legs) or 1, len(bars))
+        self._stride = self.shape[0] * len(bars) * plan.dtype.itemsize
         self.spare_bytes = memo.limit // 2
         self._runs = [_Run(self, group, program) for group, program in plan.programs]
 
-    def fill(self, tile: Array, first: int) -> None:
-        """Write the targets of the cells from number `first` on."""
-        address = tile.ctypes.data - first * tile.strides[0]
+    def fill(self, address: int, first: int, end: int) -> None:
+        """Write the targets of cells `first` to `end` into the tile at `address`."""
         for run in self._runs:
-            run.write(address, tile.strides[0], first, first + len(tile))
+            run.write(address - first * self._stride, self._stride, first, end)
 
     def samples(self) -> list[tuple[Parameters, Array]]:
         """The first and last cell of each trace with their targets, to compare with plain calls."""
         samples = []
         for run in self._runs:
             for place in {0, len(run.rows) - 1}:
-                tile = np.empty((1, *self.shape), self._dtype)
-                self.fill(tile, run.rows[place])
-                samples.append((run.group.cells[place], tile[0]))
+                targets = np.empty(self.shape, self._dtype)
+                self.fill(targets.ctypes.data, run.rows[place], run.rows[place] + 1)
+                samples.append((run.group.cells[place], targets))
         return samples
 
     def source(self, node: Node, parameters: Parameters) -> Any:
@@ -63,28 +64,55 @@ class _Run:
 
     def __init__(self, sweep: Sweep, group: Group, program: Program) -> None:
         self._sweep, self.group, self._program = sweep, group, program
-        self.rows = group.row_list
+        self.rows, self._block = group.row_list, min(BLOCK, max(sweep.shape[1], 1))
         self._addresses = np.empty((len(self.rows), len(program.leaves)), np.int64)
-        self._registers = np.empty(program.registers * BLOCK * 8 + _LINE, np.uint8)
-        first_register = -(-self._registers.ctypes.data // _LINE) * _LINE
-        self._shared = np.zeros(len(program.steps), np.int64)
-        self._shared[len(self._shared) - program.registers :] = range(
-            first_register, first_register + program.registers * BLOCK * 8, BLOCK * 8
-        )
-        # Leaves that many cells share are computed now, if they fit; the others tile by tile.
-        self._kept: list[list[Array]] = []
+        self._kept: list[Array] = []
+        registers = self._aligned(program.registers, self._block, FLOAT)
+        self._shared = np.array([0] * (len(program.steps) - len(registers)) + [*registers], np.int64)
         self._streamed: list[int] = []
+        self._rounded: dict[int, int] = {}
         for slot, (node, kind) in enumerate(program.leaves):
-            distinct = group.distinct(node)
-            size = len(distinct) * kind.itemsize * (sweep.shape[1] if node.is_series else BLOCK)
-            if size > sweep.spare_bytes or not (group.is_shared(node) or len(distinct) <= _FEW_LEAVES):
-                self._streamed.append(slot)
-                continue
-            sweep.spare_bytes -= size
-            self._kept.append([self._leaf((node, kind), cell, {}) for cell in distinct.examples])
-            self._addresses[:, slot] = np.array([leaf.ctypes.data for leaf in self._kept[-1]])[distinct.index]
+            self._bind(slot, node, kind)
 
-    def write(self, address: int, row_bytes: int, first: int, end: int) -> None:
+    def _bind(self, slot: int, node: Node, kind: np.dtype[Any]) -> None:
+        """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
+        distinct, length = self.group.distinct(node), self._sweep.shape[1] if node.is_series else self._block
+        size = len(distinct) * kind.itemsize * length
+        keep = size <= self._sweep.spare_bytes and (
+            self.group.is_shared(node) or len(distinct) <= _FEW_LEAVES
+        )
+        if kind == SINGLE:
+            exact = self._program.leaves.index((node, FLOAT))
+            if not keep or exact in self._streamed:
+                self._addresses[:, slot] = NO_ADDRESS
+                return
+            starts = self._round(self._addresses[distinct.first, exact].tolist(), length)
+        elif keep:
+            self._kept += (leaves := [self._leaf((node, kind), cell, {}) for cell in distinct.examples])
+            starts = [leaf.ctypes.data for leaf in leaves]
+        else:
+            self._streamed.append(slot)
+            return
+        self._sweep.spare_bytes -= size
+        self._addresses[:, slot] = np.array(starts)[distinct.index]
+
+    def _round(self, exact: list[int], length: int) -> list[int]:
+        """Addresses of single-precision copies of kept leaves."""
+        new = [address for address in dict.fromkeys(exact) if address not in self._rounded]
+        if new:
+            rows = self._aligned(len(new), length, SINGLE)
+            round_to_single(np.array(new), np.array(rows), length)
+            self._rounded.update(zip(new, rows, strict=True))
+        return [self._rounded[address] for address in exact]
+
+    def _aligned(self, count: int, length: int, kind: np.dtype[Any]) -> range:
+        """Addresses of new rows, each at the start of a cache line."""
+        stride = -(-length * kind.itemsize // _LINE) * _LINE
+        self._kept.append(np.empty(count * stride + _LINE, np.uint8))
+        first = -(-self._kept[-1].ctypes.data // _LINE) * _LINE
+        return range(first, first + count * stride, stride)
+
+    def write(self, address: int, stride: int, first: int, end: int) -> None:
         """Write this program's cells among numbers `first` to `end`, cell 0 being at `address`."""
         low, high = bisect_left(self.rows, first), bisect_left(self.rows, end)
         if low == high:
@@ -92,11 +120,9 @@ class _Run:
         alive = self._stream(low, high) if self._streamed else []
         legs, bars = self._sweep.shape
         for leg in range(legs):
-            self._shared[leg] = address + leg * (row_bytes // legs)
+            self._shared[leg] = address + leg * (stride // legs)
         program, leaves, rows = self._program, self._addresses[low:high], self.group.rows[low:high]
-        if run_program(
-            program.instructions, program.steps, self._shared, leaves, rows, row_bytes, legs, bars
-        ):
+        if run_program(program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars):
             raise OverflowError("a target is infinite")
         alive.clear()
 
@@ -113,7 +139,7 @@ class _Run:
         node, kind = leaf
         value = self._value(node, parameters, known)
         if not node.is_series:
-            return np.full(BLOCK, value, kind)
+            return np.full(self._block, value, kind)
         if value.shape != self._sweep.shape[1:] or value.dtype != node.sample.dtype:
             raise TypeError("a step gave another type than it did when traced")
         return np.ascontiguousarray(value.view(np.int8) if value.dtype == bool else value, kind)

@@ -10,8 +10,8 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import resolve_name
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,8 +31,8 @@ class Source:
 Bundle = dict[str, Source]
 
 
-def gather(name: str, folder: Path, file: Path | None = None) -> Bundle:
-    """A module and its imports, found in `folder` or on `sys.path`. Libraries are left out."""
+def gather(name: str, folders: Sequence[Path], file: Path | None = None) -> Bundle:
+    """A module and its imports, found in `folders` or on `sys.path`. Libraries are left out."""
     bundle: Bundle = {}
     wanted, seen = [name], set()
     if file is not None:
@@ -46,15 +46,15 @@ def gather(name: str, folder: Path, file: Path | None = None) -> Bundle:
             wanted += [name, parent]
             continue
         seen.add(name)
-        source = bundle.get(name) or _find(name, bundle.get(parent), folder)
+        source = bundle.get(name) or _find(name, bundle.get(parent), folders)
         if source is not None:
             bundle[name] = source
             package = name if source.is_package else parent
-            wanted += imported_names(ast.parse(source.text, source.path), package)
+            wanted += _imported_names(ast.parse(source.text, source.path), package)
     return bundle
 
 
-def imported_names(tree: ast.AST, package: str) -> Iterator[str]:
+def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
     """Every dotted name that the code may import as a module."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -65,26 +65,26 @@ def imported_names(tree: ast.AST, package: str) -> Iterator[str]:
             yield from (alias.name if base == "_" else f"{base}.{alias.name}" for alias in node.names)
 
 
-def _find(name: str, parent: Source | None, folder: Path) -> Source | None:
-    if "." in name:
-        folders = [Path(parent.path).parent] if parent and parent.is_package else []
-    elif name in sys.stdlib_module_names or name == "wfo_dist":
-        return None
+def _find(name: str, parent: Source | None, beside: Sequence[Path]) -> Source | None:
+    package, _, last = name.rpartition(".")
+    if package:
+        beside = places = [Path(parent.path).parent] if parent and parent.is_package else []
     else:
-        folders = [folder, *map(Path, sys.path)]
-    last, bare_folder = name.rpartition(".")[2], None
-    for place in folders:
+        places = [] if name == "wfo_dist" else [*beside, *map(Path, sys.path)]
+    bare_folder = None
+    for place in places:
         for path, is_package in ((place / last / "__init__.py", True), (place / f"{last}.py", False)):
             if path.is_file():
-                is_library = place != folder and is_library_file(str(path))
+                is_library = place not in beside and is_library_file(str(path))
                 if is_library or (is_package and any(path.parent.glob("*.so"))):
                     return None
                 return Source(str(path.absolute()), path.read_bytes(), is_package)
         if bare_folder is None and (place / last).is_dir() and not is_library_file(str(place / last)):
             bare_folder = (place / last).absolute()
+    if bare_folder is None:
+        return None
     # A folder without __init__.py is a package only if nothing else has its name.
-    installed = PathFinder.find_spec(last) if bare_folder and "." not in name else None
-    if bare_folder is None or (installed and installed.origin):
+    if not package and (installed := find_spec(name)) and installed.origin:
         return None
     return Source(str(bare_folder / "__init__.py"), b"", True)
 

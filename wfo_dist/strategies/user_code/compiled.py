@@ -4,9 +4,11 @@ Numba freezes the constants and helpers that a function uses, and its cache watc
 file. So each is moved to a cache named after the digest of everything it reaches.
 """
 
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numba
+from filelock import FileLock
 from numba.core.caching import NullCache
 from numba.core.dispatcher import Dispatcher
 
@@ -27,12 +29,18 @@ def refresh(functions: list[Dispatcher]) -> None:
         if function.overloads:
             function.recompile()
         if was_cached:
-            previous, numba.config.CACHE_DIR = (
-                numba.config.CACHE_DIR,
-                str(cache_root() / "user-kernels" / code),
-            )
-            try:
-                function.enable_caching()
-            finally:
-                numba.config.CACHE_DIR = previous
+            _cache_in(function, cache_root() / "user-kernels" / code)
+        # A worker that has unpickled this identifier before would reuse what it compiled then.
+        function._MemoMixin__uuid = None
         _compiled_from[function] = code
+
+
+def _cache_in(function: Dispatcher, folder: Path) -> None:
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        function.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = previous
+    # Two processes that save at once could file their code under each other's signature.
+    cache, lock = function._cache, FileLock(folder / "lock")
+    cache.save_overload, cache.load_overload = lock(cache.save_overload), lock(cache.load_overload)

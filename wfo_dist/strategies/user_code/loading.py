@@ -3,13 +3,14 @@
 import importlib
 import inspect
 import io
+import marshal
 import pickle
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from wfo_dist.errors import StrategyError, StudyError, WfoError, suggestion
@@ -58,23 +59,22 @@ def load_user_code(use: Any, base: Path) -> UserCode:
     if file is not None and not file.is_file():
         nearby = suggestion(file.name, (path.name for path in file.parent.glob("*.py")))
         raise StudyError(f"Cannot load {use!r}: there is no file {file}. {nearby}")
-    module, folder = (file.stem.replace(".", "_"), file.parent) if file else (where, base.absolute())
-    if file and module not in _gather(module, folder):
-        module += "_"  # The file is named like a library, which it may well import.
-    bundle = _gather(module, folder, file)
+    module = file.stem.replace(".", "_") if file else where
+    folders = [file.parent, base.absolute()] if file else [base.absolute()]
+    bundle = _gather(module, folders, file)
     if module not in bundle:
         return _from_library(module, name)
     while True:
         loaded = _from_bundle(bundle, module, name)
         # Running the file may have put more of the user's folders on sys.path.
-        if (fuller := _gather(module, folder, file)).keys() <= bundle.keys():
+        if (fuller := _gather(module, folders, file)).keys() <= bundle.keys():
             return loaded
         bundle |= fuller
 
 
-def _gather(module: str, folder: Path, file: Path | None = None) -> Bundle:
+def _gather(module: str, folders: list[Path], file: Path | None = None) -> Bundle:
     try:
-        return gather(module, folder, file)
+        return gather(module, folders, file)
     except SyntaxError as error:
         raise StrategyError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
     except OSError as error:
@@ -140,6 +140,8 @@ def _pickle(name: str, value: Any, modules: set[ModuleType]) -> bytes:
         def reducer_override(self, part: Any) -> Any:
             if type(part) is _LRU_CACHED and inspect.getmodule(part) in modules:
                 return _cached_again, (part.__wrapped__, part.cache_parameters())
+            if type(part) is CodeType:  # cloudpickle would drop the file name that error messages need.
+                return marshal.loads, (marshal.dumps(part),)
             return super().reducer_override(part)
 
     added = [

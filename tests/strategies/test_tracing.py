@@ -1,0 +1,207 @@
+"""Many cells at once must give exactly what one plain call each gives."""
+
+import random
+from functools import lru_cache
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.strategies.made_up import grid, load, pair, swept, walk
+from wfo_dist import indicators
+from wfo_dist.errors import StrategyError
+from wfo_dist.indicators import crosses_above, ema, indicator, sma
+from wfo_dist.indicators.memo import Memo
+from wfo_dist.strategies import BUILT_INS, Evaluator, check_causality
+
+GAPPY = np.where(np.arange(2101) % 50 < 3, np.nan, np.random.default_rng(0).normal(size=2101).round(1))
+WALK = walk(2101, per_session=20, mood=GAPPY)
+PAIR = pair(2101, good=np.abs(GAPPY), bad=np.abs(GAPPY[::-1]))
+CELLS = grid(a=[2, 3, 5, 8, 13, 21], b=[3, 4, 9, 20, 30, 31])
+BOTH = [False, True]
+GRIDS = {
+    "sma_cross": grid(fast=range(2, 40), slow=range(20, 60, 2), short=BOTH),
+    "channel_breakout": grid(entry=[5, 20, 55], exit=[2, 10, 60], short=BOTH),
+    "momentum": grid(lookback=range(1, 40), short=BOTH),
+    "rsi_reversion": grid(period=[2, 14], entry=[20.0, 30.0], exit=[50.0, 70.0], short=BOTH),
+    "bollinger_reversion": grid(window=range(5, 50), width=[1.0, 2.0], short=BOTH),
+    "opening_range_breakout": grid(minutes=[5, 30], short=BOTH),
+    "pair_spread": grid(window=[20, 60], entry=[1.0, 2.0], exit=[0.0, 0.5]),
+    "ratio_pair": grid(numerator=["good"], denominator=["bad"], threshold=[1.1, 1.5], window=[1, 5]),
+}
+
+
+def is_traced(rule, cells=CELLS, instrument=WALK, memo=None):
+    """Whether tracing covers every cell, having checked that traced or not the targets are right."""
+    strategy = load(rule)
+    plain, fast = (Evaluator(strategy, instrument, training=slice(500), memo=m) for m in (None, memo))
+    expected = np.array([plain.targets(cell) for cell in cells])
+    assert_array_equal(swept(fast, cells), expected)
+    traced = [tile.astype(float) for tile in fast.traced_tiles(cells)]
+    if traced:
+        assert_array_equal(np.concatenate(traced), expected)
+    return bool(traced)
+
+
+@pytest.mark.parametrize("name", BUILT_INS)
+def test_built_ins_are_traced_and_causal(name):
+    instrument = PAIR if "pair" in name else WALK
+    assert is_traced(name, GRIDS[name], instrument)
+    check_causality(load(name), instrument, GRIDS[name].take(slice(30)), seed=0, training=slice(500))
+
+
+def test_positions_are_held_across_blocks_of_bars():
+    assert is_traced(
+        "channel_breakout", grid(entry=[50, 300], exit=range(100, 900, 50), short=BOTH), walk(17_003)
+    )
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-42, 1e300])
+def test_differences_too_fine_for_single_precision_count(scale):
+    def rule(bars, a, b):
+        x, y = sma(bars["fine"], a), sma(bars["fine"], b)
+        return (x > y) * 2 + (x >= y)
+
+    fine = scale * (1 + np.random.default_rng(0).integers(-1, 2, 600) * np.repeat([1e-15, 1e-7, 0.1], 200))
+    assert is_traced(rule, grid(a=range(1, 17), b=range(1, 17)), walk(fine=fine))
+
+
+def test_a_memo_too_small_for_the_grid_changes_nothing():
+    memo = Memo(len(WALK))
+    memo.limit = 100_000
+    assert is_traced("sma_cross", GRIDS["sma_cross"], memo=memo)
+
+
+FORMS = {
+    "number": ["a", "b", "k", "2", "0", "-1", "0.5", "(a - b)", "np.float64(k)", "max(a, b)", "(k * a)"],
+    "real": [
+        *["bars.close", "bars['mood']", "sma(bars.close, a)", "ema(bars.open, b)", "zscore(bars.close, a)"],
+        *["({real} + {real})", "({real} - {real})", "({number} * {real})", "({real} / {real})", "(-{real})"],
+        *["abs({real})", "np.where({flag}, {real}, {number})", "np.maximum({real}, {number})"],
+        *["sma({real}, b)", "({whole} * k)", "({number} / ({whole} * 1.0))", "np.sign({real})"],
+        *["{flag}.astype(float)", "lag({real}, a)", "np.clip({real}, -1, k)", "({real} ** 2)"],
+    ],
+    "flag": [
+        *["(bars.close > sma(bars.close, a))", "(bars['mood'] >= k)", "(bar_of_session(bars) < b)"],
+        *["({real} > {real})", "({real} <= {number})", "({real} == {real})", "({real} != {number})"],
+        *["({flag} & {flag})", "({flag} | {flag})", "({flag} ^ {flag})", "(~{flag})", "np.isnan({real})"],
+        *["hold({flag}, {flag})", "({flag} + {flag})", "({whole} < {number})", "({flag} & (a < b))"],
+        *["np.where({flag}, {flag}, {flag})", "crosses_above({real}, {number})", "{whole}.astype(bool)"],
+    ],
+    "whole": [
+        *["np.where(bars.close > ema(bars.close, b), 1, -1)", "(bars['mood'] > k).astype(np.int8)"],
+        *["({whole} - {flag})", "({whole} * {whole})", "(-{whole})", "np.where({flag}, {whole}, 0)"],
+        *["({whole} * 100)", "({flag} * a)", "({whole} + {whole})", "{flag}.astype(int)", "({whole} & 1)"],
+    ],
+}
+SIMPLEST = {"number": None, "real": 5, "flag": 3, "whole": 2}
+
+
+def expression(chance, kind, depth):
+    class Parts:
+        def __getitem__(self, inner):
+            return expression(chance, inner, depth - 1)
+
+    return chance.choice(FORMS[kind][: None if depth > 0 else SIMPLEST[kind]]).format_map(Parts())
+
+
+def test_random_rules_agree():
+    chance, traced = random.Random(0), 0
+    cells, instrument = grid(a=[2, 5, 9], b=[3, 5, 30], k=[-0.5, 0.0, 1.0, 1.5]), WALK.take(slice(1101))
+    for _ in range(150):
+        form = chance.choice(["{flag}", "{whole}", "np.clip({real}, -9, 9) * k", "{whole} * 1.0"])
+        text = form.format(**{kind: expression(chance, kind, 3) for kind in FORMS})
+        rule = eval(f"lambda bars, a, b, k: {text}", {"np": np, **vars(indicators)})
+        traced += is_traced(rule, cells, instrument) or print("not traced:", text) or 0
+    # A wrong kernel would be caught by the guard and fall back, so falling back must be rare as well.
+    assert traced >= 148
+
+
+def aliased(bars, a, b):
+    first = second = bars.close > sma(bars.close, a)
+    second &= bars.close > sma(bars.close, b)
+    return first
+
+
+@lru_cache
+def doubled(n):
+    return 2 * n
+
+
+@indicator
+def gap(x, n):
+    return x - ema(x, n)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        aliased,
+        lambda bars, a, b: sma(bars.close, a) > sma(bars.close, b) if a < b else bars.close < 0,
+        lambda bars, a, b: sma(bars.close, int(a * 1.5)) > sma(bars.close, round(b / 2)),
+        lambda bars, a, b: sma(bars.close, doubled(a)) > sma(bars.close, b),
+        lambda bars, a, b: bars.close > sma(bars.close, a if isinstance(a, int) else b),
+        lambda bars, a, b: crosses_above(gap(bars.close, a), gap(bars.close, n=b)),
+        lambda bars, a, b: (bars.session > np.datetime64("2001-02-01")) & (gap(bars.close, a) > b / 10),
+    ],
+)
+def test_everyday_idioms_are_traced(rule):
+    assert is_traced(rule)
+
+
+@numba.njit
+def rising(x, n):
+    return np.array([bar >= n and x[bar] > x[bar - n] for bar in range(len(x))])
+
+
+def swallowing(bars, a, b):
+    try:
+        level = bars.close[a]
+    except BaseException:
+        level = 0
+    return bars.close > level
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        swallowing,
+        lambda bars, a, b: rising(bars.close, a),
+        lambda bars, a, b: bars.frame.close.rolling(a).mean() > sma(bars.frame.close, b),
+        lambda bars, a, b: np.cumsum(bars.close > sma(bars.close, a)) % b,
+        lambda bars, a, b: np.maximum.accumulate(bars.close) > bars.close + a,
+        lambda bars, a, b: bars.close > sma(bars.close, a if type(a) is int else b + 50),
+        lambda bars, a, b: np.arange(len(bars)) % a * (0.5 if b > 9 else 1 if b > 3 else 500),
+    ],
+)
+def test_anything_else_is_called_plainly(rule):
+    assert not is_traced(rule)
+
+
+def test_tiles_are_as_narrow_as_the_targets_allow():
+    def kinds(rule, cells):
+        tiles = list(Evaluator(load(rule), WALK).tiles(cells))
+        assert all(tile.flags.c_contiguous and tile.flags.writeable for tile in tiles)
+        return {tile.dtype.name for tile in tiles}
+
+    for count in (2, 40):
+        assert kinds("sma_cross", grid(fast=range(1, count), slow=[50])) == {"uint8"}
+        assert kinds("sma_cross", grid(fast=range(1, count), slow=[50], short=[True])) == {"int8"}
+        assert kinds(lambda bars, n: sma(bars.close, n) / 100, grid(n=range(1, count))) == {"float64"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda bars, a, b: bars.close / (a - 8), r"a=8, b=3\) on WALK returned an infinite target at bar 0"),
+        (
+            lambda bars, a, b: sma(bars.close, abs(a - 8)) > b,
+            r"(?s)a=8, b=3\).*whole number.*test_tracing.py",
+        ),
+        (lambda bars, a, b: bars["mod"] > a, "no column 'mod'. Did you mean 'mood'"),
+    ],
+)
+def test_a_failing_cell_of_a_traced_rule_is_named(rule, message):
+    with pytest.raises(StrategyError, match=message):
+        swept(Evaluator(load(rule), WALK), CELLS)
