@@ -1,0 +1,152 @@
+"""A workload's fold scores by other means than the engine, timed on a sample of it.
+
+Rivals are spared reading files, choosing and storing. The peers are also given their targets.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import pandas as pd
+
+from benchmarks import loops
+from benchmarks.measure import timed
+from benchmarks.peers import Peer
+from benchmarks.scoring import OBJECTIVES, TEST, TRAIN, WARMUP, fold_count
+from benchmarks.workloads import Workload
+from wfo_dist.arrays import Floats
+
+PEER_BARS = 1_200_000  # The peers' sample, in bars times cells.
+PEER_CHUNKS = (16, 60)  # Cells per call. 64 is slower than 60: its rows alias in the cache.
+LOOP_CHUNK = 16
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`values[i, fold]` is the score of the workload's cell number `cells[i]`."""
+
+    cells: range
+    values: Floats
+    nanoseconds: float
+
+
+class Rivals:
+    """The first instrument or, for a portfolio, all of them."""
+
+    def __init__(self, workload: Workload, frames: dict[str, pd.DataFrame]) -> None:
+        self.workload, self.cells = workload, workload.cells()
+        symbols = list(workload.symbols(frames).values())[: None if workload.scope == "portfolio" else 1]
+        self.instruments = [
+            [{name: values.to_numpy(copy=True) for name, values in frames[leg].items()} for leg in legs]
+            for legs in symbols
+        ]
+        self.bars = workload.sessions * workload.bars_per_session
+        self.rows: dict[tuple[Any, ...], int] = {}
+        self.table, self.numbers = np.zeros((len(self.cells), 5), np.uint64), np.empty((len(self.cells), 2))
+        for n, cell in enumerate(self.cells):
+            series, *self.numbers[n] = workload.signal.inputs(**cell)
+            self.table[n, : len(series)] = [self.rows.setdefault(one, len(self.rows)) for one in series]
+
+    def loop(self) -> Scores:
+        signal, stops = self.workload.signal, self.workload.stops
+        build = loops.one_leg_loop if self.workload.legs == 1 else loops.two_leg_loop
+        account, buffer = build(signal.decide, **stops), np.empty(LOOP_CHUNK * self.bars)
+
+        def curves(instrument: Any, table: Any, numbers: Any) -> tuple[float, Floats]:
+            series, prices, weights = instrument
+            equity = buffer[: len(table) * series.shape[1]].reshape(len(table), -1)
+            account(series, table, numbers, prices, weights, equity)
+            return 0.0, equity
+
+        return min((self._scores(curves, 1, LOOP_CHUNK) for _ in range(3)), key=lambda one: one.nanoseconds)
+
+    def peer(self, peer: Peer) -> Scores:
+        rule = loops.targets_loop(self.workload.signal.decide)
+
+        def curves(instrument: Any, table: Any, numbers: Any) -> tuple[float, Floats]:
+            series, prices, weights = instrument
+            spared, targets = timed(rule, series, table, numbers)
+            return spared, peer(targets, prices, weights, self.workload.stops)
+
+        passes = fold_count(self.workload.sessions) / 2 if self.workload.signal.fitted else 1
+        sample = max(16, int(PEER_BARS / self.bars / passes / len(self.instruments)))
+        stride = -(-len(self.cells) // sample)
+        self._scores(curves, len(self.cells) // 2, 2)  # Compiles.
+        runs = (
+            self._scores(curves, stride, chunk) for chunk in PEER_CHUNKS if chunk == 16 or chunk <= sample
+        )
+        return min(runs, key=lambda one: one.nanoseconds)
+
+    def _passes(self) -> Iterator[tuple[slice, list[Any]]]:
+        """The folds that one pass over the bars scores, with each instrument's series, prices and weights."""
+        signal, folds = self.workload.signal, fold_count(self.workload.sessions)
+        for fold in range(folds if signal.fitted else 1):
+            first = WARMUP + fold * TEST
+            end = first + TRAIN if signal.fitted else None
+            prepared = []
+            for whole in self.instruments:
+                legs = [{name: values[:end] for name, values in leg.items()} for leg in whole]
+                weights = np.array(signal.weights([{"close": leg["close"][first:]} for leg in legs]))
+                series = np.array([function(legs, weights, *settings) for function, *settings in self.rows])
+                prices = np.array([[leg[name] for name in ("open", "high", "low", "close")] for leg in legs])
+                prepared.append((series, prices, weights))
+            yield slice(fold, fold + 1 if signal.fitted else folds), prepared
+
+    def _scores(self, curves: Any, stride: int, chunk: int) -> Scores:
+        table, numbers = self.table[::stride].copy(), self.numbers[::stride].copy()
+        score, per_session = _score_each(self.workload.objective), self.workload.bars_per_session
+        values = np.empty((len(table), fold_count(self.workload.sessions)))
+
+        def sweep() -> float:
+            spared = 0.0
+            for folds, instruments in self._passes():
+                for first in range(0, len(table), chunk):
+                    part = slice(first, first + chunk)
+                    total = np.zeros((len(table[part]), self.workload.sessions)) if instruments[1:] else None
+                    for instrument in instruments:
+                        seconds, equity = curves(instrument, table[part], numbers[part])
+                        equity = np.ascontiguousarray(equity[:, per_session - 1 :: per_session])
+                        spared += seconds
+                        if total is not None:
+                            _add_growth(equity, total)
+                    if total is not None:
+                        equity = _compound(total, len(instruments))
+                    score(equity, values[part], folds.start, folds.stop)
+            return spared
+
+        seconds, spared = timed(sweep)
+        work = len(table) * self.bars * len(self.instruments)
+        return Scores(range(0, len(self.cells), stride), values, (seconds - spared) / work * 1e9)
+
+
+@cache
+def _score_each(name: str) -> Any:
+    objective = OBJECTIVES[name]
+
+    @numba.njit
+    def score(equity, scores, first, end):
+        for cell in range(len(equity)):
+            objective(equity[cell, first * TEST :], scores[cell, first:end])
+
+    return score
+
+
+@loops.compiled
+def _add_growth(equity, total):
+    for cell in range(len(equity)):
+        before, after, growth = equity[cell, :-1], equity[cell, 1:], total[cell, 1:]
+        for t in range(len(growth)):
+            growth[t] += after[t] / before[t]
+
+
+@loops.compiled
+def _compound(total, count):
+    for growth in total:
+        equity = growth[0] = 1.0
+        for t in range(1, len(growth)):
+            equity *= growth[t] * (1 / count)
+            growth[t] = equity
+    return total

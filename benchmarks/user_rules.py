@@ -1,0 +1,33 @@
+"""Strategies as a user would write them in a file of their own."""
+
+from wfo_dist import strategy
+from wfo_dist.indicators import rsi, sma
+
+
+@strategy
+def copied_cross(bars, fast: int, slow: int):
+    return sma(bars.close, fast) > sma(bars.close, slow)
+
+
+@strategy
+def pandas_cross(bars, fast: int, slow: int):
+    close = bars.frame["close"]
+    return close.rolling(fast).mean() > close.rolling(slow).mean()
+
+
+@strategy
+def every_bar(bars, fast: int, slow: int):
+    return sma(bars.close, fast) / sma(bars.close, slow) - 1
+
+
+@strategy
+def in_steps(bars, fast: int, slow: int):
+    slow_mean = sma(bars.close, slow)
+    return 0.5 * (sma(bars.close, fast) > slow_mean) + 0.25 * (bars.close > slow_mean)
+
+
+@strategy
+def filtered_cross(bars, fast: int, slow: int, trend: int, period: int, ceiling: float):
+    close = bars.close
+    rising = (sma(close, fast) > sma(close, slow)) & (close > sma(close, trend))
+    return rising & (rsi(close, period) < ceiling)
