@@ -35,8 +35,8 @@ def test_built_ins_agree_with_pandas():
     cents = (CLOSE * 100).round()
     lead = cents.rolling(5).sum() * 4 - cents.rolling(20).sum()
     past, window, rsi = CLOSE.shift(), CLOSE.rolling(20), ind.rsi(CLOSE, 5)
-    breaks = [CLOSE > past.rolling(20).max(), CLOSE < past.rolling(7).min()]
-    breaks += [CLOSE < past.rolling(20).min(), CLOSE > past.rolling(7).max()]
+    breaks = [past.rolling(20).max() < CLOSE, past.rolling(7).min() > CLOSE]
+    breaks += [past.rolling(20).min() > CLOSE, past.rolling(7).max() < CLOSE]
     z = (CLOSE - window.mean()) / window.std(ddof=0)
     for name, parameters, expected in [
         ("sma_cross", {"fast": 5, "slow": 20}, np.where(lead > 0, 1, -1) * lead.notna()),

@@ -67,6 +67,21 @@ def test_differences_too_fine_for_single_precision_count(scale):
     assert is_traced(rule, grid(a=range(1, 17), b=range(1, 17)), walk(fine=fine))
 
 
+def test_the_best_order_spares_a_memo_that_is_too_small():
+    calls = []
+    mean = indicator(lambda x, n: calls.append(n) or x[:] + n)
+    cells, counts = grid(a=range(32), b=range(100, 180)), []
+    evaluator = Evaluator(load(lambda bars, a, b: mean(bars.close, a) > mean(bars.close, b)), WALK)
+    assert_array_equal(evaluator.best_order(cells), np.arange(len(cells)))
+    evaluator.memo.limit = 24 * 8 * len(WALK)
+    for order in (np.arange(len(cells)), evaluator.best_order(cells)):
+        assert sorted(order) == [*range(len(cells))]
+        calls.clear()
+        swept(evaluator, cells.take(order))
+        counts.append(len(calls))
+    assert counts[1] < counts[0] / 4
+
+
 def test_a_memo_too_small_for_the_grid_changes_nothing():
     memo = Memo(len(WALK))
     memo.limit = 100_000

@@ -1,5 +1,6 @@
 import importlib
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -189,6 +190,56 @@ def test_notebook_cells_are_read_as_source():
         codes.append(load(shell.user_ns["rule"]).code)
     sys.modules["__main__"] = main
     assert codes[0] == codes[1] != codes[2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "class C:\n @classmethod\n def f(cls): return 1\nrule = lambda bars: C.f()",
+        "class C:\n __slots__ = 'x'\n @property\n def f(self): return 1\nc = C()\nrule = lambda bars: c.f",
+        "import enum\nclass E(enum.Enum):\n A = 1\nrule = lambda bars: E.A.value",
+        "import typing\nclass T(typing.NamedTuple):\n a: int = 1\nrule = lambda bars: T().a",
+        "from dataclasses import *\n@dataclass\nclass D:\n a: list = field(default_factory=lambda: [1])\n"
+        "rule = lambda bars: D().a",
+        "def f(): return 1\nrule = lambda bars, kind='f': globals()[kind]()",
+        "import functools\ndef f(bars, k): return k\nrule = functools.partial(f, k=1)",
+        "import functools\n@functools.singledispatch\ndef f(x): pass\nf.register(int, lambda x: 1)\n"
+        "rule = lambda bars: f(0)",
+        "import numpy\nf = numpy.vectorize(lambda x: x + 1)\nrule = lambda bars: f(0)",
+        "import numba\n@numba.vectorize\ndef f(x): return x + 1\nrule = lambda bars: f(0)",
+        "import numba\n@numba.experimental.jitclass([])\nclass J:\n def __init__(self): pass\n"
+        " def f(self): return 1\nrule = lambda bars: J().f()",
+        "import pandas\nS = pandas.Series({'a': 1})\nrule = lambda bars: S.a",
+        "import numpy\nR = numpy.random.default_rng(1)\nrule = lambda bars: R.random()",
+        "from wfo_dist.indicators import indicator\nf = indicator(lambda: 1)\nrule = lambda bars: f()",
+        "from wfo_dist import strategy\nrule = strategy(lambda bars, fitted: fitted, fit=lambda bars: 1)",
+    ],
+)
+def test_every_way_of_holding_code_is_followed(tmp_path, text):
+    def code(source):
+        (tmp_path / "r.py").write_text(source)
+        return load_strategy("r.py:rule", tmp_path).code
+
+    assert code(text) == code(f"# comment\n{text}") != code(text.replace("1", "2"))
+
+
+def test_a_notebooks_indicators_and_compiled_helpers_reach_a_worker_that_ran_the_last_version():
+    scope = {"__name__": "__main__", "K": 1}
+    exec(
+        "import numba\nfrom wfo_dist import strategy\nfrom wfo_dist.indicators import indicator\n"
+        "add = indicator(numba.njit(lambda x: x * 0 + K))\nrule = strategy(lambda bars: add(bars.close))",
+        scope,
+    )
+    versions = []
+    for scope["K"] in (1, 2):
+        versions.append(cloudpickle.dumps(load(scope["rule"])))
+    worker = WORKER.replace(
+        "pickle.load(sys.stdin.buffer)", "map(pickle.loads, pickle.load(sys.stdin.buffer))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", worker], input=cloudpickle.dumps(versions), capture_output=True
+    )
+    assert re.findall(r"^\w{32} (.*)", done.stdout.decode(), re.M) == ["1.0", "2.0"], done.stderr.decode()
 
 
 def test_lambdas_on_one_line_differ(tmp_path):

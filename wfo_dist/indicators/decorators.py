@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats
-from wfo_dist.indicators.memo import active_memo, is_pandas, map_parts
+from wfo_dist.indicators.memo import Memo, active_memo, is_pandas, map_parts
 from wfo_dist.jit import kernel
 
 Function = Callable[..., Any]
 Series = Any  # An array, a pandas Series, or a Placeholder.
+
+_USUAL = frozenset([np.ndarray, int, float])
 
 
 class Placeholder:
@@ -52,7 +54,7 @@ def indicator(function: Function | None = None, *, warmup: int | Callable[..., i
 
     @wraps(function, updated=())
     def memoised(*arguments: Any, **named: Any) -> Any:
-        memo = active_memo.get()
+        memo = _memo_in_force()
         if memo is None:
             return function(*arguments, **named)
         if named:
@@ -92,18 +94,12 @@ def primitive(
         def public(*arguments: Any, **named: Any) -> Any:
             if named:
                 arguments, named = by_position(arguments, named)
-            index = None
-            for argument in arguments:
-                if type(argument) is not np.ndarray and type(argument) is not int:
+            if not _USUAL.issuperset(map(type, arguments)):
+                for argument in arguments:
                     if issubclass(type(argument), Placeholder):
                         return argument.record(public, arguments)
-                    if is_pandas(argument):
-                        index = argument.index
-            if index is not None:
-                import pandas as pd
-
-                plain = (value.to_numpy() if is_pandas(value) else value for value in arguments)
-                return pd.Series(public(*plain), index=index)
+                if any(map(is_pandas, arguments)):
+                    return _with_index(public, arguments)
             memo = active_memo.get()
             if memo is None or not memoise:
                 return compute(*arguments)
@@ -129,6 +125,11 @@ def frozen(values: Array) -> Array:
     return values
 
 
+def _memo_in_force() -> Memo | None:
+    # A user's indicator is pickled with the globals that it names, and a ContextVar cannot be.
+    return active_memo.get()
+
+
 def _positional(function: Function) -> Function:
     shape = signature(function)
 
@@ -138,6 +139,21 @@ def _positional(function: Function) -> Function:
         return bound.args, bound.kwargs
 
     return by_position
+
+
+def _with_index(function: Function, arguments: Sequence[Any]) -> Any:
+    import pandas as pd
+
+    index, *others = (value.index for value in arguments if is_pandas(value))
+    if not all(map(index.equals, others)):
+        raise ValueError(f"{function.__name__} needs Series with the same index")
+    return pd.Series(function(*(_values(value) if is_pandas(value) else value for value in arguments)), index)
+
+
+def _values(series: Any) -> Array:
+    values = series.to_numpy()
+    # Shifting a condition in pandas gives objects.
+    return series.to_numpy(float, na_value=np.nan) if values.dtype.hasobject else values
 
 
 def _private_copy(part: Any) -> Any:

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
+from numpy import ndarray
 
 Owned = TypeVar("Owned")
 
-_MOST_BYTES = 1 << 30
+_MOST_BYTES = 896 << 20  # A hundred series of ten years of stock-market minutes.
 _LEAST_BYTES = 16 << 20
 _SERIES_KEPT = 2048
 _ENTRY_OVERHEAD = 512
@@ -58,12 +59,12 @@ class Memo:
         if result is None:
             result = function(*arguments)
             self._keep(key, result)
-        return result if type(result) is np.ndarray else _lend(result)
+        return result if type(result) is ndarray else _lend(result)
 
     def _keep(self, key: Hashable, result: Any) -> None:
         size = _ENTRY_OVERHEAD
         for place, part in enumerate(parts_of(result)):
-            if type(part) is np.ndarray:
+            if type(part) is ndarray:
                 part.setflags(write=False)
                 self._names.setdefault(id(part), (key, place))
             elif not (is_pandas(part) or isinstance(part, _PLAIN)):
@@ -115,11 +116,11 @@ def _lend(result: Any) -> Any:
     return map_parts(lambda part: part.copy(deep=False) if is_pandas(part) else part, result)
 
 
-def _describe(value: Any) -> Hashable | None:
+def _describe(value: Any) -> Any:
     """A value's content as a key, or None if it might change unnoticed."""
     if isinstance(value, _PLAIN):
         return type(value), value
-    if type(value) is np.ndarray:
+    if type(value) is ndarray:
         if value.dtype.hasobject:
             return None
         content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)

@@ -28,7 +28,7 @@ def crosses_below(a: Series, b: Series | float) -> Series:
 @primitive(series=2, needs=None, gaps=False, memoise=False)
 def hold(enter: Series, leave: Series) -> Series:
     """True from each bar on which `enter` is true until one on which `leave` is. `leave` wins a tie."""
-    return _latch(_condition(enter), _condition(leave))
+    return _latch(_condition(enter).view(np.uint8), _condition(leave).view(np.uint8)).view(bool)
 
 
 def shifted(x: Array, n: int) -> Array:
@@ -48,9 +48,9 @@ def _condition(values: Array) -> Bools:
 
 
 @kernel
-def _latch(enter: Bools, leave: Bools) -> Bools:
-    result = np.empty(len(enter), np.bool_)
-    held = False
+def _latch(enter: Array, leave: Array) -> Array:
+    result = np.empty(len(enter), np.uint8)
+    held = 0
     for bar in range(len(enter)):
-        held = result[bar] = (held | enter[bar]) & ~leave[bar]
+        held = result[bar] = (held | enter[bar]) & (leave[bar] ^ 1)
     return result

@@ -19,7 +19,7 @@ from wfo_dist.strategies.tracing import traced_sample
 from wfo_dist.study.cells import Cells, Parameters
 
 RERUNS = 256
-_LEAST_RERUNS = 4
+_LEAST_RERUNS = 2
 _REPEATS = 6
 _CELLS_PER_TRACE = 3
 _CUTS_TO_DIAGNOSE = 48
@@ -119,7 +119,7 @@ class _Check:
     whole: Array
 
     def run(self, seed: int, reruns: int, shortest: int, turn: int) -> None:
-        self.repeat(1)
+        self.repeat(1 if turn < _REPEATS else 0)
         cuts = cuts_to_try(self.instrument, self.whole, np.random.default_rng([seed, turn]), shortest, turn)
         failures: list[Exception] = []
         shortened = 0
@@ -161,27 +161,30 @@ class _Check:
         )
 
     def _accusation(self, cut: Cut, bar: int, more_cuts: Iterator[Cut]) -> str:
+        cause = self._cause((cut.bar, bar, bar), islice(more_cuts, _CUTS_TO_DIAGNOSE))
         action = "changed" if cut.jump else "removed"
         return (
-            f"{self.what} looks ahead: its value at {name_bar(self.instrument, bar)} is different once the bars "
-            f"after {name_bar(self.instrument, cut.bar)} are {action}. "
-            f"Likely cause: {self._cause([cut, *islice(more_cuts, _CUTS_TO_DIAGNOSE)])}."
+            f"{self.what} looks ahead: its value at {name_bar(self.instrument, bar)} differs once "
+            f"the bars after {name_bar(self.instrument, cut.bar)} are {action}. "
+            f"Likely cause: {cause}."
         )
 
-    def _cause(self, cuts: list[Cut]) -> str:
-        found = []
+    def _cause(self, first_found: tuple[int, Any, Any], cuts: Iterator[Cut]) -> str:
+        found = [first_found]
         for cut in cuts:
             with suppress(Exception):
                 bars = np.flatnonzero(self._differences(cut))
                 found += [(cut.bar, bars[0], bars[-1])] if len(bars) else []
-        cut_at, first, last = np.array(found).reshape(-1, 3).T
-        reach = (cut_at - first).max(initial=0) + 1
+        cut_at, first, last = np.array(found).T
+        reach = (cut_at - first).max() + 1
         window = min(_LONGEST_WINDOW, len(self.instrument) // 3)
         if reach > window:
             return (
                 _WRAPPING if last.max() < window < cut_at.max() // 2 and first.min() == 0 else _WHOLE_SAMPLE
             )
-        if all(has_gap(self.instrument, bar) for bar in cut_at) or cut_at.max() < window and first.min() == 0:
+        if all(has_gap(self.instrument, bar) for bar in cut_at) or (
+            cut_at.max() < window and first.min() == 0
+        ):
             return _BACK_FILLING
         return _NEXT_BAR if reach == 1 else _SEVERAL_BARS.format(reach)
 
@@ -189,5 +192,7 @@ class _Check:
 def _differing_bars(expected: Array, found: Any) -> Bools:
     differs = expected != found
     if differs.any():
-        differs = ~np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * 1e-3, equal_nan=True)
+        # Each row has its own scale: a score is the same however small the targets are.
+        scale = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(axis=-1, keepdims=True)
+        differs = ~np.isclose(found, expected, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)
     return np.asarray(differs.reshape(-1, differs.shape[-1]).any(axis=0))

@@ -1,9 +1,9 @@
 """Where and how to hide the future from a strategy, so that few reruns expose a peek."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, cycle, islice
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -13,9 +13,11 @@ from wfo_dist.data.instrument import Instrument
 
 Item = TypeVar("Item")
 
-_PRICES = ("open", "high", "low", "close")
+_PRICES = {"open": 1.0, "high": 1.1, "low": 0.9, "close": 1.0}  # Large jumps widen the bars too.
 _SHORTEST_DATA = 500
-_SUSPECTS = 4096
+_SUSPECTS = 1024
+_TURNS_AT_SURPRISES = 6
+_JUMPS = (1, -1, 4, -4)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Cut:
             columns[name] = moved = values.copy()
             future = moved[self.bar + 1 :]
             if name in _PRICES:
-                future *= 2.0**self.jump
+                future *= 2.0**self.jump * _PRICES[name] ** (abs(self.jump) - 1)
             else:
                 # Others stay within their range, since they may be codes, and do not all move together.
                 rises = (self.jump > 0) == bool((self.bar >> (place % 3)) & 1)
@@ -59,33 +61,31 @@ def cuts_to_try(
     if last < 1:
         return
     shortest = min(max(shortest, _SHORTEST_DATA), last // 2)
-    rows = np.nan_to_num(values.reshape(-1, last + 1))
-    steps = np.diff(rows, prepend=0)[:, :last]
+    steps = np.diff(np.nan_to_num(values.reshape(-1, last + 1)), prepend=0)[:, :last]
     changes = np.flatnonzero(steps.any(axis=0))
-    close = instrument.columns["close"]
+    close, session = instrument.columns["close"], instrument.session
     move = np.diff(close) / np.maximum(np.abs(close[:-1]), 1e-300)
-    blips = changes[:-1][np.diff(changes) == 1]
-    anywhere = random.integers(last, size=_SUSPECTS)
-    removals: list[Iterable[int]] = [
-        changes[_largest((np.sign(steps[0]) * move)[changes])],  # Trades that were luckiest.
-        _surprises(instrument, move),
-        random.permutation(changes),
-        _before_gaps_end(instrument, random),
-        random.permutation(blips),
-        random.permutation(np.flatnonzero(instrument.session[1:] != instrument.session[:-1])),
-        anywhere,
-    ]
-    early = [2**power - 1 for power in range(shortest.bit_length())]
+
+    session_ends = np.flatnonzero(session[1:] != session[:-1])
+
+    def removing(find: Callable[[], Iterable[int]]) -> Iterator[Cut]:
+        for bar in find():
+            yield Cut(int(bar), 0 if bar >= shortest else _JUMPS[random.integers(len(_JUMPS))])
+
     kinds = [
-        (Cut(int(bar), 0 if bar >= shortest else int(random.choice([-1, 1]))) for bar in bars)
-        for bars in removals
+        removing(lambda: changes[_largest((np.sign(steps[0]) * move)[changes])]),  # The luckiest trades.
+        (Cut(int(random.integers(last)), _JUMPS[count % len(_JUMPS)]) for count in range(turn, turn + last)),
+        removing(lambda: islice(_surprises(instrument, move), turn % _TURNS_AT_SURPRISES, None)),
+        removing(lambda: random.permutation(2 ** np.arange(shortest.bit_length()).repeat(2) - 1)),
+        removing(lambda: random.permutation(changes)),
+        removing(lambda: _before_gaps_end(instrument, random)),
+        removing(lambda: _lone_blips(changes, last)),
+        removing(lambda: random.permutation(session_ends) if len(session_ends) < last else ()),
+        removing(lambda: random.permutation(last)),
     ]
-    kinds.insert(1, (Cut(int(bar), jump) for bar in anywhere[::-1] for jump in (1, -4)))
-    kinds.insert(3, (Cut(bar, jump) for bar in random.permutation(early).tolist() for jump in (4, -1)))
-    start = turn * 4 % len(kinds)
-    rest = (Cut(bar, 0 if bar >= shortest else jump) for bar, jump in zip(range(last), cycle((1, -1))))
+    start = 2 * turn % len(kinds)
     tried = set()
-    for cut in chain(_in_turn(kinds[start:] + kinds[:start]), rest):
+    for cut in _in_turn(kinds[start:] + kinds[:start]):
         if cut not in tried:
             tried.add(cut)
             yield cut
@@ -99,7 +99,7 @@ def _columns(instrument: Instrument) -> list[Floats]:
     return [values for part in (instrument, *instrument.legs[1:]) for values in part.columns.values()]
 
 
-def _largest(values: Floats) -> Ints:
+def _largest(values: Array) -> Ints:
     """Positions of the largest values, largest first."""
     top = (
         np.argpartition(-values, _SUSPECTS)[:_SUSPECTS]
@@ -110,14 +110,21 @@ def _largest(values: Floats) -> Ints:
 
 
 def _surprises(instrument: Instrument, move: Floats) -> Iterator[int]:
-    """Bars before the largest falls and rises: of the close, and half as often of the other columns."""
+    """Bars just before the largest falls and rises of each column, and just after those of the close."""
 
     def extremes(steps: Floats) -> Iterator[int]:
         order = _largest(np.nan_to_num(np.abs(steps)))
         yield from _in_turn([order[steps[order] < 0], order[steps[order] > 0]])
 
     others = (extremes(np.diff(values)) for values in _columns(instrument))
-    yield from _in_turn([extremes(move), _in_turn(others)])
+    yield from _in_turn([extremes(move), _in_turn(others), extremes(np.append(0, move[:-1]))])
+
+
+def _lone_blips(changes: Ints, last: int) -> Ints:
+    """Targets that last one bar, the farthest from other changes first: honest whipsaws come in clusters."""
+    gaps = np.diff(changes, prepend=0, append=last)
+    blips = np.flatnonzero(gaps[1:-1] == 1)
+    return changes[blips][_largest(np.minimum(gaps[blips], gaps[blips + 2]))]
 
 
 def _before_gaps_end(instrument: Instrument, random: np.random.Generator) -> Iterator[int]:

@@ -1,12 +1,13 @@
 """Runs one strategy on one instrument."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import copy_context
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from wfo_dist.arrays import Array, Floats
+from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo, active_memo
@@ -25,14 +26,16 @@ from wfo_dist.strategies.tracing import Sweep, plan_for
 from wfo_dist.study.cells import Cells, Parameters
 
 _LEAST_TRACED_CELLS = 32
+_STRIP = 8
 _LARGEST_BATCH = 1 << 16
 _BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
 
 
 class Evaluator:
-    """Holds the instrument's indicator memo, which may grow to 1 GB: drop it with the instrument.
+    """Holds the instrument's indicator memo, which may grow to 900 MB: drop it with the instrument.
 
-    `training` is the bars that a fitted strategy's `fit` may see.
+    `training` is the bars that a fitted strategy's `fit` may see. Evaluators of one instrument may share
+    a `memo`.
     """
 
     def __init__(
@@ -73,6 +76,16 @@ class Evaluator:
                 done += len(tile)
                 yield tile
             yield from self.plain_tiles(batch.take(slice(done, None)))
+
+    def best_order(self, cells: Cells) -> Ints:
+        """An order of the cells in which `tiles` seldom recomputes an indicator that the memo had to drop.
+
+        It is the given order unless the bars are so many that one axis's series may not fit.
+        """
+        varied = [column for column in cells.positions.T if len(column) and np.ptp(column)]
+        if len(varied) < 2 or 8 * len(self.instrument) * len(np.unique(varied[-1])) < self.memo.limit:
+            return np.arange(len(cells))
+        return np.lexsort([varied[-2], varied[-1], varied[-2] // _STRIP, *varied[-3::-1]])
 
     def traced_tiles(self, cells: Cells) -> Iterator[Array]:
         """As `tiles`, for as many of the first cells as tracing can do. Plain calls explain any failure."""
@@ -153,7 +166,7 @@ class Evaluator:
         """What the function returns for a cell, checked for shape and type only."""
         try:
             result = self._context.run(self._function, self.bars, **parameters)
-            if type(result) is np.ndarray and result.shape == self._one_row and result.dtype.kind in "bif":
+            if type(result) is ndarray and result.shape == self._one_row and result.dtype.kind in "bif":
                 return result
             return as_rows(result, self.instrument)
         except UnusableTargets as problem:

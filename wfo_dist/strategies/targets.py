@@ -74,7 +74,7 @@ def _as_row(result: Any, instrument: Instrument) -> Array:
     if row.shape != (len(instrument),):
         got = f"{len(row)} targets" if row.ndim == 1 else f"a {type(result).__name__} of shape {row.shape}"
         raise UnusableTargets(
-            f"returned {got} for {len(instrument)} bars. Return one per bar, with NaN or 0 where there is none."
+            f"returned {got} for {len(instrument)} bars. Return one per bar, NaN where there is none."
         )
     if is_pandas(result):
         index = result.index.values
@@ -83,8 +83,8 @@ def _as_row(result: Any, instrument: Instrument) -> Array:
             raise UnusableTargets("returned a Series whose index is not the bars'. Keep that of bars.frame.")
         if row.dtype.hasobject:
             row = result.to_numpy(na_value=np.nan)
-    if isinstance(result, np.ma.MaskedArray):
-        row = result.astype(float).filled(np.nan)
+    if isinstance(result, np.ndarray) and hasattr(result, "mask"):
+        row = np.ma.filled(result.astype(float), np.nan)
     if row.dtype.hasobject and not any(isinstance(value, str) for value in row):
         try:
             return row.astype(np.float64)

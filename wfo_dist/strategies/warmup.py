@@ -143,4 +143,4 @@ def _spread(rows: Ints, values: Sequence[Any], column: Ints, most: int) -> list[
 def _sessions(strategy: Strategy, answer: Any) -> int:
     if not isinstance(answer, Real) or not 0 <= float(answer) < np.inf:
         raise StrategyError(f"The warmup of {strategy.name} must be 0 or more sessions, not {answer!r}.")
-    return ceil(answer)
+    return ceil(float(answer))

@@ -1,6 +1,6 @@
 """The record of one call of a strategy: a graph of causal steps, and the branches that it took."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,7 +58,7 @@ class Trace:
     roots: tuple[Node, ...] = ()
     conditions: list[Node] = field(default_factory=list)
     failure: Untraceable | None = None
-    _nodes: dict[Hashable, Node] = field(default_factory=dict)
+    _nodes: dict[Any, Node] = field(default_factory=dict)
 
     def abandon(self, names: frozenset[str] = frozenset()) -> Untraceable:
         # Remembered, because the strategy may catch the exception.

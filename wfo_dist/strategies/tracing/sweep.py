@@ -19,6 +19,7 @@ from wfo_dist.study.cells import Parameters
 
 _LINE = 64
 _FEW_LEAVES = 64
+_MOST_KEPT_BYTES = 256 << 20
 
 
 class Sweep:
@@ -28,7 +29,7 @@ class Sweep:
         self.bars, self.memo, self._fitted, self._dtype = bars, memo, fitted, plan.dtype
         self.shape = (len(bars.legs) or 1, len(bars))
         self._stride = self.shape[0] * len(bars) * plan.dtype.itemsize
-        self.spare_bytes = memo.limit // 2
+        self.spare_bytes = min(memo.limit // 2, _MOST_KEPT_BYTES)
         self._runs = [_Run(self, group, program) for group, program in plan.programs]
 
     def fill(self, address: int, first: int, end: int) -> None:

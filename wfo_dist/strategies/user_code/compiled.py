@@ -5,20 +5,20 @@ file. So each is moved to a cache named after the digest of everything it reache
 """
 
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numba
 from filelock import FileLock
 from numba.core.caching import NullCache
-from numba.core.dispatcher import Dispatcher
 
 from wfo_dist.jit import cache_root
 from wfo_dist.strategies.user_code.fingerprint import Fingerprint
 
-_compiled_from: WeakKeyDictionary[Dispatcher, str] = WeakKeyDictionary()
+_compiled_from: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
-def refresh(functions: list[Dispatcher]) -> None:
+def refresh(functions: list[Any]) -> None:
     """`functions` must list each one after those that it calls."""
     for function in functions:
         code = Fingerprint(function).code
@@ -35,7 +35,7 @@ def refresh(functions: list[Dispatcher]) -> None:
         _compiled_from[function] = code
 
 
-def _cache_in(function: Dispatcher, folder: Path) -> None:
+def _cache_in(function: Any, folder: Path) -> None:
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         function.enable_caching()

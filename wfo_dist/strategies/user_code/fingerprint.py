@@ -5,8 +5,10 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import cached_property
+from inspect import unwrap
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -34,14 +36,14 @@ class Fingerprint:
     """
 
     def __init__(self, value: Any, own: str | None = None) -> None:
-        self._own = own
+        self._own = None if own in _UNVERSIONED or hasattr(value, "get_params") else own
         self._seen: dict[int, tuple[Any, Any]] = {}
         self.modules: set[ModuleType] = set()
         self.compiled: list[Dispatcher] = []
         self.code = digest(self._describe(value))
 
     def _describe(self, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, float, complex, str, np.dtype):
+        if value is None or type(value) in (bool, int, float, complex, str):
             return repr(value)
         if isinstance(value, bytes):
             return [value]
@@ -89,10 +91,10 @@ class Fingerprint:
         if isinstance(value, BuiltinFunctionType | np.ufunc):
             owner = getattr(value, "__self__", None)
             return [value.__name__, None if _is_shared_generator(owner) else self._describe(owner)]
-        if hasattr(type(value), "get_params"):
+        if hasattr(type(value), "get_params") and hasattr(type(value), "set_params"):
             learned = {name: part for name, part in vars(value).items() if re.fullmatch(r"[^_].*_", name)}
             return self._members(value.get_params(deep=False) | learned)
-        if callable(value) and hasattr(value, "__wrapped__") and self._is_library(type(value)):
+        if hasattr(value, "__wrapped__") and self._is_library(type(value)):
             return self._describe(value.__wrapped__)
         return self._pickled(value)
 
@@ -113,19 +115,11 @@ class Fingerprint:
                 cells.append(cell.cell_contents)
         scope = function.__globals__
         if is_library_file(function.__code__.co_filename) and not self._is_own(scope.get("__name__")):
-            # A library's decorator may hold the user's function.
-            if (
-                self._is_library(inner := getattr(function, "__wrapped__", function))
-                and inner is not function
-            ):
-                return self._name(function)
-            held = [inner] if inner is not function else cells
-            return [
-                self._name(function) if inner is function else function.__code__.co_qualname,
-                self._each(held),
-            ]
+            return self._library_function(function, cells)
         self._note_module(scope.get("__name__"))
         names, imports = _references(function.__code__)
+        if names & {"globals", "eval", "exec"}:
+            names = set(scope)
         used = {name: scope[name] for name in names if name in scope and not _BOOKKEEPING.fullmatch(name)}
         attributes = {name: part for name, part in vars(function).items() if not name.startswith("__")}
         return [
@@ -136,11 +130,33 @@ class Fingerprint:
             self._each(_import_all(function, imports)),
         ]
 
+    def _library_function(self, function: FunctionType, cells: list[Any]) -> Any:
+        """Known by name, though a library's decorator may hold the user's function and settings."""
+        inner = getattr(function, "__wrapped__", None)
+        if inner is None:
+            return [self._name(function), self._each(cells)]
+        if self._is_library(inner):
+            return self._name(function)
+        only_memoises = function.__globals__["__name__"].startswith("wfo_dist.")
+        return (
+            self._describe(inner)
+            if only_memoises
+            else [function.__code__.co_name, self._each([inner, *cells])]
+        )
+
     def _class(self, kind: type) -> Any:
+        if type(kind).__name__ == "JitClassType":  # Numba derives it from the class as written.
+            return self._each(kind.__bases__)
         if self._is_library(kind):
             return self._name(kind)
         self._note_module(kind.__module__)
-        return [kind.__name__, self._each(kind.__bases__), self._members(vars(kind))]
+        members = dict(vars(kind))
+        if is_dataclass(kind):  # Each version of Python writes its methods differently.
+            members = {name: member for name, member in members.items() if not _is_generated(member)}
+            members["fields"] = [
+                (f.name, f.init, f.compare, f.default, f.default_factory) for f in fields(kind)
+            ]
+        return [kind.__name__, self._each(kind.__bases__), self._members(members)]
 
     def _module(self, module: ModuleType) -> Any:
         if is_library(module) and not self._is_own(module.__name__):
@@ -178,6 +194,10 @@ class Fingerprint:
 def _version(module: str) -> str | None:
     package = module.partition(".")[0]
     return None if package in _UNVERSIONED else str(getattr(sys.modules.get(package), "__version__", None))
+
+
+def _is_generated(member: Any) -> bool:
+    return isinstance(member, FunctionType) and unwrap(member).__code__.co_filename == "<string>"
 
 
 def _is_shared_generator(owner: Any) -> bool:

@@ -175,7 +175,7 @@ def _unchanged(loaded: UserCode, code: str) -> UserCode:
     if loaded.code != code:
         raise StrategyError(
             f"{loaded.place}: {loaded.name} is not the same on a worker as where the study started. A value "
-            "that it uses must come from the clock, unseeded random numbers, the environment, a local file or "
+            "it uses probably comes from the clock, unseeded random numbers, the environment, a file or "
             "another version of a library. Write the value in the code, or make it a parameter."
         )
     return loaded

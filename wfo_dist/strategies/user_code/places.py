@@ -29,4 +29,4 @@ def is_library(module: ModuleType) -> bool:
 @cache
 def _library_folders() -> list[Path]:
     folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), Path(errors.__file__).parent]
-    return [Path(folder).resolve() for folder in folders]
+    return [Path(str(folder)).resolve() for folder in folders]

@@ -61,7 +61,7 @@ def _statements(text: str | bytes) -> list[tuple[ast.stmt, list[CodeType]]]:
 
 def _starts(node: ast.AST) -> tuple[str, int] | None:
     if isinstance(node, ast.FunctionDef):
-        return node.name, min(part.lineno for part in (node, *node.decorator_list))
+        return node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno
     return ("<lambda>", node.lineno) if isinstance(node, ast.Lambda) else None
 
 
