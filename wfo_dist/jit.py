@@ -1,7 +1,7 @@
 """Numba compilation with a disk cache that cannot go stale or be torn by two processes.
 
 Numba's own cache watches one file per function and takes no lock. Here the folder is named
-after every kernel source in the function's package, so a kernel may call only that package's
+after every source in the function's package, so a kernel may call only that package's
 kernels and inline helpers.
 """
 
@@ -60,8 +60,7 @@ def cache_root() -> Path:
 @cache
 def _package_cache(package: Path) -> tuple[Path, FileLock]:
     sources = [path.read_bytes() for path in sorted(package.glob("*.py"))]
-    compiled = [source for source in sources if b"wfo_dist.jit" in source]
-    key = digest(compiled, Path(__file__).read_bytes(), numba.__version__)
+    key = digest(sources, Path(__file__).read_bytes(), numba.__version__)
     folder = cache_root() / "kernels" / f"{package.name}-{key}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder, FileLock(folder / "lock")

@@ -1,1 +1,49 @@
-"""The wfo command."""
+"""The wfo command. Commands import what they need when called, so that `wfo --help` is instant."""
+
+import gc
+import os
+import signal
+import sys
+
+import typer
+
+from wfo_dist.cli.data import data
+from wfo_dist.cli.init import init
+from wfo_dist.cli.store import store
+from wfo_dist.cli.studies import backtest, plan, run
+from wfo_dist.cli.trials import trials
+from wfo_dist.errors import WfoError
+from wfo_dist.version import __version__
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (init, data, plan, run, backtest, trials, store):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def wfo(
+    version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
+) -> None:
+    """Walk-forward optimisation: one out-of-sample series, and how far to believe it."""
+
+
+def main() -> None:
+    # Idle BLAS threads spin, and imports make many objects but no garbage: both are paid for in CPU time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except WfoError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # Spares the exit a last collection.

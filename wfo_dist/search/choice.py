@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.jit import inline, kernel
 from wfo_dist.search.grid import Grid
 
@@ -43,10 +43,10 @@ def choose(ranking: Floats, scores: Floats, eligible: Bools) -> Ints:
 
 
 @kernel
-def add_defined(values: Floats, sums: Floats, counts: Ints) -> None:
-    """Add what is not NaN to running sums, for a mean over instruments."""
-    for fold in range(len(values)):
-        row, total, count = values[fold], sums[fold], counts[fold]
+def add_defined(values: Floats, folds: Ints, sums: Floats, counts: Array) -> None:
+    """Add what is not NaN in each row of `values` to its fold's running sums, for a mean over instruments."""
+    for index, fold in enumerate(folds):
+        row, total, count = values[index], sums[fold], counts[fold]
         for cell in range(len(row)):
             defined = not np.isnan(row[cell])
             total[cell] += row[cell] if defined else 0.0

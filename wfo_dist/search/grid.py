@@ -35,7 +35,9 @@ class Grid:
         listed = {}
         for name, axis in axes.items():
             if isinstance(axis, Interval):
-                raise StudyError(f"params.{name} has no `step`, which a grid needs. Add one, or use a sampler.")
+                raise StudyError(
+                    f"params.{name} has no `step`, which a grid needs. Add one, or use a sampler."
+                )
             listed[name] = axis
         shape = [len(values) for values in listed.values()]
         combinations = math.prod(shape)
@@ -51,7 +53,9 @@ class Grid:
         if not len(places):
             raise StudyError(f"search.where = {where!r} excludes every cell. Loosen it, or widen [params].")
         if len(places) > MAX_CELLS:
-            raise StudyError(f"[params] gives {len(places):,} cells; the limit is {MAX_CELLS:,}. {_TOO_LARGE}")
+            raise StudyError(
+                f"[params] gives {len(places):,} cells; the limit is {MAX_CELLS:,}. {_TOO_LARGE}"
+            )
 
         strides = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
         positions = places[:, None] // strides % np.array(shape, np.int64)

@@ -33,7 +33,7 @@ from wfo_dist.simulation.market import BORROW, CLOSE, OPEN, PREVIOUS_CLOSE, Mark
 
 # Columns of `rules`, of the log of fills, and of a tally.
 STOP_LOSS, TAKE_PROFIT, TRAILING_STOP, ATR_STOP, MAX_BARS, FLAT_AT_CLOSE, SIZE, MAX_LEVERAGE = range(8)
-LOG_COLUMNS = ("bar", "leg", "units", "price", "cost", "reason")
+LOG_COLUMNS = ("bar", "leg", "units", "price", "cost", "reason", "position")
 FILLS, HELD, RUINS = range(3)
 _U = np.uint64  # Unsigned indices skip numba's check for negative ones, which blocks vectorising.
 _RESCALE = 2.0**300
@@ -52,7 +52,13 @@ class Books(NamedTuple):
 
 @lean_kernel
 def run_accounts(
-    market: Market, books: Books, flat: PerLeg, targets: Array, rules: Floats, returns: Floats, tallies: Floats
+    market: Market,
+    books: Books,
+    flat: PerLeg,
+    targets: Array,
+    rules: Floats,
+    returns: Floats,
+    tallies: Floats,
 ) -> int:
     """Run an account for each of `targets[cell, leg, bar]`; `flat` has a zero for each leg.
 
@@ -67,7 +73,14 @@ def run_accounts(
 
 @inline
 def _run(
-    market: Market, books: Books, flat: PerLeg, targets: Array, rules: Floats, row: int, out: Floats, tally: Floats
+    market: Market,
+    books: Books,
+    flat: PerLeg,
+    targets: Array,
+    rules: Floats,
+    row: int,
+    out: Floats,
+    tally: Floats,
 ) -> int:
     bars, legs, log, equity = len(market.session), len(flat), books.log, books.equity
     books.orders[find_orders(targets, legs, bars, books.orders)] = bars
@@ -121,7 +134,9 @@ def _run(
                 solvent = left > 0
                 if solvent:
                     was, wanted = units, _capped(market, before, units, per_equity, left, scale)
-                    cash, logged, got = _trade(market, now, quoted, prices, cash, was, wanted, SIGNAL, log, logged)
+                    cash, logged, got = _trade(
+                        market, now, quoted, prices, cash, was, wanted, SIGNAL, log, logged
+                    )
                     units = wanted
                     fills += units != was
                     if not holds(units):
@@ -158,7 +173,11 @@ def _run(
                 cash, logged = _write_off(ruin, prices_at(market.mark, ruin, flat), cash, units, log, logged)
         if ruin < until or not solvent:
             while books.edges[_U(edge)] <= ruin:
-                tally[_U(edge), FILLS], tally[_U(edge), HELD], tally[_U(edge), RUINS] = fills, holds(units), ruins
+                tally[_U(edge), FILLS], tally[_U(edge), HELD], tally[_U(edge), RUINS] = (
+                    fills,
+                    holds(units),
+                    ruins,
+                )
                 edge += 1
             session = market.session[ruin]
             _write_returns(market, equity, out, written, session)
@@ -185,23 +204,36 @@ def _run(
 
 @inline
 def _wanted(
-    market: Market, targets: Array, bar: Any, rules: Floats, rule: Any, prices: PerLeg, acted: PerLeg, flat: bool
+    market: Market,
+    targets: Array,
+    bar: Any,
+    rules: Floats,
+    rule: Any,
+    prices: PerLeg,
+    acted: PerLeg,
+    flat: bool,
 ) -> tuple[PerLeg, PerLeg]:
     """Units per unit of equity for each leg whose target changed (else NaN), and the targets."""
     per_equity = acted
     for leg in range(len(acted)):
         target = np.float64(targets[leg, bar])
-        size = rules[rule, SIZE]
+        wanted = target * rules[rule, SIZE]
         if market.exposure.size and target != 0:
-            size = min(size * market.exposure[leg, bar], rules[rule, MAX_LEVERAGE])
-        wanted = target * size / prices[leg] if market.by_value else target * size
-        per_equity = tuple_setitem(per_equity, leg, 0.0 if flat else wanted if target != acted[leg] else np.nan)
+            most = rules[rule, MAX_LEVERAGE]
+            wanted = max(-most, min(wanted * market.exposure[leg, bar], most))
+        if market.by_value:
+            wanted /= prices[leg]
+        per_equity = tuple_setitem(
+            per_equity, leg, 0.0 if flat else wanted if target != acted[leg] else np.nan
+        )
         acted = tuple_setitem(acted, leg, target)
     return per_equity, acted
 
 
 @inline
-def _capped(market: Market, bar: Any, units: PerLeg, per_equity: PerLeg, equity: float, scale: float) -> PerLeg:
+def _capped(
+    market: Market, bar: Any, units: PerLeg, per_equity: PerLeg, equity: float, scale: float
+) -> PerLeg:
     for leg in range(len(units)):
         if not np.isnan(per_equity[leg]):
             wanted = per_equity[leg] * equity
@@ -231,36 +263,41 @@ def _trade(
         if bought != 0:
             got, fee = deal(market, leg, quoted, prices[leg], bought > 0)
             cash -= bought * got + abs(bought) * fee
-            logged = _record(log, logged, bar, leg, bought, got, abs(bought) * fee, reason)
+            logged = _record(log, logged, (bar, leg, bought, got, abs(bought) * fee, reason, wanted[leg]))
     return cash, logged, got
 
 
 @inline
-def _roll(market: Market, bar: Any, cash: float, units: PerLeg, log: Floats, logged: int) -> tuple[float, int]:
+def _roll(
+    market: Market, bar: Any, cash: float, units: PerLeg, log: Floats, logged: int
+) -> tuple[float, int]:
     """Close the old contract at the last close, and open the new one the gap away. Both sides pay."""
     before = bar - _U(1)
     for leg in range(len(units)):
         if units[leg] != 0 and market.roll_gap[leg, bar] != 0:
-            for bought, gap in ((-units[leg], 0.0), (units[leg], market.roll_gap[leg, bar])):
+            gaps = ((-units[leg], 0.0, 0.0), (units[leg], market.roll_gap[leg, bar], units[leg]))
+            for bought, gap, held in gaps:
                 got, fee = deal(market, leg, before, market.close[leg, before], bought > 0)
                 cash -= bought * (got + gap) + abs(bought) * fee
-                logged = _record(log, logged, bar, leg, bought, got + gap, abs(bought) * fee, ROLL)
+                logged = _record(log, logged, (bar, leg, bought, got + gap, abs(bought) * fee, ROLL, held))
     return cash, logged
 
 
 @inline
-def _write_off(bar: int, prices: PerLeg, cash: float, units: PerLeg, log: Floats, logged: int) -> tuple[float, int]:
+def _write_off(
+    bar: int, prices: PerLeg, cash: float, units: PerLeg, log: Floats, logged: int
+) -> tuple[float, int]:
     for leg in range(len(units)):
         if units[leg] != 0:
-            logged = _record(log, logged, bar, leg, -units[leg], prices[leg], 0.0, RUIN)
+            logged = _record(log, logged, (bar, leg, -units[leg], prices[leg], 0.0, RUIN, 0.0))
     return worth(cash, units, prices), logged
 
 
 @inline
-def _record(log: Floats, row: int, bar: Any, leg: int, units: float, price: float, cost: float, why: int) -> int:
+def _record(log: Floats, row: int, fill: tuple[Any, ...]) -> int:
     if not len(log):
         return row
-    log[row, 0], log[row, 1], log[row, 2], log[row, 3], log[row, 4], log[row, 5] = bar, leg, units, price, cost, why
+    log[row, 0], log[row, 1], log[row, 2], log[row, 3], log[row, 4], log[row, 5], log[row, 6] = fill
     return row + 1
 
 
@@ -307,7 +344,9 @@ def _first_touch(
 
 
 @inline
-def _mark(market: Market, start: int, end: int, cash: float, units: PerLeg, equity: Floats) -> tuple[float, int]:
+def _mark(
+    market: Market, start: int, end: int, cash: float, units: PerLeg, equity: Floats
+) -> tuple[float, int]:
     """Write the closing equity of quiet bars. Returns the cash, and the bar of a ruin or else `end`."""
     if not market.accrues:
         ruined = False
@@ -322,7 +361,9 @@ def _mark(market: Market, start: int, end: int, cash: float, units: PerLeg, equi
             owed = 0.0
             for leg in range(len(units)):
                 held = units[leg] * prices[leg]
-                owed += market.interest * (1 - market.financed) * held + market.costs[leg, BORROW] * min(held, 0.0)
+                owed += market.interest * (1 - market.financed) * held + market.costs[leg, BORROW] * min(
+                    held, 0.0
+                )
             cash = cash * (1 + market.interest) + owed
         equity[bar] = worth(cash, units, prices)
         if equity[bar] <= 0:

@@ -86,7 +86,8 @@ def build_market(
         if settings.sizing == "atr":
             exposure = np.where(ranges > 1e-12 * np.abs(close), 1 / ranges, np.nan)
         elif settings.sizing == "volatility":
-            exposure = 1 / _yearly_volatility(instrument, settings.volatility_bars, sessions_per_year)
+            volatility = _yearly_volatility(instrument, settings.volatility_bars, sessions_per_year)
+            exposure = np.where(volatility > 1e-12, 1 / volatility, np.nan)
     if settings.min_volume or settings.max_volume_share:
         volume = np.array([sma(row, settings.volume_bars) for row in np.nan_to_num(column("volume"))])
         exposure = np.where(volume >= settings.min_volume, exposure if exposure.size else 1.0, np.nan)
@@ -138,7 +139,9 @@ def without_roll_gaps(instrument: Instrument) -> Instrument:
             columns[name] = columns[name] * factor
             columns[name].flags.writeable = False
     legs = tuple(without_roll_gaps(leg) for leg in instrument.legs)
-    return Instrument(instrument.symbol, instrument.time, instrument.session, columns, instrument.fill_open, legs)
+    return Instrument(
+        instrument.symbol, instrument.time, instrument.session, columns, instrument.fill_open, legs
+    )
 
 
 def _yearly_volatility(instrument: Instrument, bars: int, sessions_per_year: float) -> Floats:

@@ -68,7 +68,9 @@ class Study(Section):
         tables = _as_written(self)
         for name, change in changes.items():
             kept = _as_written(tables[name]) if isinstance(tables.get(name), Section) else tables.get(name)
-            tables[name] = {**kept, **change} if isinstance(kept, dict) and isinstance(change, dict) else change
+            tables[name] = (
+                {**kept, **change} if isinstance(kept, dict) and isinstance(change, dict) else change
+            )
         return Study.load(_validated({**tables, "folder": self.folder}, source))
 
 

@@ -32,6 +32,10 @@ class Fold:
     test_end: int
 
     @property
+    def training(self) -> tuple[int, int]:
+        return self.train_start, self.train_end
+
+    @property
     def is_pending(self) -> bool:
         return self.test_start == self.test_end
 
@@ -67,8 +71,12 @@ def walk_forward(calendar: Days, coming: np.datetime64, settings: ValidationSett
                 f"before {days[test_start]}. Lengthen train, or shorten purge."
             )
         if len(folds) == MAX_FOLDS:
-            raise StudyError(f"validation.test = {settings.test!r} gives over {MAX_FOLDS:,} folds. Lengthen it.")
-        folds.append(Fold(len(folds), train_start, test_start - purge, test_start, min(test_end, len(calendar))))
+            raise StudyError(
+                f"validation.test = {settings.test!r} gives over {MAX_FOLDS:,} folds. Lengthen it."
+            )
+        folds.append(
+            Fold(len(folds), train_start, test_start - purge, test_start, min(test_end, len(calendar)))
+        )
     return folds
 
 
@@ -112,7 +120,9 @@ def _boundaries(
 def _too_short(calendar: Days, settings: ValidationSettings) -> StudyError:
     have = f"The data has {len(calendar):,} sessions, {calendar[0]} to {calendar[-1]}"
     if settings.first_test and np.datetime64(settings.first_test) > calendar[-1]:
-        return StudyError(f"validation.first_test = {settings.first_test} is too late. {have}. Set it earlier.")
+        return StudyError(
+            f"validation.first_test = {settings.first_test} is too late. {have}. Set it earlier."
+        )
     return StudyError(
         f"The history is too short for validation.warmup = {settings.warmup} and validation.train = "
         f"{settings.train!r}, with a session left to test on. {have}. Shorten them, or give more data."

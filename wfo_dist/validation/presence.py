@@ -30,7 +30,9 @@ def warm_from(own: Ints, warmup: int) -> int:
     return int(own[warmup - 1]) + 1 if warmup else int(own[0])
 
 
-def joined_folds(folds: Sequence[Fold], days: Days, own: Ints, warmup: int, train: int | Period) -> list[Fold]:
+def joined_folds(
+    folds: Sequence[Fold], days: Days, own: Ints, warmup: int, train: int | Period
+) -> list[Fold]:
     """The folds from the first one that the instrument has the history for, clipped to its warm-up.
 
     `days` is the calendar with the coming session added.

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := UV_COMPILE_BYTECODE=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+.PHONY: demo test lint test-cluster bench
+
+demo: configs/bars/.written
+	$(BIN)/wfo run configs/quickstart.toml --out out/quickstart
+
+test: lint configs/bars/.written
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs root, for network namespaces.
+test-cluster: .venv/.test
+	bash tests/cluster/install.sh
+	$(BIN)/pytest -q -m cluster tests/cluster
+
+bench: .venv/.test configs/bars/.written
+	$(BIN)/python -m benchmarks
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable . --group demo
+	$(BIN)/python -m compileall -q wfo_dist
+	touch $@
+
+.venv/.test: .venv/.demo
+	$(INSTALL) --editable '.[models]' --group test --group peers
+	touch $@
+
+configs/bars/.written: configs/demo_bars.py .venv/.demo
+	$(BIN)/python configs/demo_bars.py
+	touch $@

@@ -1,0 +1,47 @@
+"""Options that several commands share."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file.")]
+StoreUri = Annotated[
+    str | None, typer.Option("--store", help="A folder or an s3:// URI. Default: $WFO_STORE, else .wfo")
+]
+Out = Annotated[str | None, typer.Option(help="A folder or an s3:// URI for the results. Default: out/NAME")]
+DataPath = Annotated[str | None, typer.Option("--data", help="Bars to use in place of data.path.")]
+Ray = Annotated[str, typer.Option(help="auto, off, local, or a cluster's address.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="How many Ray workers to use.")]
+Price = Annotated[float | None, typer.Option(help="What a CPU-hour costs.")]
+Budget = Annotated[float | None, typer.Option(help="The most to spend, in the money of --price.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def folder_name(name: str) -> str:
+    """A study's name as one harmless step of a path."""
+    return re.sub(r"[^\w-]+", "_", name).strip("_")[:100] or "study"
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Around the engine's work. What a strategy prints must not spoil the JSON on standard output."""
+    from wfo_dist.engine.dispatcher import Meter
+
+    Meter.owns_process = True
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Finished work is kept: the same command carries on from there.", err=True)
+        raise
+
+
+def emit(document: dict[str, Any], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
+    """Print a document for a program, or for a person."""
+    from wfo_dist.engine.result import as_json as encoded
+
+    typer.echo(encoded(document) if as_json else describe(document), nl=not as_json)

@@ -1,0 +1,96 @@
+"""`wfo run`, `wfo plan` and `wfo backtest`."""
+
+import tomllib
+from typing import Annotated, Any
+
+import typer
+
+from wfo_dist.cli import options
+from wfo_dist.errors import InputError
+
+
+def run(
+    study: options.StudyFile,
+    store: options.StoreUri = None,
+    out: options.Out = None,
+    data: options.DataPath = None,
+    ray: options.Ray = "auto",
+    workers: options.Workers = None,
+    budget: options.Budget = None,
+    price: options.Price = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Walk a study forward. Running it again resumes or extends it."""
+    with options.working():
+        from wfo_dist import api
+        from wfo_dist.report.progress import progress_display
+        from wfo_dist.report.terminal import describe_result
+        from wfo_dist.study.study import Study
+
+        loaded = Study.load(study)
+        out = out or f"out/{options.folder_name(loaded.name)}"
+        with progress_display() as progress:
+            result = api.run(
+                loaded,
+                data,
+                store,
+                out=out,
+                ray=ray,
+                workers=workers,
+                budget=budget,
+                price=price,
+                progress=progress,
+            )
+    options.emit(result.summary, as_json, lambda summary: describe_result(summary, out))
+
+
+def plan(
+    study: options.StudyFile,
+    store: options.StoreUri = None,
+    data: options.DataPath = None,
+    ray: options.Ray = "auto",
+    workers: options.Workers = None,
+    price: options.Price = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a study's folds, trials, time, memory and cost. Nothing is counted."""
+    with options.working():
+        from wfo_dist import api
+        from wfo_dist.report.terminal import describe_plan
+
+        document = api.plan(study, data, store, ray=ray, workers=workers, price=price)
+    options.emit(document, as_json, describe_plan)
+
+
+def backtest(
+    study: options.StudyFile,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A parameter's value. Repeatable.")
+    ] = None,
+    store: options.StoreUri = None,
+    out: Annotated[str | None, typer.Option(help="A folder or an s3:// URI for the results.")] = None,
+    data: options.DataPath = None,
+    ray: Annotated[str, typer.Option(hidden=True)] = "off",
+    workers: Annotated[int | None, typer.Option(hidden=True)] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Trade one parameter set over all the data, in this process. It counts as a trial."""
+    parameters = dict(map(_assignment, settings or ()))
+    with options.working():
+        from wfo_dist import api
+        from wfo_dist.report.terminal import describe_result
+
+        result = api.backtest(study, parameters, data, store, out=out)
+    options.emit(result.summary, as_json, lambda summary: describe_result(summary, out))
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals and value):
+        raise InputError(f"--set {text!r} is not NAME=VALUE. Write it like --set fast=10.")
+    try:
+        return name, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")[
+            "value"
+        ]
+    except tomllib.TOMLDecodeError:
+        return name, value

@@ -1,0 +1,110 @@
+"""Settings that are each valid but cannot work together, or with this data; and what a result must admit."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pydantic import ValidationError
+
+from wfo_dist.data.dataset import Entry
+from wfo_dist.engine.job import Job
+from wfo_dist.errors import StudyError, suggestion
+from wfo_dist.strategies import Strategy
+from wfo_dist.study.axes import Axis, Interval
+from wfo_dist.study.execution import RULES, ExecutionSettings
+from wfo_dist.study.study import Study, explain
+from wfo_dist.validation.presence import GRACE_SESSIONS
+
+_RESULT_COLUMNS = (
+    *("symbol", "fold", "train_start", "train_end", "test_start", "test_end"),
+    *("train_score", "neighbourhood_score"),
+)
+_PRICE_STOPS = ("stop_loss", "take_profit", "trailing_stop")
+
+
+def check_parameters(study: Study, strategy: Strategy) -> dict[str, Axis]:
+    """The study's axes, with each value of the type that the strategy or the account takes."""
+    axes: dict[str, Axis] = {}
+    own = {}
+    for name, axis in study.params.items():
+        if name in _RESULT_COLUMNS:
+            raise StudyError(f"params.{name} has the name of a column of the results. Rename the parameter.")
+        values = (axis.low, axis.high) if isinstance(axis, Interval) else axis
+        if name in RULES and name not in strategy.parameters:
+            if name in study.execution.model_fields_set:
+                raise StudyError(f"{name} is in both [params] and [execution]. Keep one.")
+            typed = _rule_values(name, values)
+        else:
+            own[name] = typed = tuple(strategy.coerce(name, value) for value in values)
+        axes[name] = Interval(*typed, axis.log) if isinstance(axis, Interval) else typed  # type: ignore[misc]
+    strategy.check_parameters(own)
+    return axes
+
+
+def _rule_values(name: str, values: Sequence[object]) -> tuple:
+    try:
+        return tuple(
+            getattr(ExecutionSettings.model_validate({"cost_bps": 0, name: v}), name) for v in values
+        )
+    except ValidationError as error:
+        raise StudyError(f"params.{explain(error.errors()[0])}.") from None
+
+
+def check_terms(job: Job, entries: Sequence[Entry]) -> None:
+    """Refuse [execution] settings that would give a wrong answer on these bars."""
+    execution, data = job.study.execution, job.study.data
+    symbols = {symbol for entry in entries for symbol in entry.legs or (entry.symbol,)}
+    for symbol in execution.instruments:
+        if symbol not in symbols and not data.symbols:
+            raise StudyError(f"execution.instruments.{symbol}: no such symbol. {suggestion(symbol, symbols)}")
+    for symbol in sorted(symbols):
+        terms = execution.for_symbol(symbol)
+        if terms.slippage_ticks and not terms.tick:
+            raise StudyError(
+                f"execution.slippage_ticks needs a `tick` for {symbol}. Give its smallest price step."
+            )
+
+    stops = [name for name in _PRICE_STOPS if job.uses_rule(name)]
+    for entry in entries:
+        if entry.legs and (stops or job.uses_rule("atr_stop")):
+            raise StudyError(
+                f"{entry.symbol} has several legs, so no one price for a stop. Exit in the strategy, or by max_bars."
+            )
+        if data.adjustment == "difference" or entry.lowest_price <= 0:
+            cause = (
+                'data.adjustment = "difference"'
+                if data.adjustment == "difference"
+                else f"{entry.symbol} has a price of {entry.lowest_price:g}"
+            )
+            if execution.sizing != "atr":
+                raise StudyError(
+                    f"{cause}, so its prices are not values, and execution.sizing = {execution.sizing!r} would "
+                    'mis-size it. Set sizing = "atr" with a `size` such as 0.001, or use prices adjusted by ratio.'
+                )
+            if stops:
+                raise StudyError(
+                    f"{cause}, so {stops[0]}, a fraction of the price, means nothing. Use atr_stop."
+                )
+        if (execution.min_volume or execution.max_volume_share) and "volume" not in entry.columns:
+            raise StudyError(
+                f"{entry.symbol} has no volume column, which the volume limits in [execution] need."
+            )
+        if execution.slippage and not {"high", "low"} <= set(entry.columns):
+            raise StudyError(
+                f"{entry.symbol} has no high and low, which execution.slippage needs. Use slippage_ticks or cost_bps."
+            )
+    if execution.sizing != "equity" and "size" not in {*execution.model_fields_set, *job.rule_axes}:
+        example = "0.001, the share of equity at risk per ATR" if execution.sizing == "atr" else "0.1, a year"
+        raise StudyError(f"execution.sizing = {execution.sizing!r} needs `size`, such as {example}.")
+
+
+def caveats(job: Job) -> Iterator[str]:
+    execution, members = job.study.execution, list(job.members.values())
+    if execution.fill == "close":
+        yield "Orders fill at the very close that signals them, which is optimistic."
+    if len(members) > 1 and execution.combine == "mean":
+        yield "Instruments are given equal weights each session, at no cost."
+    last = len(job.calendar) - 1 - GRACE_SESSIONS
+    if len(members) > 1 and not job.study.data.universe and all(member.own[-1] >= last for member in members):
+        yield "Every instrument survived to the end of the data, which flatters the result. See data.universe."
+    if job.scoring.sessions_per_year == 252 and np.mean(~np.is_busday(job.calendar)) > 0.1:
+        yield "This market has six sessions a week, but a year is taken as 252. See data.sessions_per_year."

@@ -1,0 +1,53 @@
+"""What follows a subject's choice of cells, however they were found."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.procedure import Choice
+from wfo_dist.engine.scoring import Scorer
+from wfo_dist.engine.subjects import Subject, member_folds
+from wfo_dist.simulation.scoresheet import score_series
+from wfo_dist.simulation.windows import Span
+from wfo_dist.study.cells import Cells, Parameters
+
+# One fold's choice as it is stored: the parameters (None if flat), the training score and return.
+Picked = Sequence[Any]
+FLAT = (None, None, None)
+
+
+def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence[Span]) -> list[Picked]:
+    """Check each span's chosen cell for look-ahead, and score it again by itself.
+
+    A sweep's last bits depend on its other windows. These scores do not, so they never change as bars arrive.
+    """
+    picked: list[Picked] = [FLAT] * len(spans)
+    trading = [index for index, parameters in enumerate(chosen) if parameters is not None]
+    fitted = scorer.job.strategy.is_fitted
+    for group in [[index] for index in trading] if fitted else [trading] if trading else []:
+        keys = [tuple((chosen[index] or {}).items()) for index in group]
+        rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
+        cells, training = Cells.of([dict(key) for key in rows]), spans[group[0]]
+        for rig in scorer.rigs():
+            if not fitted or rig.member.live[slice(*training)].any():
+                rig.check_causality(cells, training)
+        returns = scorer.returns(cells, training)
+        windows = [returns[rows[key], slice(*spans[index])] for key, index in zip(keys, group, strict=True)]
+        scores = score_series(scorer.job.scoring, windows).tolist()
+        for index, window, score in zip(group, windows, scores, strict=True):
+            picked[index] = (chosen[index], score, float(np.prod(1 + window) - 1))
+    return picked
+
+
+def choices_by_symbol(job: Job, picks: Sequence[tuple[Subject, Sequence[Picked]]]) -> dict[str, list[Choice]]:
+    """Each instrument's choice for every fold that it has joined: its subject's, or flat."""
+    choices = {}
+    for subject, picked in picks:
+        made = {
+            fold.number: pick for fold, pick in zip(subject.folds, picked, strict=True) if pick[0] is not None
+        }
+        for symbol in subject.symbols:
+            choices[symbol] = [Choice(fold, *made.get(fold.number, ())) for fold in member_folds(job, symbol)]
+    return choices

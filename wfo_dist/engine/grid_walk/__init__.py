@@ -1,0 +1,5 @@
+"""Walking an exhaustive grid forward: sweep, choose, then merge the instruments' surfaces."""
+
+from wfo_dist.engine.grid_walk.walk import GridWalk
+
+__all__ = ["GridWalk"]

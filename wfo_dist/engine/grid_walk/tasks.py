@@ -1,0 +1,159 @@
+"""The tasks of a grid. Each finds what is stored, computes the rest and stores that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from wfo_dist.arrays import Array
+from wfo_dist.engine.choosing import confirm
+from wfo_dist.engine.grid_walk.shelf import Part, Shelf, WorkLost, gaps
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.scoring import Scorer, Scores
+from wfo_dist.engine.subjects import Subject
+from wfo_dist.evidence.overfitting import summarise_sweep
+from wfo_dist.search.choice import NO_CELL, add_defined, choose, neighbourhood_scores
+from wfo_dist.simulation.windows import Span
+from wfo_dist.store import Store
+
+OVERFITTING_BLOCKS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A subject, the address of its scores, and the runs of cells for which they should be in the store."""
+
+    subject: Subject
+    key: str
+    stored: tuple[Span, ...] = ()
+
+    @property
+    def end(self) -> int:
+        return self.subject.spans[-1][1]
+
+    @property
+    def blocks(self) -> list[Span]:
+        """All its training sessions in equal blocks, for the probability of overfitting."""
+        edges = np.linspace(self.subject.spans[0][0], self.end, OVERFITTING_BLOCKS + 1).round().astype(int)
+        return list(pairwise(edges.tolist())) if np.diff(edges).all() else []
+
+    def units(self, job: Job, cells: Span) -> int:
+        return len(self.subject.folds) * -(-(cells[1] - cells[0]) // job.grid.block_cells)
+
+
+@dataclass(frozen=True, eq=False)
+class SweepTask:
+    """Some blocks of a subject that is too large for one task. Returns the units computed."""
+
+    shelf: Shelf
+    sweep: Sweep
+    cells: Span
+    seconds: float
+    backtests: int
+
+    @property
+    def label(self) -> str:
+        return f"cells {self.cells[0]} to {self.cells[1] - 1} of {self.sweep.subject.label}"
+
+    def run(self, job: Job) -> int:
+        scorer = Scorer(job, self.sweep.subject, self.sweep.end)
+        job.store.put_arrays(
+            self.shelf.scores_key(self.sweep.key, self.cells), vars(_score(scorer, self.sweep, self.cells))
+        )
+        return self.sweep.units(job, self.cells)
+
+
+@dataclass(frozen=True, eq=False)
+class ChooseTask:
+    """Finish some subjects' sweeps and choose for them. Returns their part, and the units computed."""
+
+    shelf: Shelf
+    sweeps: Sequence[Sweep]
+    keeps_scores: bool
+    seconds: float
+    backtests: int
+
+    @property
+    def label(self) -> str:
+        return f"the choices of {self.sweeps[0].subject.label} and {len(self.sweeps) - 1} more"
+
+    def run(self, job: Job) -> tuple[Part, int]:
+        shape = (2, len(job.folds), len(job.grid))
+        sums, counts = np.zeros(shape), np.zeros(shape, np.int32)
+        part, computed = {}, 0
+        for sweep in self.sweeps:
+            scorer = Scorer(job, sweep.subject, sweep.end)
+            found, units = self._all_scores(scorer, sweep)
+            computed += units
+            means = neighbourhood_scores(job.grid, found.scores)
+            ranking = means if job.study.selection.pick == "neighbourhood" else found.scores
+            rows = choose(ranking, found.scores, found.eligible).tolist()
+            chosen = [None if row == NO_CELL else job.grid.cells[row] for row in rows]
+            folds = np.array([fold.number for fold in sweep.subject.folds])
+            for kind, values in enumerate((found.scores, means)):
+                add_defined(values, folds, sums[kind], counts[kind])
+            sessions = np.diff(sweep.blocks).ravel()
+            part[sweep.key] = {
+                "picked": confirm(scorer, chosen, sweep.subject.spans),
+                "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
+            }
+        job.store.put_arrays(self.shelf.surface_key(part), {"sums": sums, "counts": counts})
+        job.store.put_json(self.shelf.choices_key(part), part)
+        return part, computed
+
+    def _all_scores(self, scorer: Scorer, sweep: Sweep) -> tuple[Scores, int]:
+        job, store = scorer.job, scorer.job.store
+        pieces = {}
+        for cells in sweep.stored:
+            if stored := store.get_arrays(self.shelf.scores_key(sweep.key, cells)):
+                pieces[cells] = stored[0]
+        missing = gaps(pieces, len(job.grid))
+        for cells in missing:
+            pieces[cells] = vars(_score(scorer, sweep, cells))
+            if self.keeps_scores:
+                store.put_arrays(self.shelf.scores_key(sweep.key, cells), pieces[cells])
+        units = sum(sweep.units(job, cells) for cells in missing)
+        if missing == [(0, len(job.grid))]:
+            return Scores(**pieces[missing[0]]), units
+        some = next(iter(pieces.values()))
+        whole = {
+            name: np.empty((*array.shape[:-1], len(job.grid)), array.dtype) for name, array in some.items()
+        }
+        for cells, arrays in pieces.items():
+            for name, array in arrays.items():
+                whole[name][..., slice(*cells)] = array
+        return Scores(**whole), units
+
+
+@dataclass(frozen=True, eq=False)
+class MergeTask:
+    """Add up the surfaces of some parts, each given as its subjects. Returns the subjects of their sum."""
+
+    shelf: Shelf
+    parts: Sequence[Sequence[str]]
+    seconds: float
+    label: str = "a merge of surfaces"
+
+    def run(self, job: Job) -> list[str]:
+        subjects = [subject for part in self.parts for subject in part]
+        total = {
+            name: array.copy() for name, array in read_surface(job.store, self.shelf, self.parts[0]).items()
+        }
+        for part in self.parts[1:]:
+            for name, array in read_surface(job.store, self.shelf, part).items():
+                total[name] += array
+        job.store.put_arrays(self.shelf.surface_key(subjects), total)
+        return subjects
+
+
+def read_surface(store: Store, shelf: Shelf, subjects: Sequence[str]) -> dict[str, Array]:
+    key = shelf.surface_key(subjects)
+    if (stored := store.get_arrays(key)) is None:
+        store.delete([key])
+        raise WorkLost(f"{store.uri}/{key} keeps being lost or damaged. Check the disk or the server.")
+    return stored[0]
+
+
+def _score(scorer: Scorer, sweep: Sweep, cells: Span) -> Scores:
+    return scorer.score(scorer.job.grid.cells.take(slice(*cells)), sweep.subject.spans, sweep.blocks)

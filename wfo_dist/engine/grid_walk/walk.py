@@ -1,0 +1,220 @@
+"""Planning and running a grid: what is stored, how the rest is cut into tasks, and what that will cost."""
+
+from dataclasses import replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from wfo_dist.arrays import Hashes
+from wfo_dist.engine import identity
+from wfo_dist.engine.choosing import choices_by_symbol
+from wfo_dist.engine.dispatcher import Dispatcher, batched, task_seconds
+from wfo_dist.engine.grid_walk.shelf import Part, Shelf, gaps
+from wfo_dist.engine.grid_walk.tasks import ChooseTask, MergeTask, Sweep, SweepTask, read_surface
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Outcome
+from wfo_dist.engine.probe import Pace, bars_before, measure_pace, refuse_look_ahead
+from wfo_dist.engine.procedure import Selection, Surface, Work
+from wfo_dist.engine.replay import replay, replay_seconds
+from wfo_dist.engine.scoring import PORTFOLIO_BYTES
+from wfo_dist.engine.subjects import subjects
+from wfo_dist.errors import StudyError
+from wfo_dist.hashing import digest
+from wfo_dist.ledger import Ledger, Specification
+
+MAX_SCORES = 200_000_000  # Cells times folds: one subject's are in memory at once.
+# Past this, whole subjects' scores are not stored: they are recomputed about as fast as they could be read.
+_MOST_KEPT_BYTES = 2**31
+_MERGED_AT_ONCE = 24
+_SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 24
+# To store a score, find its neighbourhood's, choose among them and add it to the surface.
+_SECONDS_A_SCORE = 1.6e-8
+
+
+class GridWalk:
+    def __init__(self, job: Job) -> None:
+        self.job, self.subjects = job, subjects(job)
+        if len(job.grid) * len(job.folds) > MAX_SCORES:
+            raise StudyError(
+                f"{len(job.grid):,} cells in {len(job.folds):,} folds make more than {MAX_SCORES:,} scores for each "
+                "instrument. Lengthen validation.test, take larger steps in [params], or use a sampler."
+            )
+        sweep = digest(identity.scoring_key(job), self._cells)
+        walk = digest(
+            sweep,
+            self._search,
+            job.study.selection.pick,
+            job.days[[f.test_start for f in job.folds[:1]]],
+            len(job.folds),
+        )
+        self.shelf = Shelf(sweep, walk)
+        self.sweeps = [
+            Sweep(
+                subject,
+                digest(
+                    identity.subject_key(job, subject, subject.spans[-1][1]),
+                    [f.number for f in subject.folds],
+                ),
+            )
+            for subject in self.subjects
+            if subject.folds
+        ]
+        self._parts: list[Part] = []
+        self._waiting: list[Sweep] = []
+        self._pace = Pace(0, 0, 0)
+
+    @cached_property
+    def _cells(self) -> Hashes:
+        return identity.cell_identities(self.job, self.job.grid.cells)
+
+    @cached_property
+    def _search(self) -> str:
+        return identity.grid_identity(self.job, self._cells)
+
+    def specification(self) -> Specification:
+        return identity.specification(self.job, self._search, self._cells, self.job.folds[0].test_start)
+
+    def record_trials(self, ledger: Ledger) -> None:
+        ledger.record_trials(
+            identity.family(self.job), [subject.label for subject in self.subjects], self._cells
+        )
+
+    def plan(self, workers: int, probe_seconds: float) -> Work:
+        job, cells = self.job, len(self.job.grid)
+        self._parts = self.shelf.stored_parts(job.store, [sweep.key for sweep in self.sweeps])
+        chosen = set().union(*self._parts)
+        self._waiting = [sweep for sweep in self.sweeps if sweep.key not in chosen]
+        if self._waiting:
+            stored = self.shelf.stored_scores(job.store)
+            self._waiting = [
+                replace(sweep, stored=tuple(stored.get(sweep.key, ()))) for sweep in self._waiting
+            ]
+            refuse_look_ahead(job, job.folds[0].training)
+            typical = sorted(self._waiting, key=self._bars)[len(self._waiting) * 2 // 3]
+            self._pace = measure_pace(job, typical.subject, job.grid.cells, probe_seconds)
+
+        units = sum(sweep.units(job, (0, cells)) for sweep in self.sweeps)
+        missing = sum(sweep.units(job, gap) for sweep in self._waiting for gap in gaps(sweep.stored, cells))
+        seconds = sum(map(self._seconds, self._waiting))
+        pieces, choosers = self._tasks(task_seconds(seconds, workers), workers)
+        scores = cells * len(job.folds)
+        kept = len(self._waiting) if self._keeps_scores else len({id(piece.sweep) for piece in pieces})
+        portfolio = PORTFOLIO_BYTES if job.study.selection.scope == "portfolio" else 0
+        return Work(
+            folds=job.folds,
+            cells=cells,
+            trials=cells * len(self.subjects),
+            units=units,
+            units_stored=units - missing,
+            tasks=len(pieces) + len(choosers),
+            seconds=seconds + replay_seconds(job, self._pace),
+            serial_seconds=max((task.seconds for task in pieces), default=0)
+            + max((task.seconds for task in choosers), default=0),
+            peak_bytes=scores * (2 * _SCORE_BYTES + 8 + _SURFACE_BYTES) + portfolio,
+            requests=2 * len(pieces) + 4 * len(choosers) + kept + 2 * len(job.members),
+            bytes_written=kept * self._score_bytes + len(choosers) * scores * _SURFACE_BYTES,
+        )
+
+    def run(self, dispatcher: Dispatcher) -> Outcome:
+        return replay(self.job, self.select(dispatcher), dispatcher, self._pace)
+
+    def select(self, dispatcher: Dispatcher) -> Selection:
+        job, shelf = self.job, self.shelf
+        longest = dispatcher.task_seconds(sum(map(self._seconds, self._waiting)))
+        pieces, choosers = self._tasks(longest, dispatcher.workers)
+        dispatcher.meter.units_computed += sum(dispatcher.run("Sweeping", job, pieces))
+        parts = list(self._parts)
+        for part, units in dispatcher.run("Choosing" if pieces else "Sweeping", job, choosers):
+            parts.append(part)
+            dispatcher.meter.units_computed += units
+
+        whole = {key: result for part in parts for key, result in part.items()}
+        groups = [list(part) for part in parts]
+        while len(groups) > 1:
+            batches = [
+                groups[first : first + _MERGED_AT_ONCE] for first in range(0, len(groups), _MERGED_AT_ONCE)
+            ]
+            seconds = len(job.grid) * len(job.folds) * _SECONDS_A_SCORE
+            groups = dispatcher.run(
+                "Merging", job, [MergeTask(shelf, batch, seconds * len(batch)) for batch in batches]
+            )
+        if len(parts) > 1:
+            job.store.put_json(shelf.choices_key(whole), whole)
+
+        def surface() -> Surface:
+            total = read_surface(job.store, shelf, list(whole))
+            means = np.divide(
+                total["sums"],
+                total["counts"],
+                out=np.full(total["sums"].shape, np.nan),
+                where=total["counts"] > 0,
+            )
+            tested = [fold.number for fold in job.folds if not fold.is_pending]
+            return Surface(tested, job.grid.cells, *means[:, : len(tested)])
+
+        picks = [(sweep.subject, whole[sweep.key]["picked"]) for sweep in self.sweeps]
+        idle = [(subject, []) for subject in self.subjects if not subject.folds]  # type: ignore[var-annotated]
+        sweeps = {
+            sweep.subject.label: whole[sweep.key]["sweep"]
+            for sweep in self.sweeps
+            if whole[sweep.key]["sweep"]
+        }
+        return Selection(dict(sorted(choices_by_symbol(job, picks + idle).items())), cache(surface), sweeps)
+
+    @property
+    def _score_bytes(self) -> int:
+        return len(self.job.grid) * (len(self.job.folds) * _SCORE_BYTES + _MOMENT_BYTES)
+
+    @property
+    def _keeps_scores(self) -> bool:
+        return self._score_bytes * len(self.sweeps) <= _MOST_KEPT_BYTES
+
+    def _bars(self, sweep: Sweep) -> float:
+        return bars_before(self.job, sweep.subject.symbols, sweep.end)
+
+    def _seconds(self, sweep: Sweep) -> float:
+        """To score what is missing, choose, and confirm the choices."""
+        cells, folds, bars = len(self.job.grid), len(sweep.subject.folds), self._bars(sweep)
+        sweeping = sum(self._pace.sweep(bars, end - first) for first, end in gaps(sweep.stored, cells))
+        confirming = (
+            bars * self._pace.single
+            + 3 * self._pace.sweep(bars, min(folds, cells))
+            - 2 * bars * self._pace.setup
+        )
+        return sweeping + cells * folds * _SECONDS_A_SCORE + confirming
+
+    def _tasks(self, longest: float, workers: int) -> tuple[list[SweepTask], list[ChooseTask]]:
+        """Large subjects are swept in pieces first. Small ones share a task that sweeps and chooses."""
+        job, pace, cells = self.job, self._pace, len(self.job.grid)
+        pieces, sweeps = [], []
+        for sweep in self._waiting:
+            bars, stored = self._bars(sweep), list(sweep.stored)
+            if pace.sweep(bars, cells) > 2 * longest:
+                # Each piece pays the set-up again, so it must be long beside that, unless workers would idle.
+                wanted = max(longest / bars, 10 * pace.setup) / pace.cell
+                rounds = (
+                    workers * max(round(cells / wanted / workers), 1)
+                    if len(self._waiting) < workers
+                    else cells / wanted
+                )
+                size = job.grid.block_cells * int(np.ceil(cells / max(rounds, 1) / job.grid.block_cells))
+                for first, end in gaps(sweep.stored, cells):
+                    for start in range(first, end, size):
+                        count = min(size, end - start)
+                        stored.append((start, start + count))
+                        backtests = count * len(sweep.subject.symbols)
+                        pieces.append(
+                            SweepTask(self.shelf, sweep, stored[-1], pace.sweep(bars, count), backtests)
+                        )
+            sweeps.append(replace(sweep, stored=tuple(stored)))
+        choosers = [
+            ChooseTask(
+                self.shelf,
+                batch,
+                self._keeps_scores,
+                seconds,
+                cells * sum(len(s.subject.symbols) for s in batch),
+            )
+            for batch, seconds in batched(sweeps, [self._seconds(sweep) for sweep in sweeps], longest)
+        ]
+        return pieces, choosers

@@ -1,0 +1,128 @@
+"""Each instrument's one out-of-sample account, which follows the choices fold by fold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.engine.dispatcher import Dispatcher, batched
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Account, Outcome, merge
+from wfo_dist.engine.probe import Pace
+from wfo_dist.engine.procedure import Choice, Selection
+from wfo_dist.engine.rig import Rig
+from wfo_dist.simulation.account import SIZE
+from wfo_dist.simulation.market import tradable
+from wfo_dist.simulation.record import BAR, follow
+from wfo_dist.study.cells import Cells
+
+_SECONDS_A_BAR = 2.5e-7  # Beyond the strategy's own time
+
+
+@dataclass(frozen=True, eq=False)
+class ReplayTask:
+    choices: Sequence[tuple[str, Sequence[Choice]]]
+    seconds: float
+
+    @property
+    def label(self) -> str:
+        return f"the out-of-sample accounts of {self.choices[0][0]} and {len(self.choices) - 1} more"
+
+    def run(self, job: Job) -> list[Account]:
+        return [
+            trade(Rig(job, job.members[symbol], len(job.calendar)), choices)
+            for symbol, choices in self.choices
+        ]
+
+
+def replay_seconds(job: Job, pace: Pace) -> float:
+    bars = sum(member.entry.bars for member in job.members.values())
+    return bars * (_SECONDS_A_BAR + pace.single + pace.cell * len(job.folds))
+
+
+def replay(job: Job, selection: Selection, dispatcher: Dispatcher, pace: Pace) -> Outcome:
+    joined = [(symbol, choices) for symbol, choices in selection.choices.items() if choices]
+    total = replay_seconds(job, pace)
+    batches = batched(joined, [total / len(joined)] * len(joined), dispatcher.task_seconds(total))
+    results = dispatcher.run("Trading", job, [ReplayTask(*batch) for batch in batches])
+    first = min(fold.test_start for fold in job.folds)
+    return merge(job, selection, [account for accounts in results for account in accounts], first)
+
+
+def trade(rig: Rig, choices: Sequence[Choice]) -> Account:
+    """Each choice is followed from the last bar before its test window."""
+    job, member = rig.job, rig.member
+    start = max(choices[0].fold.test_start, int(np.argmax(member.live)))
+    takeovers = np.searchsorted(
+        rig.instrument.session, job.days[[max(c.fold.test_start, start) for c in choices]]
+    )
+    bounds = [*np.maximum(takeovers - 1, 0).tolist(), len(rig.instrument)]
+    targets = np.zeros(rig.market.close.shape)
+    rule_of_bar = np.zeros(len(rig.instrument), np.int64)
+
+    trading = [index for index, choice in enumerate(choices) if choice.parameters is not None]
+    rules = np.ones((1, SIZE + 2))
+    if trading:
+        cells = Cells.of([choices[index].parameters or {} for index in trading])
+        rules = job.rules(cells)
+        for row, (index, wanted) in enumerate(
+            zip(trading, _targets(rig, cells, [choices[i] for i in trading]), strict=True)
+        ):
+            bars = slice(bounds[index], bounds[index + 1])
+            targets[:, bars], rule_of_bar[bars] = wanted[:, bars], row
+    return settle(rig, targets, rules, rule_of_bar, start)
+
+
+def settle(
+    rig: Rig, targets: Floats, rules: Floats, rule_of_bar: Ints, start: int, opens: int | None = None
+) -> Account:
+    """Trade `targets[leg, bar]` in an account that counts from session `start`, and opens then or at bar `opens`."""
+    member, market = rig.member, rig.market
+    if (allowed := tradable(market)) is not None:
+        targets = targets * allowed
+    if member.listed is not None:
+        acted_in = np.append(market.session[1:], market.session[-1] + 1) + member.origin
+        targets = targets * member.listed[acted_in]
+    # With the size in the target, a fold that changes only the size still trades.
+    sized, unsized = targets * rules[rule_of_bar, SIZE], rules.copy()
+    unsized[:, SIZE] = 1
+    record = follow(market, sized, unsized, rule_of_bar, rig.bar(start) if opens is None else opens)
+
+    exited = len(rule_of_bar) > 1 and (sized[:, -1] == sized[:, -2]).all() and not record.position.any()
+    coming = np.zeros(len(targets)) if exited or record.ruin is not None else targets[:, -1].copy()
+    times = rig.instrument.time[record.fills[:, BAR].astype(np.int64)]
+    return Account(member.symbol, member.origin, start, record, times, _held(rig, rules[0, SIZE]), coming)
+
+
+def _targets(rig: Rig, cells: Cells, choices: Sequence[Choice]) -> Iterator[Array]:
+    if rig.job.strategy.is_fitted:
+        runs = [(cells.take(slice(row, row + 1)), choice) for row, choice in enumerate(choices)]
+    else:
+        runs = [(cells, choices[0])]
+    for some, choice in runs:
+        if rig.job.strategy.is_fitted and not rig.member.live[slice(*choice.fold.training)].any():
+            yield np.zeros(rig.market.close.shape)  # Listed too late to be fitted.
+            continue
+        for tile in rig.tiles(some, choice.fold.training):
+            yield from tile
+
+
+def _held(rig: Rig, size: float) -> Floats:
+    """Session returns of simply holding, free of costs; legs in equal parts."""
+    market = rig.market
+    moves = (
+        market.mark[:, 1:] - market.close[:, :-1] - (market.roll_gap[:, 1:] if market.roll_gap.size else 0)
+    )
+    # Futures sized by risk have no value to divide by, and may have prices below zero.
+    returns = (
+        moves / market.close[:, :-1]
+        if market.by_value
+        else moves * np.nan_to_num(market.exposure[:, :-1]) * size
+    )
+    by_bar = np.append(0.0, returns.mean(axis=0))
+    if not market.dense:
+        growth = np.ones(len(market.last_bar))
+        np.multiply.at(growth, market.session, 1 + by_bar)
+        by_bar = growth - 1
+    return by_bar + (1 - market.financed) * market.interest

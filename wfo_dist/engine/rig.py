@@ -1,0 +1,85 @@
+"""One instrument, loaded and ready to be traded."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from wfo_dist.arrays import Array
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.engine.job import Job, Member
+from wfo_dist.simulation.candidates import Candidates
+from wfo_dist.simulation.market import Market, build_market, without_roll_gaps
+from wfo_dist.simulation.windows import Span
+from wfo_dist.strategies import Evaluator, check_causality
+from wfo_dist.study.cells import Cells
+
+
+class Rig:
+    """Bars on or after session `end` are cut away, so nothing computed here can have seen them.
+
+    `instrument` replaces the member's own bars, on the same sessions: a noise path, say.
+    """
+
+    def __init__(self, job: Job, member: Member, end: int, instrument: Instrument | None = None) -> None:
+        self.job, self.member, self.end = job, member, end
+        self._whole = instrument or member.entry.load(job.store)
+        self._delisting_return = delisting_return(job, member, end)
+        last = job.calendar[end - 1]
+        if self._delisting_return is not None and member.entry.membership:
+            last = member.entry.membership[-1][1]
+        bars = int(np.searchsorted(self._whole.session, last, "right"))
+        self.instrument = self._whole if bars == len(self._whole) else self._whole.take(slice(bars))
+        self.seen = without_roll_gaps(self.instrument)
+
+    @cached_property
+    def market(self) -> Market:
+        job = self.job
+        return build_market(
+            self.instrument,
+            job.calendar[self.member.origin : self.end],
+            job.study.execution,
+            job.scoring.sessions_per_year,
+            futures=bool(job.study.data.adjustment or job.study.data.roll_column),
+            delisting_return=self._delisting_return,
+            with_atr=job.uses_rule("atr_stop"),
+        )
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.market)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.job.strategy, self.seen, training=slice(0))
+
+    def bar(self, session: int) -> int:
+        """The first bar on or after a session."""
+        return int(np.searchsorted(self.instrument.session, self.job.days[session]))
+
+    def bars(self, span: Span) -> slice:
+        return slice(self.bar(span[0]), self.bar(span[1]))
+
+    def evaluator(self, training: Span) -> Evaluator:
+        """`training` matters only to a strategy with a fitted step."""
+        if not self.job.strategy.is_fitted:
+            return self._evaluator
+        return Evaluator(
+            self.job.strategy, self.seen, training=self.bars(training), memo=self._evaluator.memo
+        )
+
+    def tiles(self, cells: Cells, training: Span) -> Iterator[Array]:
+        return self.evaluator(training).tiles(self.job.strategy_cells(cells))
+
+    def check_causality(self, cells: Cells, training: Span) -> None:
+        job = self.job
+        own = job.strategy_cells(cells)
+        check_causality(
+            job.strategy, self.seen, own, seed=job.study.search.seed, training=self.bars(training)
+        )
+
+
+def delisting_return(job: Job, member: Member, end: int) -> float | None:
+    """The member's delisting return, if it has left before session `end`."""
+    spans = member.entry.membership
+    return member.entry.delisting_return if spans and spans[-1][1] <= job.calendar[end - 1] else None

@@ -1,0 +1,119 @@
+"""Scoring a subject's cells on windows of the calendar."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Bools, Floats
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.engine.job import Job, Member
+from wfo_dist.engine.rig import Rig
+from wfo_dist.engine.subjects import Subject
+from wfo_dist.simulation.candidates import numbered
+from wfo_dist.simulation.portfolio import Portfolio
+from wfo_dist.simulation.scoresheet import Scoresheet
+from wfo_dist.simulation.windows import Span
+from wfo_dist.study.cells import Cells
+
+PORTFOLIO_BYTES = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """By [window, cell]; NaN is undefined. `moments[:, block, cell]` sum excess returns and their squares."""
+
+    scores: Floats
+    eligible: Bools
+    moments: Array
+
+
+class Scorer:
+    """Sees a subject's bars before session `end`. `bars` may replace each member's, as for a noise path."""
+
+    def __init__(
+        self, job: Job, subject: Subject, end: int, bars: Callable[[Member], Instrument] | None = None
+    ) -> None:
+        self.job, self.subject, self.end, self._bars = job, subject, end, bars
+        self.members = [job.members[symbol] for symbol in subject.symbols]
+        if subject.is_portfolio:
+            self.members = [member for member in self.members if member.live[:end].any()]
+
+    def score(self, cells: Cells, spans: Sequence[Span], blocks: Sequence[Span] = ()) -> Scores:
+        """One pass over the bars scores every window, unless the strategy is fitted anew on each."""
+        if not self.job.strategy.is_fitted:
+            sheet = self._score(cells, spans, blocks)
+            return Scores(sheet.scores, sheet.eligible, sheet.moments)
+        sheets = [self._score(cells, [span], ()) for span in spans]
+        scores, eligible = np.vstack([s.scores for s in sheets]), np.vstack([s.eligible for s in sheets])
+        return Scores(scores, eligible, sheets[0].moments)
+
+    def returns(self, cells: Cells, training: Span) -> Floats:
+        """Returns by [cell, session of the calendar], whose bits depend on no other cell."""
+        if self.subject.is_portfolio:
+            return self._portfolio(cells, training, np.zeros(0, np.int64), exact=True).returns
+        returns = np.zeros((len(cells), self.end))
+        tiles = numbered(_without_shortcut(self._rig.tiles(cells, training)))
+        for first, batch, _ in self._rig.candidates.batches(
+            tiles, self.job.rules(cells), np.zeros(0, np.int64)
+        ):
+            returns[first : first + len(batch), self._rig.member.origin :] = batch
+        return returns
+
+    def rigs(self) -> Iterator[Rig]:
+        """One at a time, so that a portfolio never holds all its bars."""
+        if not self.subject.is_portfolio:
+            return iter([self._rig])
+        return map(self._load, self.members)
+
+    def _load(self, member: Member) -> Rig:
+        return Rig(self.job, member, self.end, self._bars(member) if self._bars else None)
+
+    @cached_property
+    def _rig(self) -> Rig:
+        return self._load(self.members[0])
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return self.job.weights(
+            np.array([member.live[: self.end] for member in self.members]).reshape(-1, self.end)
+        )
+
+    def _score(self, cells: Cells, spans: Sequence[Span], blocks: Sequence[Span]) -> Scoresheet:
+        job = self.job
+        if self.subject.is_portfolio:
+            sheet = Scoresheet(job.scoring, spans, len(cells), blocks)
+            share = -(-len(cells) // -(-len(cells) * self.end * 8 // PORTFOLIO_BYTES))
+            for first in range(0, len(cells), share):
+                total = self._portfolio(
+                    cells.take(slice(first, first + share)), spans[0], sheet.windows.edges
+                )
+                sheet.add_returns(first, total.returns, total.tallies)
+            return sheet
+        origin = self._rig.member.origin
+        own, own_blocks = (
+            [(start - origin, end - origin) for start, end in kind] for kind in (spans, blocks)
+        )
+        sheet = Scoresheet(job.scoring, own, len(cells), own_blocks)
+        sheet.sweep(self._rig.candidates, self._rig.tiles(cells, spans[0]), job.rules(cells))
+        return sheet
+
+    def _portfolio(self, cells: Cells, training: Span, edges: Array, exact: bool = False) -> Portfolio:
+        total, rules = Portfolio(len(cells), self.end, edges), self.job.rules(cells)
+        for rig, weights in zip(self.rigs(), self._weights, strict=True):
+            if self.job.strategy.is_fitted and not weights[slice(*training)].any():
+                continue
+            tiles = rig.tiles(cells, training)
+            total.add(
+                rig.candidates,
+                _without_shortcut(tiles) if exact else tiles,
+                rules,
+                rig.member.origin,
+                weights,
+            )
+        return total
+
+
+def _without_shortcut(tiles: Iterator[Array]) -> Iterator[Array]:
+    return (tile.view(np.int8) if tile.dtype == np.uint8 else tile for tile in tiles)

@@ -1,0 +1,71 @@
+"""Who chooses: each instrument for itself, or a portfolio for all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wfo_dist.engine.job import Job
+from wfo_dist.errors import StudyError
+from wfo_dist.ledger import portfolio_label
+from wfo_dist.simulation.windows import Span
+from wfo_dist.study.lengths import measure
+from wfo_dist.validation.folds import Fold
+from wfo_dist.validation.presence import joined_folds
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`folds` are those for which it makes a choice."""
+
+    symbols: tuple[str, ...]
+    is_portfolio: bool
+    folds: tuple[Fold, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return portfolio_label(self.symbols) if self.is_portfolio else self.symbols[0]
+
+    @property
+    def spans(self) -> list[Span]:
+        return [fold.training for fold in self.folds]
+
+
+def subjects(job: Job) -> list[Subject]:
+    """Every subject, in symbol order, including those with too short a history to choose anything."""
+    if job.study.selection.scope == "portfolio":
+        found = [Subject(tuple(job.members), True, tuple(job.folds))]
+    else:
+        found = [Subject((symbol,), False, tuple(_choosable(job, symbol))) for symbol in job.members]
+    choosing = any(not fold.is_pending for subject in found for fold in subject.folds)
+    if not choosing or not any(member.live[:-1].any() for member in job.members.values()):
+        longest = max(job.members.values(), key=lambda member: len(member.own))
+        settings = job.study.validation
+        raise StudyError(
+            f"No instrument has the history for validation.warmup = {settings.warmup} and validation.train = "
+            f"{settings.train!r} while it is live. The longest, {longest.symbol}, has {len(longest.own):,} sessions. "
+            "Shorten them, or give more data."
+        )
+    return found
+
+
+def member_folds(job: Job, symbol: str) -> Sequence[Fold]:
+    """The folds that an instrument has joined, live or not."""
+    member, settings = job.members[symbol], job.study.validation
+    if job.study.selection.scope == "portfolio":
+        first = int(np.argmax(member.live))
+        return [
+            fold for fold in job.folds if member.live[first] and (first < fold.test_end or fold.is_pending)
+        ]
+    folds = job.folds
+    assert settings.train is not None and settings.warmup is not None
+    return joined_folds(folds, job.days, member.own, settings.warmup, measure(settings.train))
+
+
+def _choosable(job: Job, symbol: str) -> list[Fold]:
+    live = job.members[symbol].live
+    return [
+        fold
+        for fold in member_folds(job, symbol)
+        if live[fold.test_start] and fold.train_start < fold.train_end
+    ]

@@ -1,0 +1,71 @@
+"""An outcome put together as a result."""
+
+from dataclasses import asdict
+from typing import Any
+
+from wfo_dist.engine import identity, tables
+from wfo_dist.engine.figures import performance, trade_statistics
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Outcome
+from wfo_dist.engine.result import Result, plain
+from wfo_dist.ledger import Ledger
+from wfo_dist.version import ARITHMETIC_VERSION, __version__
+
+
+def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entries: dict[str, Any]) -> Result:
+    """`entries` are added to the summary."""
+    counts = ledger.counts()
+    accounts = {account.symbol: account for account in outcome.accounts}
+    ruined = {
+        symbol: job.calendar[account.origin + account.record.ruin]
+        for symbol, account in accounts.items()
+        if account.record.ruin is not None
+    }
+    notes = [
+        *job.notes,
+        *(f"{symbol} was ruined on {day}, and stays flat from then on." for symbol, day in ruined.items()),
+    ]
+    if idle := [symbol for symbol in job.members if symbol not in accounts]:
+        notes.append(
+            f"Too short a history to take part: {', '.join(idle[:10])}{' and more' if idle[10:] else ''}."
+        )
+    summary = {
+        "format_version": tables.FORMAT_VERSION,
+        "name": job.study.name,
+        "strategy": {"name": job.strategy.name, "code": job.strategy.code},
+        "trials": {"study": trials, "global": counts.trials},
+        "specifications": {"global": counts.specifications},
+        "oos": {
+            "first_session": outcome.sessions[0],
+            "last_session": outcome.sessions[-1],
+            **performance(job, outcome.returns),
+            "ruined": ruined,
+        },
+        "buy_and_hold": performance(job, outcome.held),
+        "trades": trade_statistics(job, outcome),
+        **outcome.selection.details,
+        **entries,
+        "notes": [*notes, *entries.get("notes", ())],
+        "suspects": [asdict(suspect) for suspect in job.suspects],
+        "instruments": {
+            symbol: {
+                "first_session": member.entry.sessions[0],
+                "last_session": member.entry.sessions[-1],
+                "bars": member.entry.bars,
+                "data_hash": member.entry.fingerprint(),
+                "equity": accounts[symbol].record.equity if symbol in accounts else None,
+            }
+            for symbol, member in job.members.items()
+        },
+        "bar_size": job.bar_size,
+        "reason": job.study.validation.reason,
+        "settings": identity.settings(job),
+        "versions": {"wfo_dist": __version__, "arithmetic": ARITHMETIC_VERSION},
+    }
+    made = {
+        "oos": tables.oos_table(outcome),
+        "folds": tables.folds_table(job, outcome),
+        "surface": tables.surface_table(outcome),
+        "trades": tables.trades_table(job, outcome),
+    }
+    return Result(plain(summary), made, plain(tables.next_document(job, outcome)))

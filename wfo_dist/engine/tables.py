@@ -1,0 +1,135 @@
+"""An outcome as the tables and documents that users keep."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wfo_dist.arrays import Array
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Outcome
+from wfo_dist.simulation import record
+from wfo_dist.simulation.fills import REASONS
+from wfo_dist.study.axes import Interval
+
+FORMAT_VERSION = 1
+
+
+def oos_table(outcome: Outcome) -> pa.Table:
+    columns = {"return": outcome.returns, "buy_and_hold": outcome.held, "turnover": outcome.turnover}
+    return table({"session": outcome.sessions, **columns, "instruments": outcome.counted.sum(axis=0)})
+
+
+def folds_table(job: Job, outcome: Outcome) -> pa.Table:
+    rows = [
+        (symbol, choice)
+        for symbol, choices in outcome.selection.choices.items()
+        for choice in choices
+        if not choice.fold.is_pending
+    ]
+    folds = [choice.fold for _, choice in rows]
+    edges = np.array(
+        [(f.number, f.train_start, f.train_end - 1, f.test_start, f.test_end - 1) for f in folds], np.int64
+    )
+    number, *sessions = edges.reshape(-1, 5).T
+    dates = dict(
+        zip(("train_start", "train_end", "test_start", "test_end"), job.calendar[sessions], strict=True)
+    )
+    flat = np.array([choice.parameters is None for _, choice in rows], bool)
+    parameters = {}
+    for name, axis in job.axes.items():
+        # Every value of the axis decides the type, so that it is the same whichever were chosen.
+        kinds = [axis.low, axis.high] if isinstance(axis, Interval) else [*axis]
+        values = [choice.parameters[name] if choice.parameters else kinds[0] for _, choice in rows]
+        parameters[name] = column(np.array(values + kinds)[: len(rows)], missing=flat)
+    scores = np.array([choice.train_score for _, choice in rows], float)
+    symbols = np.array([symbol for symbol, _ in rows], str)
+    return table({"symbol": symbols, "fold": number, **dates, **parameters, "train_score": scores})
+
+
+def surface_table(outcome: Outcome) -> pa.Table:
+    surface = outcome.selection.surface()
+    cells = surface.cells
+    parameters = {
+        name: column(np.asarray(values)).take(column(np.tile(positions, len(surface.folds))))
+        for name, values, positions in zip(cells.names, cells.values, cells.positions.T, strict=True)
+    }
+    scores = {"train_score": surface.scores.ravel(), "neighbourhood_score": surface.neighbourhood.ravel()}
+    return table({"fold": np.repeat(np.array(surface.folds, np.int64), len(cells)), **parameters, **scores})
+
+
+def trades_table(job: Job, outcome: Outcome) -> pa.Table:
+    """For an instrument of several legs, `symbol` is the instrument and `leg` what was traded."""
+    accounts = outcome.accounts
+    fills = np.vstack([account.record.fills for account in accounts])
+    owner = np.repeat(np.arange(len(accounts)), [len(account.fill_times) for account in accounts])
+    columns = {
+        "time": np.concatenate([account.fill_times for account in accounts]),
+        "symbol": _labels([account.symbol for account in accounts], owner),
+        "units": fills[:, record.UNITS],
+        "price": fills[:, record.PRICE],
+        "cost": fills[:, record.COST],
+        "reason": _labels(REASONS, fills[:, record.REASON]),
+        "position": fills[:, record.POSITION],
+    }
+    legs = [job.members[account.symbol].entry.legs for account in accounts]
+    if any(legs):
+        first_leg = np.cumsum([0, *map(len, legs)])[owner]
+        columns["leg"] = _labels([leg for own in legs for leg in own], first_leg + fills[:, record.LEG])
+    return table(columns)
+
+
+def next_document(job: Job, outcome: Outcome) -> dict[str, Any]:
+    """By symbol. One that is not live has a target of 0, and one whose session is unfinished has none."""
+    accounts = {account.symbol: account for account in outcome.accounts}
+    document = {}
+    for symbol, member in job.members.items():
+        choices = outcome.selection.choices.get(symbol)
+        parameters = choices[-1].parameters if choices and member.live[-1] else None
+        targets = (
+            accounts[symbol].coming.tolist()
+            if parameters is not None
+            else [0.0] * (len(member.entry.legs) or 1)
+        )
+        target = dict(zip(member.entry.legs, targets, strict=True)) if member.entry.legs else targets[0]
+        document[symbol] = {
+            "parameters": parameters,
+            "target": None if member.entry.unfinished else target,
+            "as_of": str(member.entry.sessions[-1]),
+            "session": str(job.coming),
+            "format_version": FORMAT_VERSION,
+        }
+    return document
+
+
+def table(columns: Mapping[str, Any]) -> pa.Table:
+    arrays = [values if isinstance(values, pa.Array) else column(values) for values in columns.values()]
+    metadata = {"wfo_dist.format_version": str(FORMAT_VERSION)}
+    return pa.Table.from_arrays(arrays, names=list(columns), metadata=metadata)
+
+
+def column(values: Array, missing: Array | None = None) -> pa.Array:
+    """NaN becomes null. Built from buffers, because `pa.array` imports pandas, which doubles a small run."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    if values.dtype.kind == "U":
+        encoded = [text.encode() for text in values.tolist()]
+        data = [np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)]
+    elif values.dtype.kind == "b":
+        data = [np.packbits(values, bitorder="little")]
+    else:
+        data = [
+            values.astype(np.int32) if kind == pa.date32() else np.ascontiguousarray(values).view(np.uint8)
+        ]
+    if missing is None and values.dtype.kind == "f":
+        missing = np.isnan(values)
+    valid = (
+        None
+        if missing is None or not missing.any()
+        else pa.py_buffer(np.packbits(~missing, bitorder="little"))
+    )
+    return pa.Array.from_buffers(kind, len(values), [valid, *map(pa.py_buffer, data)])
+
+
+def _labels(names: Sequence[str], codes: Array) -> pa.Array:
+    return column(np.array(names, str)).take(column(codes.astype(np.int64)))

@@ -1,0 +1,135 @@
+"""A result or a plan in a few lines of plain text."""
+
+import re
+import shutil
+import textwrap
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+_LABEL_WIDTH = 15
+_FOLDS_SHOWN = 3
+
+
+def describe_result(summary: dict[str, Any], out: str | None) -> str:
+    oos, held, trades, work = summary["oos"], summary["buy_and_hold"], summary["trades"], summary["work"]
+    evidence = summary.get("evidence") or {}
+    interval = evidence.get("sharpe_interval")
+    spread = f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else ""
+    period = f"{oos['first_session']} to {oos['last_session']}, {count(oos['sessions'], 'session')}"
+    rows = []
+    if summary.get("verdict"):
+        rows += [
+            ("Verdict", summary["verdict"].upper()),
+            *(("", reason) for reason in summary.get("reasons", ())),
+        ]
+    if "folds" in summary:
+        rows.append(("Out of sample", f"{period}, {count(len(summary['folds']), 'fold')}"))
+    else:
+        rows.append(
+            ("Backtest", ", ".join([*(f"{k}={v}" for k, v in summary["parameters"].items()), period]))
+        )
+    rows += [
+        ("Strategy", _performance(oos, spread)),
+        ("Buy and hold", _performance(held)),
+        (
+            "Trades",
+            f"{trades['count']:,}, {percent(trades['hit_rate'])} won; "
+            f"the edge vanishes at a cost of {number(trades['break_even_cost_bps'], 0)} bp",
+        ),
+        (
+            "Trials",
+            f"{summary['trials']['study']:,} here; {summary['trials']['global']:,} and "
+            f"{count(summary['specifications']['global'], 'specification')} in the store",
+        ),
+    ]
+    if variations := summary.get("variations"):
+        rows.append(
+            ("Variations", f"{percent(variations['share_positive'], 0)} have a positive Sharpe ratio")
+        )
+        rows += [("", f"{run['name']}: {_performance(run['oos'])}") for run in variations["runs"]]
+    money = "" if work["money"] is None else f", costing {work['money']:.4g}"
+    used = f"{duration(work['cpu_seconds'])} of CPU time{money}"
+    rows.append(("Work", f"{count(work['computed'], 'unit')} computed, {work['reused']:,} reused; {used}"))
+    if kinds := Counter(suspect["kind"] for suspect in summary["suspects"]):
+        found = ", ".join(f"{times} {kind.replace('_', ' ')}" for kind, times in kinds.most_common())
+        rows.append(("Suspect data", f"{found}. `wfo data` lists them."))
+    rows += [("Note", note) for note in summary["notes"]]
+    rows += [("Results", out)] if out else []
+    title = f"{summary['name']}: {summary['strategy']['name']} on {count(len(summary['instruments']), 'instrument')}"
+    return layout(title, rows)
+
+
+def describe_plan(plan: dict[str, Any]) -> str:
+    folds, work, storage = plan["folds"], plan["work"], plan["storage"]
+    lines = [
+        f"{fold['fold']:>3}  train {fold['train_start']} to {fold['train_end']}  "
+        f"test {fold['test_start']} to {fold['test_end']}"
+        for fold in folds
+    ]
+    if len(lines) > 2 * _FOLDS_SHOWN + 1:
+        lines[_FOLDS_SHOWN:-_FOLDS_SHOWN] = ["  ..."]
+    where = "in this process" if plan["ray"] == "off" else f"on {count(plan['workers'], 'Ray worker')}"
+    rows = [
+        ("Data", f"{count(plan['instruments'], 'instrument')}, {count(plan['sessions'], 'session')}"),
+        ("Folds", f"{len(folds):,}, after a warm-up of {count(plan['warmup'], 'session')}"),
+        *(("", line) for line in lines),
+        ("Trials", f"{plan['trials']['study']:,}, from {count(plan['cells'], 'cell')}"),
+        (
+            "Work",
+            f"{count(work['to_compute'], 'unit')} in {count(plan['tasks'], 'task')}; {work['reused']:,} stored",
+        ),
+        ("Time", f"{duration(plan['wall_seconds'])} {where}; {plan['cpu_hours']:.3g} CPU-hours"),
+        ("Memory", f"{plan['peak_bytes'] / 2**30:.1f} GB a process"),
+        (
+            "Storage",
+            f"{count(storage['requests'], 'request')}, {storage['bytes_written'] / 2**20:,.0f} MB written",
+        ),
+        (
+            "Cost",
+            "give --price for a CPU-hour to see it" if plan["money"] is None else f"{plan['money']:.4g}",
+        ),
+        *(("Note", note) for note in plan["notes"]),
+    ]
+    return layout(f"{plan['name']}: plan", rows)
+
+
+def layout(title: str, rows: Iterable[tuple[str, str]]) -> str:
+    """Labelled rows, wrapped to the terminal. Control characters in users' text are dropped."""
+    width = max(min(shutil.get_terminal_size((110, 24)).columns, 120), 60)
+    lines = [
+        textwrap.fill(
+            text,
+            width,
+            initial_indent=f"  {label:<{_LABEL_WIDTH}}",
+            subsequent_indent=" " * (_LABEL_WIDTH + 2),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for label, text in rows
+    ]
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "", "\n".join([title, "", *lines]))
+
+
+def number(value: float | None, decimals: int = 2) -> str:
+    return "undefined" if value is None else f"{value:,.{decimals}f}"
+
+
+def percent(value: float | None, decimals: int = 1) -> str:
+    return "undefined" if value is None else f"{value:,.{decimals}%}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
+    return f"{seconds / size:,.1f} {unit}"
+
+
+def _performance(figures: dict[str, Any], spread: str = "") -> str:
+    return (
+        f"Sharpe {number(figures['sharpe'])}{spread}, {percent(figures['annual_return'])} a year, "
+        f"largest drawdown {percent(figures['max_drawdown'])}"
+    )

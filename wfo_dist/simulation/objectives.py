@@ -1,0 +1,112 @@
+"""The objectives, from a window's statistics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.jit import inline, kernel
+from wfo_dist.simulation.stretches import (
+    EXTRA,
+    FILL_COUNT,
+    KEPT,
+    LOG_GROWTH,
+    LOGS,
+    LOSSES,
+    NO_EXTRA,
+    SQUARES,
+    SUM,
+    TIMED_LOGS,
+)
+from wfo_dist.study.selection import OBJECTIVES
+
+SHARPE, SORTINO, TOTAL_RETURN, CALMAR, ROBUST_MAR, AVERAGE_DRAWDOWN, OWN = range(len(OBJECTIVES) + 1)
+SMALLEST_DENOMINATOR = 1e-12
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How a window is scored, and what a cell needs to be chosen on it."""
+
+    objective: str | Callable[[Floats], float]
+    sessions_per_year: float
+    risk_free: float = 0.0
+    min_fills: int = 0
+    max_drawdown: float | None = None
+
+    @property
+    def code(self) -> int:
+        return OBJECTIVES.index(self.objective) if isinstance(self.objective, str) else OWN
+
+    @property
+    def rate(self) -> float:
+        return self.risk_free / self.sessions_per_year
+
+    @property
+    def extra(self) -> int:
+        return {SHARPE: NO_EXTRA, OWN: NO_EXTRA, SORTINO: LOSSES}.get(self.code, LOG_GROWTH)
+
+    @property
+    def needs_paths(self) -> bool:
+        return self.code in (CALMAR, ROBUST_MAR) or self.max_drawdown is not None
+
+    @property
+    def needs_only_sums(self) -> bool:
+        return self.code <= TOTAL_RETURN and not self.needs_paths
+
+
+@kernel
+def score_windows(
+    slots: Floats,
+    held: Floats,
+    slot_of: Ints,
+    first_edge: Ints,
+    lengths: Ints,
+    objective: int,
+    year: float,
+    min_fills: int,
+    max_drawdown: float,
+    first: int,
+    cells: int,
+    scores: Floats,
+    eligible: Bools,
+) -> None:
+    """Fill `scores[window, first : first + cells]`, where the mean depth or an own objective's value waits."""
+    for window in range(len(scores)):
+        slot, n = slots[slot_of[window]], float(lengths[slot_of[window]])
+        out, able = scores[window, first : first + cells], eligible[window, first : first + cells]
+        total, squares, extra, kept = slot[SUM], slot[SQUARES], slot[EXTRA], slot[KEPT]
+        if objective == SHARPE:
+            for cell in range(cells):
+                spread = squares[cell] - total[cell] * total[cell] * (1 / n)
+                # Equal returns leave only rounding here, which can exceed the smallest denominator.
+                spread = spread if spread > 1e-11 * squares[cell] else 0.0
+                out[cell] = _ratio(total[cell] * (np.sqrt(year) / n), np.sqrt(spread * (1 / (n - 1))))
+        elif objective == SORTINO:
+            for cell in range(cells):
+                out[cell] = _ratio(total[cell] * (np.sqrt(year) / n), np.sqrt(extra[cell] * (1 / n)))
+        elif objective == TOTAL_RETURN:
+            for cell in range(cells):
+                out[cell] = np.expm1(extra[cell])
+        elif objective == ROBUST_MAR:
+            for cell in range(cells):
+                slope = (slot[TIMED_LOGS, cell] - slot[LOGS, cell] * (n - 1) / 2) / (n * (n * n - 1) / 12)
+                out[cell] = _ratio(np.expm1(year * slope), 1 - kept[cell])
+        elif objective != OWN:
+            for cell in range(cells):
+                depth = 1 - kept[cell] if objective == CALMAR else out[cell]
+                out[cell] = _ratio(np.expm1(extra[cell] * year / n), depth)
+
+        fills, carried = slot[FILL_COUNT], held[first_edge[window]]
+        for cell in range(cells):
+            defined = (abs(out[cell]) < np.inf) & (total[cell] == total[cell])
+            out[cell] = out[cell] if defined else np.nan
+            able[cell] = defined & (fills[cell] + carried[cell] >= min_fills)
+        for cell in range(cells if max_drawdown < np.inf else 0):
+            able[cell] &= 1 - kept[cell] <= max_drawdown
+
+
+@inline
+def _ratio(numerator: float, denominator: float) -> float:
+    return numerator / (denominator if denominator >= SMALLEST_DENOMINATOR else np.nan)

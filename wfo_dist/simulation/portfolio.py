@@ -1,0 +1,56 @@
+"""Adding instruments' accounts into one account for each cell."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.jit import kernel
+from wfo_dist.simulation.account import FILLS, HELD
+from wfo_dist.simulation.candidates import Candidates, numbered
+
+
+class Portfolio:
+    """`returns[cell, session]` and `tallies[cell, edge]`, summed in the order that instruments are added."""
+
+    def __init__(self, cells: int, sessions: int, edges: Ints) -> None:
+        self.edges = edges
+        self.returns = np.zeros((cells, sessions))
+        self.tallies = np.zeros((cells, len(edges), 3))
+
+    def add(
+        self, candidates: Candidates, tiles: Iterable[Array], rules: Floats, origin: int, weights: Floats
+    ) -> None:
+        """Add an instrument whose first session is `origin`. Its weights are 0 where it is not live."""
+        live = np.flatnonzero(weights)
+        first, end = live[0], live[-1] + 1
+        own_edges = np.append(first, np.clip(self.edges, first, end)) - origin
+        # A position that it brings to its first live session counts as a fill there.
+        arrived, inside = self.edges > first, (self.edges > first) & (self.edges < end)
+        for cell, returns, tallies in candidates.batches(numbered(tiles), rules, own_edges):
+            rows = slice(cell, cell + len(returns))
+            _add_weighted(returns, weights, origin, first, end, self.returns[rows])
+            _add_tallies(tallies, arrived, inside, self.tallies[rows])
+
+
+@kernel
+def _add_weighted(returns: Floats, weights: Floats, origin: int, first: int, end: int, total: Floats) -> None:
+    for cell in range(len(returns)):
+        own, weight, into = (
+            returns[cell, first - origin : end - origin],
+            weights[first:end],
+            total[cell, first:end],
+        )
+        for session in range(len(own)):
+            into[session] += weight[session] * own[session]
+
+
+@kernel
+def _add_tallies(tallies: Floats, arrived: Array, inside: Array, total: Floats) -> None:
+    for cell in range(len(tallies)):
+        for edge in range(len(arrived)):
+            for column in range(3):
+                total[cell, edge, column] += tallies[cell, edge + 1, column] * (
+                    column != HELD or inside[edge]
+                )
+            total[cell, edge, FILLS] += tallies[cell, 0, HELD] * arrived[edge]

@@ -1,0 +1,97 @@
+"""One real account, with every fill on record."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wfo_dist.arrays import Floats, Ints
+from wfo_dist.jit import kernel
+from wfo_dist.simulation.account import LOG_COLUMNS, RUINS, Books, run_accounts
+from wfo_dist.simulation.changes import SLACK
+from wfo_dist.simulation.fills import CARRY, ROLL
+from wfo_dist.simulation.market import Market
+
+BAR, LEG, UNITS, PRICE, COST, REASON, POSITION = range(len(LOG_COLUMNS))
+_MOST_FILLS_A_BAR = 6  # Two for a roll, an exit, an order, a timed exit and a ruin
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Series are by session, from the instrument's first."""
+
+    returns: Floats
+    exposure: Floats  # The legs' value at the close, long less short, as a share of equity
+    invested: Floats  # The same, long plus short
+    turnover: Floats  # Value traded, as a share of equity
+    fills: Floats  # Rows of LOG_COLUMNS
+    trips: (
+        Floats  # A row per holding: its first and last session, its bars, and its profit as a share of equity
+    )
+    position: Floats  # Units of each leg at the end
+    equity: float  # At the end. After a ruin it is zero, or the debt
+    ruin: int | None  # The session
+
+
+def follow(market: Market, targets: Floats, rules: Floats, rule_of_bar: Ints, start: int) -> Record:
+    """Trade `targets[leg, bar]` from equity 1 at bar `start`, each under its own row of `rules`."""
+    legs, bars = targets.shape
+    returns, equity = np.empty((1, len(market.last_bar))), np.empty(bars)
+    log = np.empty((_MOST_FILLS_A_BAR * legs * bars, len(LOG_COLUMNS)))
+    edges, tally = np.array([bars, bars + 1]), np.empty((1, 1, 3))
+    books = Books(edges, equity, np.empty(bars + SLACK, np.int64), log, rule_of_bar, start)
+    fills = log[: run_accounts(market, books, (0.0,) * legs, targets[None], rules, returns, tally)].copy()
+
+    ruin = int(np.flatnonzero(returns[0] == -1)[-1]) if tally[0, 0, RUINS] else None
+    if ruin is not None:
+        equity[np.searchsorted(market.session, ruin) :] = equity[market.last_bar[ruin - 1]] if ruin else 1.0
+    shares, trips, position = _review(fills, market.mark, equity, market.session, market.last_bar)
+    traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.mark[:, -1]
+    final = min(traded, 0.0) if ruin is not None else equity[-1]
+    if market.accrues:  # One last row for interest and borrowing, so that the rows add up to the equity.
+        fills = np.vstack([fills, [bars - 1, 0, 0.0, market.mark[0, -1], traded - final, CARRY, position[0]]])
+    exposure, invested, turnover = shares
+    return Record(returns[0], exposure, invested, turnover, fills, trips, position, float(final), ruin)
+
+
+@kernel
+def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar: Ints) -> tuple[Floats, ...]:
+    """Exposure and turnover by session, holdings, and the last position. A reversal starts a new holding."""
+    legs = len(mark)
+    shares, trips = np.zeros((3, len(last_bar))), np.zeros((len(fills) + 1, 4))
+    position, count, row = np.zeros(legs), 0, 0
+    opened, stake, flow = -1, 1.0, 0.0
+    for day in range(len(last_bar)):
+        while row < len(fills) and fills[row, BAR] <= last_bar[day]:
+            bar, leg = int(fills[row, BAR]), int(fills[row, LEG])
+            before = equity[bar - 1] if bar else 1.0
+            units, paid = fills[row, UNITS], fills[row, UNITS] * fills[row, PRICE] + fills[row, COST]
+            shares[2, day] += abs(units * fills[row, PRICE]) / before
+            if opened < 0:
+                opened, stake, flow = bar, before, 0.0
+            reversed_first_leg = leg == 0 and position[0] * fills[row, POSITION] < 0
+            closing = -position[0] / units if reversed_first_leg else 1.0
+            flow -= paid * closing
+            position[leg] = fills[row, POSITION]
+            others = 0.0
+            if reversed_first_leg:
+                others = np.sum(position[1:] * mark[1:, bar - 1])
+            rolling = row + 1 < len(fills) and fills[row, REASON] == fills[row + 1, REASON] == ROLL
+            if reversed_first_leg or not (position.any() or rolling):
+                trips[count, :3], trips[count, 3] = (
+                    (session[opened], day, bar - opened),
+                    (flow + others) / stake,
+                )
+                count, opened = count + 1, -1
+            if reversed_first_leg:
+                opened, stake, flow = bar, before, -paid * (1 - closing) - others
+            row += 1
+        for leg in range(legs):
+            share = position[leg] * mark[leg, last_bar[day]] / equity[last_bar[day]]
+            shares[0, day] += share
+            shares[1, day] += abs(share)
+    if opened >= 0:
+        profit = flow + np.sum(position * mark[:, -1])
+        trips[count, :3] = session[opened], session[-1], len(session) - 1 - opened
+        trips[count, 3] = profit / stake
+        count += 1
+    return shares, trips[:count].copy(), position

@@ -1,0 +1,138 @@
+"""Scores of many cells on many windows, filled in a batch of cells at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Floats
+from wfo_dist.simulation import long_flat
+from wfo_dist.simulation.candidates import Candidates, numbered
+from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
+from wfo_dist.simulation.stretches import (
+    ADDITIVE,
+    FILL_COUNT,
+    LOG_GROWTH,
+    LOSSES,
+    SQUARES,
+    STATISTICS,
+    SUM,
+    mean_depths,
+    merge_stretches,
+    sum_stretches,
+    trace_stretches,
+)
+from wfo_dist.simulation.windows import Span, plan_windows
+
+_LANES = 72  # Cells summed at once. A power of two would make the slots collide in the cache.
+
+
+class Scoresheet:
+    """`scores` and `eligible` are [window, cell]; NaN is undefined.
+
+    For each of `blocks`, `moments[:, block, cell]` has the sum of excess returns and of their squares.
+    """
+
+    def __init__(
+        self, scoring: Scoring, spans: Sequence[Span], cells: int, blocks: Sequence[Span] = ()
+    ) -> None:
+        self.scoring = scoring
+        self.windows = plan_windows((*spans, *blocks))
+        self.scores = np.empty((len(spans), cells))
+        self.eligible = np.empty((len(spans), cells), bool)
+        self.moments = np.empty((2, len(blocks), cells), np.float32)
+        self._lanes = min(cells, _LANES)
+        self._slots = np.zeros((len(self.windows.lengths), STATISTICS, self._lanes))
+        self._held = np.empty((len(self.windows.edges), self._lanes))
+
+    def sweep(self, candidates: Candidates, tiles: Iterable[Array], rules: Floats) -> None:
+        """Score one instrument's cells, given their targets in order."""
+        summable = self.scoring.needs_only_sums and candidates.has_shortcut(rules)
+        for summed, run in groupby(numbered(tiles), lambda tile: summable and tile[1].dtype == np.uint8):
+            if summed:
+                self._add_long_flat(candidates, run)
+            else:
+                for first, returns, tallies in candidates.batches(run, rules, self.windows.edges):
+                    self.add_returns(first, returns, tallies)
+
+    def add_returns(self, first: int, returns: Floats, tallies: Floats) -> None:
+        """Score the cells from `first` on, by `returns[cell, session]` and their tallies at the windows' edges."""
+        scoring, windows, count = self.scoring, self.windows, len(self.scores)
+        starts, ends = windows.starts[:count], windows.ends[:count]
+        for start in range(0, len(returns), self._lanes):
+            batch, tally = returns[start : start + self._lanes], tallies[start : start + self._lanes]
+            out = self.scores[:, first + start : first + start + len(batch)]
+            sum_stretches(batch, tally, windows.edges, scoring.rate, scoring.extra, self._slots, self._held)
+            if scoring.needs_paths:
+                trace_stretches(batch, windows.edges, scoring.code == ROBUST_MAR, self._slots)
+            if scoring.code == AVERAGE_DRAWDOWN:
+                depths = np.empty(out.shape)
+                mean_depths(batch, starts, ends, depths)
+                out[:] = depths
+            elif callable(scoring.objective):
+                for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+                    out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
+            self._finish(first + start, len(batch))
+
+    def _add_long_flat(self, candidates: Candidates, tiles: Iterable[tuple[int, Array]]) -> None:
+        edges, ways = candidates.bars_before(self.windows.edges), candidates.ways
+        missed = np.diff(self.windows.edges) - np.diff(edges)
+        base = np.zeros((len(missed), ADDITIVE))
+        base[:, :FILL_COUNT] = missed[:, None] * self._terms(np.zeros(1))
+        tables = long_flat.tabulate(self._terms(ways), edges, base)
+        sums = np.empty((len(edges), ADDITIVE))
+        for first, tile in tiles:
+            for start in range(0, len(tile), self._lanes):
+                part = tile[start : start + self._lanes]
+                long_flat.sum_trades(
+                    *tables, base, edges, part, candidates.orders, sums, self._slots, self._held
+                )
+                self._finish(first + start, len(part))
+
+    def _terms(self, returns: Floats) -> Floats:
+        """What each return adds to the sums of its stretch."""
+        terms = np.zeros((*returns.shape, FILL_COUNT))
+        terms[..., SUM] = excess = returns - self.scoring.rate
+        terms[..., SQUARES] = excess * excess
+        if self.scoring.extra == LOSSES:
+            terms[..., -1] = np.minimum(excess, 0) ** 2
+        elif self.scoring.extra == LOG_GROWTH:
+            terms[..., -1] = np.log1p(returns)
+        return terms
+
+    def _finish(self, first: int, cells: int) -> None:
+        scoring, windows = self.scoring, self.windows
+        merge_stretches(windows.merges, windows.lengths, scoring.needs_paths, cells, self._slots)
+        score_windows(
+            self._slots,
+            self._held,
+            windows.slot,
+            windows.first_edge,
+            windows.lengths,
+            scoring.code,
+            float(scoring.sessions_per_year),
+            scoring.min_fills,
+            scoring.max_drawdown or np.inf,
+            first,
+            cells,
+            self.scores,
+            self.eligible,
+        )
+        if self.moments.size:
+            blocks = self._slots[windows.slot[len(self.scores) :], : SQUARES + 1, :cells]
+            self.moments[:, :, first : first + cells] = blocks.swapaxes(0, 1)
+
+
+def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:
+    """The objective of each whole series of session returns. The same series always gives the same bits."""
+    scores = np.full(len(series), np.nan)
+    by_length = defaultdict(list)
+    for index, returns in enumerate(series):
+        if len(returns) and returns.min() > -1:
+            by_length[len(returns)].append(index)
+    for length, indices in by_length.items():
+        sheet = Scoresheet(scoring, [(0, length)], len(indices))
+        sheet.add_returns(0, np.array([series[index] for index in indices]), np.zeros((len(indices), 2, 3)))
+        scores[indices] = sheet.scores[0]
+    return scores
