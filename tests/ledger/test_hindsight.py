@@ -30,7 +30,7 @@ def test_sharing_needs_an_instrument_and_a_date_in_common(ledger):
         ("cells", {"params": {"fast": [9, 10, 11], "slow": GRID["slow"]}}),
         ("cells", {"params": {"fast": [18, 20, 22], "slow": GRID["slow"]}}),
         ("cells", {"params": {"fast": 10, "slow": 100}, "strategy": "renamed", "code": "edited"}),
-        ("cells", {"params": GRID | {"fast": {"from": 8, "to": 12, "step": 1}}, "sampled": True}),
+        ("cells", {"params": GRID | {"fast": {"low": 8, "high": 12}}, "sampled": True}),
     ],
 )
 def test_narrowing_is_noticed(ledger, narrowed, study):
@@ -82,7 +82,7 @@ def test_symbols_picked_from_separate_studies_are_noticed(ledger):
 
 
 def test_the_best_cell_of_a_sampled_search_is_noticed(ledger):
-    record(ledger, "sampled", params={"fast": {"from": 2, "to": 999, "step": 1}}, sampled=True)
+    record(ledger, "sampled", params={"fast": {"low": 2, "high": 999}}, sampled=True)
     assert record(ledger, "best", params={"fast": 77}).hindsight.narrowed == "cells"
 
 

@@ -61,7 +61,7 @@ def summarise_sweep(counts: Ints, sums: Floats, squares: Floats) -> dict[str, An
     Sharpe ratios are per session, over all the blocks, and `cells` counts those that have one.
     """
     sessions = int(counts.sum())
-    sharpes = sharpe_from_sums(sessions, sums.sum(axis=0), squares.sum(axis=0))
+    sharpes = sharpe_from_sums(sessions, sums.sum(axis=0, dtype=float), squares.sum(axis=0, dtype=float))
     rows = np.flatnonzero(np.isfinite(sharpes))
     summary: dict[str, Any] = dict.fromkeys(
         ("best_sharpe", "best_row", "mean_sharpe", "sharpe_variance", "pbo")

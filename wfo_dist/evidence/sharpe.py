@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import Array, Floats
 
 SMALLEST_DENOMINATOR = 1e-12
 NORMAL = NormalDist()
@@ -33,13 +33,13 @@ def moments(excess: Floats) -> Moments:
     )
 
 
-def sharpe_from_sums(count: Floats | float, total: Floats, squares: Floats) -> Floats:
+def sharpe_from_sums(count: Array | float, total: Floats, squares: Floats) -> Floats:
     """Sharpe ratios from sums of returns and of their squares."""
     with np.errstate(all="ignore"):
         spread = squares - total * total / count
         deviation = np.sqrt(spread / (count - np.float64(1)))
-        # Of equal returns the subtraction leaves only rounding error.
-        defined = (deviation >= SMALLEST_DENOMINATOR) & (spread > 1e-11 * squares) & (count > 1)
+        # Of equal returns the subtraction leaves only rounding error, and sums may come in 32 bits.
+        defined = (deviation >= SMALLEST_DENOMINATOR) & (spread > 1e-6 * squares) & (count > 1)
         return np.where(defined, total / count / deviation, np.nan)
 
 

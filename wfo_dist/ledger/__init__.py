@@ -2,8 +2,18 @@
 
 from wfo_dist.ledger.hindsight import Hindsight
 from wfo_dist.ledger.holdouts import HoldoutLog, Look
-from wfo_dist.ledger.ledger import Counts, Ledger
+from wfo_dist.ledger.ledger import Counts, Ledger, Standing
 from wfo_dist.ledger.specifications import Entry, Specification
 from wfo_dist.ledger.trials import portfolio_label
 
-__all__ = ["Counts", "Entry", "Hindsight", "HoldoutLog", "Ledger", "Look", "Specification", "portfolio_label"]
+__all__ = [
+    "Counts",
+    "Entry",
+    "Hindsight",
+    "HoldoutLog",
+    "Ledger",
+    "Look",
+    "Specification",
+    "Standing",
+    "portfolio_label",
+]

@@ -111,7 +111,7 @@ def _ranges(entry: Entry) -> dict[str, Extent]:
 def _extent(axis: Any) -> Extent:
     """The ends of a numeric axis, or the members of any other."""
     if isinstance(axis, dict):
-        axis = [axis["from"], axis["to"]]
+        axis = [axis["low"], axis["high"]]
     values = axis if isinstance(axis, list) else [axis]
     if all(type(value) in (int, float) for value in values):
         return min(values), max(values)

@@ -1,6 +1,6 @@
 """The ledger of one store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache, partial
@@ -88,22 +88,34 @@ class Ledger:
             entry=study,
             sharing=[entry for entry in entries if entry.overlaps(study)],
             hindsight=find_hindsight(study, entries, self.backtests(), read_cells),
-            reserving=[
-                entry
-                for entry in entries
-                if entry.holdout_from and entry is not study and not entry.symbols.isdisjoint(study.symbols)
-            ],
         )
+
+    def holdout_notes(
+        self, symbols: Iterable[str], first_session: date, last_session: date, identity: str | None = None
+    ) -> list[str]:
+        """What a result on these symbols and sessions must admit. `identity` is its specification's."""
+        members, looks = frozenset(symbols), self.holdouts.looks()
+        notes = [
+            f"This includes {look.first_session} to {look.last_session}, a holdout that "
+            f"{'this specification' if look.specification == identity else repr(look.name)} spent on "
+            f"{look.recorded[:10]}."
+            for look in looks
+            if look.touches(members, first_session, last_session)
+        ]
+        exempt = {identity, *(look.specification for look in looks)}
+        notes += [
+            f"This includes sessions from {entry.holdout_from} on, which {entry.name!r} has reserved as its holdout."
+            for entry in self.specifications()
+            if entry.holdout_from and entry.holdout_from <= last_session
+            if entry.identity not in exempt and not entry.symbols.isdisjoint(members)
+        ]
+        return list(dict.fromkeys(notes))
 
 
 @dataclass(frozen=True)
 class Standing:
-    """`sharing` have an instrument and a date in common with `entry`, itself included.
-
-    `reserving` are the other specifications that hold back a period of one of its instruments.
-    """
+    """`sharing` are the specifications with an instrument and a date in common with `entry`, itself included."""
 
     entry: Entry
     sharing: list[Entry]
     hindsight: Hindsight | None
-    reserving: list[Entry]

@@ -1,0 +1,121 @@
+"""What the choices say of overfitting: how they held up, where they lie and how they move."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Floats
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Outcome
+from wfo_dist.engine.procedure import Choice
+from wfo_dist.evidence import walk_forward_efficiency
+from wfo_dist.study.axes import Axis, Interval, is_numeric
+from wfo_dist.study.cells import Cells, Parameters
+
+_PLATEAU = 0.7  # The share of a cell's score that its neighbourhood must keep
+
+
+def efficiency(job: Job, outcome: Outcome) -> float:
+    """By log growth per session, each test window weighing as much as it is long."""
+    if job.study.selection.scope == "portfolio":
+        traded = [(_choosers(job, outcome)[0], outcome.first, outcome.returns)]
+    else:
+        choices = outcome.selection.choices
+        traded = [
+            (choices.get(each.symbol, []), each.origin, each.record.returns) for each in outcome.accounts
+        ]
+    rows = []
+    for own, origin, returns in traded:
+        growth = np.append(1.0, np.cumprod(1 + returns))
+        for choice in filter(lambda choice: math.isfinite(choice.train_return), _traded(own)):
+            fold = choice.fold
+            start, end = max(fold.test_start - origin, 0), fold.test_end - origin
+            share = (end - start) / (fold.train_end - fold.train_start)
+            rows.append((choice.train_return, share, growth[start], growth[end]))
+    trained, share, before, after = np.array(rows).reshape(-1, 4).T
+    if not (after > 0).all():
+        return math.nan
+    return walk_forward_efficiency(np.log1p(trained) * share, np.log(after / before))
+
+
+def neighbourhood(job: Job, outcome: Outcome) -> dict[str, Any]:
+    """`kept` is the typical fold's neighbourhood score over the chosen cell's own, where that is positive."""
+    choosers, kept = _choosers(job, outcome), []
+    numeric = {name: axis for name, axis in job.axes.items() if _ends(axis)}
+    if numeric:
+        surface = outcome.selection.surface()
+        ranking = surface.neighbourhood if job.study.selection.pick == "neighbourhood" else surface.scores
+        chosen = {choice.fold.number: choice.parameters for choice in choosers[0]}
+        for row, fold in enumerate(surface.folds):
+            # Only the mean surface of many instruments is kept, so its own top stands in for their choices.
+            cell = _top(ranking[row]) if len(choosers) > 1 else _row_of(surface.cells, chosen.get(fold))
+            if (
+                cell is not None
+                and surface.scores[row, cell] > 0
+                and np.isfinite(surface.neighbourhood[row, cell])
+            ):
+                kept.append(surface.neighbourhood[row, cell] / surface.scores[row, cell])
+    picks = [choice.parameters or {} for own in choosers for choice in _traded(own)]
+    on_edge = {
+        name: fmean(pick[name] in ends for pick in picks)
+        for name, axis in numeric.items()
+        if picks and not isinstance(axis, Interval) and len(axis) > 2 and (ends := _ends(axis))
+    }
+    shape = None if not kept else "plateau" if median(kept) >= _PLATEAU else "spike"
+    return {"shape": shape, "kept": median(kept) if kept else None, "on_edge": on_edge}
+
+
+def stability(job: Job, outcome: Outcome) -> dict[str, Any]:
+    """How often a choice differs from the one before, and the mean move along each axis, as a share of it."""
+    steps = [
+        (before.parameters or {}, after.parameters or {})
+        for own in map(_traded, _choosers(job, outcome))
+        for before, after in zip(own, own[1:], strict=False)
+    ]
+    if not steps:
+        return {"changed": None, "mean_move": {}}
+    moves = {}
+    for name, axis in job.axes.items():
+        if _ends(axis):
+            places = _places(axis, np.array([(before[name], after[name]) for before, after in steps], float))
+            moves[name] = np.abs(places[:, 1] - places[:, 0]).mean()
+    return {"changed": fmean(before != after for before, after in steps), "mean_move": moves}
+
+
+def _choosers(job: Job, outcome: Outcome) -> list[list[Choice]]:
+    """Each subject's choices. A portfolio's oldest instrument has followed all of the portfolio's."""
+    choices = list(outcome.selection.choices.values())
+    return [max(choices, key=len)] if job.study.selection.scope == "portfolio" else choices
+
+
+def _traded(choices: Sequence[Choice]) -> list[Choice]:
+    return [choice for choice in choices if choice.parameters is not None and not choice.fold.is_pending]
+
+
+def _ends(axis: Axis) -> tuple[Any, Any] | None:
+    """The lowest and highest value of an axis along which there is somewhere to move."""
+    ends = (axis.low, axis.high) if isinstance(axis, Interval) else (min(axis), max(axis))
+    return ends if is_numeric(axis) and ends[0] != ends[1] else None
+
+
+def _places(axis: Axis, values: Floats) -> Floats:
+    if not isinstance(axis, Interval):
+        return np.searchsorted(np.sort(np.array(axis, float)), values) / (len(axis) - 1)
+    scale = np.log if axis.log else np.positive
+    return (scale(values) - scale(axis.low)) / (scale(axis.high) - scale(axis.low))
+
+
+def _top(scores: Floats) -> int | None:
+    return int(np.nanargmax(scores)) if np.isfinite(scores).any() else None
+
+
+def _row_of(cells: Cells, parameters: Parameters | None) -> int | None:
+    if parameters is None:
+        return None
+    rows = np.arange(len(cells))
+    for name, values, positions in zip(cells.names, cells.values, cells.positions.T, strict=True):
+        rows = rows[(np.asarray(values) == parameters[name])[positions[rows]]]
+    return int(rows[0]) if len(rows) else None

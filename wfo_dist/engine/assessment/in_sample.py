@@ -1,0 +1,138 @@
+"""What the sweep says of itself: its best Sharpe ratio deflated by the trials, and its PBO."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from wfo_dist import evidence
+from wfo_dist.arrays import Floats, Ints
+from wfo_dist.engine import identity
+from wfo_dist.engine.assessment.noise import searched_span, spread
+from wfo_dist.engine.dispatcher import Dispatcher
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Outcome
+from wfo_dist.engine.scoring import Scorer
+from wfo_dist.engine.subjects import Subject, subjects
+from wfo_dist.evidence.overfitting import LOGIT_EDGES
+from wfo_dist.hashing import digest
+from wfo_dist.ledger import Counts
+from wfo_dist.search.grid import Grid
+
+_SAMPLED_CELLS, _SAMPLED_NEIGHBOURS, _SAMPLED_MEMBERS, _SAMPLED_INSTRUMENTS = 48, 12, 4, 64
+_ALIKE = 0.98  # The correlation at which two cells' Sharpe ratios differ by a fifth of one's standard error
+
+
+def in_sample(
+    job: Job, outcome: Outcome, excess: Floats, counts: Counts, dispatcher: Dispatcher
+) -> dict[str, Any]:
+    """`excess` is each account's out-of-sample returns. With several subjects the PBO is the mean of theirs."""
+    sweeps = {label: sweep for label, sweep in outcome.selection.sweeps.items() if sweep["cells"]}
+    pbos = [sweep["pbo"] for sweep in sweeps.values() if sweep["pbo"] is not None]
+    logits = {"edges": LOGIT_EDGES, "counts": np.sum([s["logit_counts"] for s in sweeps.values()], axis=0)}
+    return {
+        "pbo": fmean(pbos) if pbos else None,
+        "pbo_logits": logits if pbos else None,
+        "in_sample": _deflated_best(job, sweeps, excess, counts, dispatcher) if sweeps else None,
+    }
+
+
+def _deflated_best(
+    job: Job, sweeps: dict[str, dict[str, Any]], excess: Floats, counts: Counts, dispatcher: Dispatcher
+) -> dict[str, Any]:
+    label, best = max(sweeps.items(), key=lambda item: item[1]["best_sharpe"])
+    everyone = subjects(job)
+    task = LikenessTask(next(subject for subject in everyone if subject.label == label), best["best_row"])
+    found = job.store.get_json(task.key(job)) or dispatcher.run("Comparing cells", job, [task])[0]
+
+    independent_subjects = 1.0
+    if len(everyone) > 1:
+        sample = excess[spread(len(excess), _SAMPLED_INSTRUMENTS)]
+        independent_subjects = evidence.effective_trials(sample, len(everyone))
+    # The ledger's other trials are taken to be as alike as this study's.
+    effective = (
+        found["effective_cells"] * independent_subjects * counts.trials / (len(job.grid) * len(everyone))
+    )
+    variance = _variance(list(sweeps.values())) or 1 / best["sessions"]
+
+    def deflated(trials: float) -> float:
+        shape = found["skew"], found["kurtosis"]
+        return evidence.deflated_sharpe(best["best_sharpe"], best["sessions"], trials, variance, *shape)
+
+    yearly = math.sqrt(job.scoring.sessions_per_year)
+    return {
+        "best_sharpe": best["best_sharpe"] * yearly,
+        "symbol": None if task.subject.is_portfolio else label,
+        "parameters": job.grid.cells[best["best_row"]],
+        "sessions": best["sessions"],
+        "trials": counts.trials,
+        "effective_trials": effective,
+        "effective_cells": found["effective_cells"],
+        "sharpe_by_luck": math.sqrt(variance) * evidence.expected_maximum(counts.trials) * yearly,
+        "deflated_sharpe": deflated(counts.trials),
+        "deflated_by_effective": deflated(effective) if math.isfinite(effective) else None,
+        "neighbour_correlation": found["neighbour_correlation"],
+        "grid_too_fine": found["neighbour_correlation"] >= _ALIKE,
+    }
+
+
+def _variance(sweeps: list[dict[str, Any]]) -> float:
+    """Of all the subjects' cells together."""
+    cells, means, variances = np.array(
+        [(s["cells"], s["mean_sharpe"], s["sharpe_variance"]) for s in sweeps]
+    ).T
+    centre = np.average(means, weights=cells)
+    return float(np.average(variances + (means - centre) ** 2, weights=cells))
+
+
+@dataclass(frozen=True, eq=False)
+class LikenessTask:
+    """Trade the best cell and a sample of the others again, since the sweep keeps no returns."""
+
+    subject: Subject
+    best_row: int
+    seconds: float = 0.02
+    label: str = "a sample of cells"
+
+    def key(self, job: Job) -> str:
+        subject = identity.subject_key(job, self.subject, searched_span(self.subject)[1])
+        search = identity.grid_identity(job, identity.cell_identities(job, job.grid.cells))
+        return f"cache/likeness/{digest(identity.scoring_key(job), search, subject, self.best_row)}"
+
+    def run(self, job: Job) -> dict[str, float]:
+        grid, span = job.grid, searched_span(self.subject)
+
+        def excess(subject: Subject, rows: Ints) -> Floats:
+            returns = Scorer(job, subject, span[1]).returns(grid.cells.take(rows), span)
+            return returns[:, span[0] :] - job.scoring.rate
+
+        _, skew, kurtosis = evidence.moments(excess(self.subject, np.array([self.best_row]))[0])
+        sampled = np.random.default_rng(0).choice(len(grid), min(len(grid), _SAMPLED_CELLS), replace=False)
+        pairs = _neighbours(grid, sampled[:_SAMPLED_NEIGHBOURS])
+        rows = np.array(sorted({*sampled.tolist(), *pairs.ravel().tolist()}))
+        oldest = sorted(self.subject.symbols, key=lambda symbol: job.members[symbol].origin)[
+            :_SAMPLED_MEMBERS
+        ]
+        returns = excess(replace(self.subject, symbols=tuple(oldest)), rows)
+        varying = [pair for pair in returns[np.searchsorted(rows, pairs)] if pair.std(axis=1).min() > 1e-12]
+        found = {
+            "skew": skew,
+            "kurtosis": kurtosis,
+            "effective_cells": evidence.effective_trials(returns[np.searchsorted(rows, sampled)], len(grid)),
+            "neighbour_correlation": median([np.corrcoef(pair)[0, 1] for pair in varying] or [math.nan]),
+        }
+        job.store.put_json(self.key(job), found)
+        return found
+
+
+def _neighbours(grid: Grid, rows: Ints) -> Ints:
+    """Pairs of rows: each of `rows` with the next cell along every numeric axis, where there is one."""
+    pairs = [np.empty((0, 2), np.int64)]
+    for length, stride in grid.numeric_axes:
+        places = grid.places[rows]
+        beside = np.searchsorted(grid.places, places + stride).clip(max=len(grid) - 1)
+        exists = (grid.places[beside] == places + stride) & (places // stride % length < length - 1)
+        pairs.append(np.column_stack([rows, beside])[exists])
+    return np.vstack(pairs)

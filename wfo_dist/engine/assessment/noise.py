@@ -1,0 +1,218 @@
+"""The study's own search, run on shuffled sessions. None of it counts as a trial."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wfo_dist.arrays import Ints
+from wfo_dist.engine import identity
+from wfo_dist.engine.dispatcher import Dispatcher, batched
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.probe import Pace, bars_before, measure_pace, typical_cells
+from wfo_dist.engine.scoring import Scorer
+from wfo_dist.engine.subjects import Subject, subjects
+from wfo_dist.evidence import shuffle_sessions
+from wfo_dist.hashing import digest
+from wfo_dist.simulation.objectives import Scoring
+from wfo_dist.simulation.windows import Span
+
+PATHS, _FEWER_PATHS = 30, 10
+_FEWEST_MEMBERS, _FEWEST_CELLS = 8, 32
+_FEW_SECONDS, _SHARE_OF_RUN = 3.0, 0.25
+# Sizes come from a typical pace, so that they repeat, unless the strategy proves this many times slower.
+_TYPICAL_PACE, _MUCH_SLOWER = Pace(setup=4e-7, cell=6e-10, single=4e-7), 4
+_SHUFFLE_VERSION = 1
+_CELLS_AT_ONCE = 2**18
+
+
+class Size(NamedTuple):
+    paths: int
+    members: int  # Of a portfolio
+    cells: int
+
+
+class Path(NamedTuple):
+    """A search to run. Without a number it is on the real sessions."""
+
+    subject: Subject
+    number: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class NoisePlan:
+    """Path `n` shuffles `drawn[n]`. `seconds` is the time of the searches that the store lacks."""
+
+    key: str
+    drawn: Sequence[Subject]
+    wanted: Size
+    size: Size
+    seconds: float = 0.0
+
+    @property
+    def is_whole_search(self) -> bool:
+        return self.size[1:] == self.wanted[1:]
+
+    @property
+    def notes(self) -> list[str]:
+        cuts = [
+            f"{used:,} of {whole:,} {what}"
+            for used, whole, what in zip(
+                self.size, self.wanted, ("paths", "instruments", "cells"), strict=True
+            )
+            if used < whole
+        ]
+        note = f"The noise test would dwarf the run, so it uses {', '.join(cuts)}."
+        return [f"{note} Set evidence.noise_paths to have that many whole ones."] if cuts else []
+
+    def path_key(self, path: Path) -> str:
+        return f"cache/noise/{self.key}/{digest(self.size, path.subject.label, path.number)}"
+
+
+def searched_span(subject: Subject) -> Span:
+    """All of a subject's training sessions. They change only when a fold is completed."""
+    return subject.spans[0][0], subject.spans[-1][1]
+
+
+def spread(count: int, most: int) -> Ints:
+    """At most `most` of the positions below `count`: scattered, in order, and the same every time."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def plan_noise(job: Job) -> NoisePlan:
+    """Writes nothing."""
+    settings, seed = job.study.evidence, job.study.search.seed
+    if settings.noise_paths == 0:
+        return NoisePlan("", (), Size(0, 0, 0), Size(0, 0, 0))
+    choosing, cells = [subject for subject in subjects(job) if subject.folds], typical_cells(job)
+    order = np.random.default_rng(seed).permutation(len(choosing))
+    drawn = [choosing[row] for row in np.resize(order, settings.noise_paths or PATHS)]
+    wanted = Size(len(drawn), len(drawn[0].symbols), len(cells))
+    bars = [identity.subject_key(job, each, searched_span(each)[1]) for each in dict.fromkeys(drawn)]
+    search = identity.scoring_key(job), identity.cell_identities(job, cells)
+    key = digest(_SHUFFLE_VERSION, search, bars, settings.noise_paths, settings.noise_drift, seed)
+
+    stored = set(job.store.list(f"cache/noise/{key}/"))
+    if earlier := job.store.get_json(f"cache/noise/{key}/plan"):
+        size, seconds = Size(*earlier["size"]), earlier["seconds"]
+    else:
+        size, seconds = _affordable(job, choosing, drawn[0], wanted)
+    plan = NoisePlan(key, drawn[: size.paths], wanted, size)
+    missing = sum(plan.path_key(Path(each, number)) not in stored for number, each in enumerate(plan.drawn))
+    return replace(plan, seconds=seconds * missing / size.paths)
+
+
+def run_noise(
+    job: Job, plan: NoisePlan, sweeps: dict[str, dict[str, Any]], dispatcher: Dispatcher
+) -> dict[str, Any]:
+    """The best yearly Sharpe ratio of each path, beside the best that the same search finds on real sessions."""
+    real = {}
+    if plan.is_whole_search:
+        yearly = math.sqrt(job.scoring.sessions_per_year)
+        real = {label: sweep["best_sharpe"] * yearly for label, sweep in sweeps.items() if sweep["cells"]}
+    paths = [Path(subject, number) for number, subject in enumerate(plan.drawn)]
+    unknown = [Path(subject, None) for subject in dict.fromkeys(plan.drawn) if subject.label not in real]
+    best = _best_sharpes(job, plan, paths + unknown, dispatcher)
+    real |= {path.subject.label: best[path] for path in unknown}
+    pairs = [(best[path], real[path.subject.label]) for path in paths]
+    pairs = [pair for pair in pairs if math.isfinite(sum(pair))]
+    return {
+        "best_sharpes": [best[path] for path in paths],
+        "real_best_sharpes": [real[path.subject.label] for path in paths],
+        "real_best_sharpe": median(own for _, own in pairs) if pairs else None,
+        "share_at_least_real": fmean(noise >= own for noise, own in pairs) if pairs else None,
+        "drift": job.study.evidence.noise_drift,
+        **plan.size._asdict(),
+        "reduced": plan.size != plan.wanted,
+    }
+
+
+def _best_sharpes(job: Job, plan: NoisePlan, paths: list[Path], dispatcher: Dispatcher) -> dict[Path, float]:
+    best = dict(zip(paths, job.store.each(job.store.get_json, map(plan.path_key, paths)), strict=True))
+    if missing := [path for path in paths if best[path] is None]:
+        if not job.store.exists(key := f"cache/noise/{plan.key}/plan"):
+            job.store.put_json(key, {"size": plan.size, "seconds": plan.seconds})
+        each = [plan.seconds / len(missing)] * len(missing)
+        tasks = [
+            NoiseTask(plan, *batch) for batch in batched(missing, each, dispatcher.task_seconds(plan.seconds))
+        ]
+        found = [value for values in dispatcher.run("Shuffling", job, tasks) for value in values]
+        best.update(zip(missing, found, strict=True))
+    return best  # type: ignore[return-value]
+
+
+def _affordable(job: Job, choosing: list[Subject], typical: Subject, wanted: Size) -> tuple[Size, float]:
+    """The size to run, and its time."""
+    ends = [(subject, searched_span(subject)[1]) for subject in choosing]
+    bars = fmean(bars_before(job, subject.symbols, end) for subject, end in ends) / wanted.members
+    measured = measure_pace(job, typical, typical_cells(job), 0.005)
+
+    def seconds(size: Size, pace: Pace) -> float:
+        return size.paths * size.members * pace.sweep(bars, size.cells)
+
+    def allowed(pace: Pace) -> float:
+        return max(_FEW_SECONDS, _SHARE_OF_RUN * seconds(wanted._replace(paths=len(choosing)), pace))
+
+    def fitted(size: Size, pace: Pace) -> Size:
+        while seconds(size, pace) > allowed(pace) and (smaller := _smaller(size)) != size:
+            size = smaller
+        return size
+
+    size = wanted
+    if job.study.evidence.noise_paths is None:
+        size = fitted(size, _TYPICAL_PACE)
+        if seconds(size, measured) > _MUCH_SLOWER * allowed(_TYPICAL_PACE):
+            size = fitted(size, measured)
+    return size, seconds(size, measured)
+
+
+def _smaller(size: Size) -> Size:
+    if size.paths > _FEWER_PATHS:
+        return size._replace(paths=_FEWER_PATHS)
+    if size.members > _FEWEST_MEMBERS:
+        return size._replace(members=max(size.members // 2, _FEWEST_MEMBERS))
+    if size.cells > _FEWEST_CELLS:
+        return size._replace(cells=max(size.cells // 2, _FEWEST_CELLS))
+    return size._replace(paths=max(size.paths // 2, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseTask:
+    plan: NoisePlan
+    paths: Sequence[Path]
+    seconds: float
+    label: str = "some noise paths"
+
+    def run(self, job: Job) -> list[float]:
+        found = []
+        for path in self.paths:
+            found.append(self._best_sharpe(job, path))
+            job.store.put_json(self.plan.path_key(path), found[-1])
+        return found
+
+    def _best_sharpe(self, job: Job, path: Path) -> float:
+        size, span, cells = self.plan.size, searched_span(path.subject), typical_cells(job)
+        if size.cells < len(cells):
+            cells = cells.take(spread(len(cells), size.cells))
+        members = [job.members[symbol] for symbol in path.subject.symbols]
+        members = [member for member in members if member.live[: span[1]].any()]
+        members = [members[row] for row in spread(len(members), size.members)]
+        whole = [member.entry.load(job.store) for member in members]
+        bars = [each.take(slice(np.searchsorted(each.session, job.days[span[1]]))) for each in whole]
+        if path.number is not None:
+            rng = np.random.default_rng([job.study.search.seed, path.number])
+            bars = shuffle_sessions(bars, rng, job.study.evidence.noise_drift == "kept")
+        by_symbol = {member.symbol: each for member, each in zip(members, bars, strict=True)}
+        scorer = Scorer(
+            replace(job, scoring=Scoring("sharpe", job.scoring.sessions_per_year, job.scoring.risk_free)),
+            replace(path.subject, symbols=tuple(by_symbol)),
+            span[1],
+            lambda member: by_symbol[member.symbol],
+        )
+        shares = (
+            cells.take(slice(first, first + _CELLS_AT_ONCE)) for first in range(0, len(cells), _CELLS_AT_ONCE)
+        )
+        return float(np.fmax.reduce(np.hstack([scorer.score(share, [span]).scores[0] for share in shares])))
