@@ -41,7 +41,7 @@ class Scripted:
     def nodes(self):
         return {name: crew.Node(cpus, (name, 0)) for name, cpus in self.cpus.items()}
 
-    def hire(self):
+    def hire(self, avoiding):
         self.actors.append(actor := Actor())
         return actor, actor.greeting
 
@@ -196,6 +196,13 @@ def test_a_dead_machines_many_workers_do_not_condemn_a_task(scripted):
     cluster.fate = lambda node, task: "crash" if node == "a" else 1
     assert results(executor, 0, toys(1)) == [0]
     assert len(cluster.sent) == 8 + 9
+
+
+def test_workers_killed_while_idle_do_not_condemn_a_task(scripted):
+    cluster, executor = scripted(a=8)
+    assert len(results(executor, 0, toys(8))) == 8
+    cluster.fate = lambda node, task: "crash" if len(cluster.sent) <= 16 else 1
+    assert results(executor, 0, toys(1)) == [0]
 
 
 def test_another_engine_is_refused_before_it_gets_a_task(scripted):

@@ -40,7 +40,7 @@ class Cluster(Protocol):
     def nodes(self) -> dict[str, Node]:
         """The machines believed alive."""
 
-    def hire(self) -> tuple[Any, Future[Any]]:
+    def hire(self, avoiding: set[str]) -> tuple[Any, Future[Any]]:
         """Ask for a worker with one CPU. Until its Greeting comes, it is demand that an autoscaler sees."""
 
     def share(self, context: bytes) -> Any: ...
@@ -60,6 +60,7 @@ class Worker:
     greeting: Greeting | None = None
     context: Any = None  # the one it holds
     since: float = 0  # when it was hired, or last began or ended a task
+    answered: float = 0
     cpu_seconds: float = 0
 
 
@@ -81,18 +82,19 @@ class Crew:
         self._surveyed = -SURVEY_SECONDS
         self._probes: dict[str, Future[bool]] = {}
         self._unanswered: Counter[str] = Counter()
+        self._silent: set[str] = set()
         self._prober = ThreadPoolExecutor(64)
         self._engine = None if cluster.private else engine_identity()
         self._failed_starts = 0
 
     @property
     def cpus(self) -> int:
-        return sum(node.cpus for name, node in self._nodes.items() if not self._is_silent(name))
+        return sum(node.cpus for name, node in self._nodes.items() if name not in self._silent)
 
     def resize(self, wanted: int) -> None:
         """Hire up to `wanted`. Beyond it, withdraw demand at once, and let idle workers go after a while."""
         for _ in range(wanted - len(self.members)):
-            handle, greeting = self.cluster.hire()
+            handle, greeting = self.cluster.hire(self._silent)
             worker = Worker(handle, since=time.monotonic())
             self.members[worker] = None
             self.watch(worker, greeting)
@@ -129,7 +131,8 @@ class Crew:
     def release(self, worker: Worker, cpu_seconds: float) -> None:
         """The worker has answered, and is free."""
         self.cpu_seconds += cpu_seconds - worker.cpu_seconds
-        worker.cpu_seconds, worker.since = cpu_seconds, time.monotonic()
+        worker.cpu_seconds = cpu_seconds
+        worker.since = worker.answered = time.monotonic()
         self.idle[worker] = None
 
     def dismiss(self, worker: Worker) -> None:
@@ -154,7 +157,13 @@ class Crew:
                     continue
                 self._unanswered[name] = 0 if probe.result() else self._unanswered[name] + 1
             self._probes[name] = self._prober.submit(answers, node.endpoint)
-        return [w for w in self.members if w.greeting and self._is_silent(w.greeting.node)]
+        before = self._silent
+        self._silent = {name for name in self._nodes if self._unanswered[name] >= SILENT_AFTER_PROBES}
+        if self._silent != before:
+            # Ray may have placed them on a silent machine, or be keeping them off one that is back.
+            for worker in [worker for worker in self.members if worker.greeting is None]:
+                self.dismiss(worker)
+        return [w for w in self.members if w.greeting and w.greeting.node in self._silent]
 
     def still_up(self, names: set[str]) -> set[str]:
         """Those of the machines that answer at this moment."""
@@ -163,9 +172,6 @@ class Crew:
 
     def close(self) -> None:
         self._prober.shutdown(wait=False, cancel_futures=True)
-
-    def _is_silent(self, node: str) -> bool:
-        return self._unanswered[node] >= SILENT_AFTER_PROBES
 
 
 def answers(endpoint: tuple[str, int], seconds: float = 1.5) -> bool:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from math import inf
 from operator import length_hint
 from queue import Empty
 from statistics import median
@@ -79,6 +80,7 @@ class _Job:
     task: Task
     workers: list[Worker] = field(default_factory=list)
     losses: list[Greeting] = field(default_factory=list)
+    lost_at: float = -inf
 
 
 class _Stage:
@@ -163,7 +165,10 @@ class _Stage:
         if (job := self._running.pop(worker, None)) is None or worker.greeting is None:
             return
         job.workers.remove(worker)
-        job.losses.append(worker.greeting)
+        # A worker last heard from before the previous loss may have died with that one, while idle.
+        if worker.answered > job.lost_at:
+            job.losses.append(worker.greeting)
+            job.lost_at = time.monotonic()
         if len(job.losses) >= MOST_CRASHES:
             # A process that dies on a machine that stays up points to the task. A lost machine seldom does.
             machines = {loss.node for loss in job.losses}

@@ -57,8 +57,9 @@ class RayCluster:
             if node["Alive"]
         }
 
-    def hire(self) -> tuple[Any, Future[Any]]:
-        actor = self._actor.remote()
+    def hire(self, avoiding: set[str]) -> tuple[Any, Future[Any]]:
+        elsewhere = {"ray.io/node-id": f"!in({','.join(avoiding)})"}
+        actor = (self._actor.options(label_selector=elsewhere) if avoiding else self._actor).remote()
         # A private instance's workers get back the user's home, and import what the driver can.
         inherited = (os.path.expanduser("~"), sys.path) if self.private else (None, [])  # noqa: PTH111
         return actor, actor.greet.remote(*inherited).future()
