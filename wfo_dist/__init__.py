@@ -10,6 +10,7 @@ _HOMES = {
     "run": "wfo_dist.api",
     "plan": "wfo_dist.api",
     "backtest": "wfo_dist.api",
+    "holdout": "wfo_dist.api",
     "trials": "wfo_dist.api",
     "Study": "wfo_dist.study.study",
     "strategy": "wfo_dist.strategies",

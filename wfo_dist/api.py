@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from wfo_dist.engine.assessment.holdout import holdout_study
 from wfo_dist.engine.backtest import backtest_study
 from wfo_dist.engine.dispatcher import Budget, Listener, Meter
 from wfo_dist.engine.pipeline import Request, plan_study, run_study
@@ -65,6 +66,25 @@ def backtest(
     """One parameter set over all the data after the warm-up. It counts as a trial on each instrument."""
     request = _request(study, data, store, Meter(Budget(), None), "off", None)
     return _saved(backtest_study(request, parameters or {}), out)
+
+
+def holdout(
+    study: StudySource,
+    data: Any = None,
+    store: Place = None,
+    *,
+    force: bool = False,
+    out: Place = None,
+    ray: str = "auto",
+    workers: int | None = None,
+    progress: Listener | None = None,
+) -> Result:
+    """The one look at the sessions from `validation.holdout_from` on. Asking again gives the recorded result.
+
+    It has `.summary` and `.oos`, of those sessions alone. `force` allows a look at a spent period.
+    """
+    request = _request(study, data, store, Meter(Budget(), progress), ray, workers)
+    return _saved(holdout_study(request, force), out)
 
 
 def trials(store: Place = None) -> dict[str, Any]:

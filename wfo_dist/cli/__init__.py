@@ -8,6 +8,7 @@ import sys
 import typer
 
 from wfo_dist.cli.data import data
+from wfo_dist.cli.holdout import holdout
 from wfo_dist.cli.init import init
 from wfo_dist.cli.store import store
 from wfo_dist.cli.studies import backtest, plan, run
@@ -18,7 +19,7 @@ from wfo_dist.version import __version__
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (init, data, plan, run, backtest, trials, store):
+for command in (init, data, plan, run, backtest, holdout, trials, store):
     app.command()(command)
 
 

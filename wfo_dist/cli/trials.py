@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
+from wfo_dist.cli import options
 from wfo_dist.errors import InputError
 
 
 def trials(
     store: Annotated[str, typer.Option(envvar="WFO_STORE", help="A folder or an s3:// URI.")] = ".wfo",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: options.AsJson = False,
     csv: Annotated[Path | None, typer.Option(help="Also write the ledger to this CSV file.")] = None,
     declare: Annotated[
         int | None, typer.Option(help="Add this many trials made elsewhere. It cannot be undone.")

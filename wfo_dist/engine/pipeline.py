@@ -1,11 +1,12 @@
 """A study from start to finish: prepare, plan, count, run, judge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any, TypeVar
 
 from wfo_dist.data.dataset import BarsLost
-from wfo_dist.engine.assessment import assess
+from wfo_dist.engine.assessment import NoisePlan, assess, plan_noise
 from wfo_dist.engine.dispatcher import Dispatcher, Meter
 from wfo_dist.engine.executors import open_executor
 from wfo_dist.engine.forecast import forecast, local_cores, resolve_ray
@@ -37,8 +38,23 @@ class Request:
     workers: int | None = None
 
     def job(self, verify: bool, walks: bool = True) -> Job:
+        """A holdout stays hidden until this very specification has had its look."""
+        hidden = self.hidden_job(verify, walks)
+        if walks and self.study.validation.holdout_from:
+            identity = procedure_for(hidden).specification().identity
+            if Ledger(self.store).holdouts.look_of(identity):
+                return self.revealed_job(hidden, verify)
+        return hidden
+
+    def hidden_job(self, verify: bool, walks: bool = True) -> Job:
         before = self.study.validation.holdout_from
         return prepare(self.study, self.store, self.frames, before=before, verify=verify, walks=walks)
+
+    def revealed_job(self, hidden: Job, verify: bool, before: date | None = None) -> Job:
+        """The same specification with its holdout: later bars may change neither its symbols nor its fill."""
+        symbols = {} if self.study.data.universe else {"symbols": list(hidden.members)}
+        frozen = self.study.changed({"data": symbols, "execution": {"fill": hidden.study.execution.fill}})
+        return prepare(frozen, self.store, self.frames, before=before, verify=verify)
 
 
 def plan_study(request: Request) -> dict[str, Any]:
@@ -62,7 +78,7 @@ def mending(attempt: Callable[[bool], Answer]) -> Answer:
 def run_job(request: Request, job: Job) -> Result:
     meter, budget = request.meter, request.meter.budget
     probe_seconds = _QUICK_PROBE_SECONDS if budget.amount is None else _CAREFUL_PROBE_SECONDS
-    procedure, work, plan = _plan(request, job, probe_seconds)
+    procedure, work, plan, noise = _plan(request, job, probe_seconds)
     if plan["cpu_seconds"] > budget.seconds:
         raise BudgetError(
             f"The plan needs about {plan['money']:.4g} to finish, which is over the budget of {budget.amount:.4g}. "
@@ -76,7 +92,7 @@ def run_job(request: Request, job: Job) -> Result:
         dispatcher = Dispatcher(executor, meter, work.seconds)
         outcome = procedure.run(dispatcher)
         entries = {"specification": specification.identity, "cells": work.cells, "folds": plan["folds"]}
-        entries |= assess(job, outcome, dispatcher, ledger, specification.identity)
+        entries |= assess(job, outcome, dispatcher, ledger, specification.identity, noise)
         workers = dispatcher.workers
 
     result = build_result(job, outcome, ledger, work.trials, entries)
@@ -93,8 +109,13 @@ def run_job(request: Request, job: Job) -> Result:
     return result
 
 
-def _plan(request: Request, job: Job, probe_seconds: float) -> tuple[Procedure, Work, dict[str, Any]]:
+def _plan(
+    request: Request, job: Job, probe_seconds: float
+) -> tuple[Procedure, Work, dict[str, Any], NoisePlan]:
     procedure, workers = procedure_for(job), request.workers or local_cores()
     work = procedure.plan(1 if request.ray == "off" else workers, probe_seconds)
+    noise = plan_noise(job)
+    work = replace(work, seconds=work.seconds + noise.seconds, notes=(*work.notes, *noise.notes))
     ray = resolve_ray(request.ray, request.workers, work)
-    return procedure, work, forecast(job, work, ray, workers, request.meter.cpu_seconds, request.meter)
+    plan = forecast(job, work, ray, workers, request.meter.cpu_seconds, request.meter)
+    return procedure, work, plan | {"noise": noise.size._asdict()}, noise

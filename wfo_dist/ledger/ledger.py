@@ -104,7 +104,7 @@ class Ledger:
         ]
         exempt = {identity, *(look.specification for look in looks)}
         notes += [
-            f"This includes sessions from {entry.holdout_from} on, which {entry.name!r} has reserved as its holdout."
+            f"This includes the holdout from {entry.holdout_from} on, which {entry.name!r} has reserved."
             for entry in self.specifications()
             if entry.holdout_from and entry.holdout_from <= last_session
             if entry.identity not in exempt and not entry.symbols.isdisjoint(members)
@@ -114,7 +114,7 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Standing:
-    """`sharing` are the specifications with an instrument and a date in common with `entry`, itself included."""
+    """`sharing` have an instrument and a date in common with `entry`, and include it."""
 
     entry: Entry
     sharing: list[Entry]

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from wfo_dist.engine.assessment import choices
 from wfo_dist.engine.assessment.in_sample import in_sample
 from wfo_dist.engine.assessment.instruments import by_instrument, effective_sample
-from wfo_dist.engine.assessment.noise import NoisePlan, plan_noise, run_noise
+from wfo_dist.engine.assessment.noise import NoisePlan, run_noise
 from wfo_dist.engine.assessment.series import Series, describe
 from wfo_dist.engine.assessment.verdict import cautions, judge
 from wfo_dist.engine.dispatcher import Dispatcher
@@ -23,10 +23,9 @@ def assess(
     dispatcher: Dispatcher,
     ledger: Ledger,
     specification: str,
-    noise: NoisePlan | None = None,
+    noise: NoisePlan,
 ) -> dict[str, Any]:
     """`evidence`, `verdict`, `reasons`, `cautions` and `notes`, for the specification of that identity."""
-    noise = noise or plan_noise(job)
     shuffled = run_noise(job, noise, outcome.selection.sweeps, dispatcher)
     # The number of BLAS threads changes the last bits of a sum.
     with threadpool_limits(1, "blas"):

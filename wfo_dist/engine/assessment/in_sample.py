@@ -28,7 +28,7 @@ _ALIKE = 0.98  # The correlation at which two cells' Sharpe ratios differ by a f
 def in_sample(
     job: Job, outcome: Outcome, excess: Floats, counts: Counts, dispatcher: Dispatcher
 ) -> dict[str, Any]:
-    """`excess` is each account's out-of-sample returns. With several subjects the PBO is the mean of theirs."""
+    """`excess` is each account's out-of-sample returns. The PBO is the mean of the subjects'."""
     sweeps = {label: sweep for label, sweep in outcome.selection.sweeps.items() if sweep["cells"]}
     pbos = [sweep["pbo"] for sweep in sweeps.values() if sweep["pbo"] is not None]
     logits = {"edges": LOGIT_EDGES, "counts": np.sum([s["logit_counts"] for s in sweeps.values()], axis=0)}

@@ -45,7 +45,7 @@ def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> l
 
 
 def effective_sample(job: Job, outcome: Outcome) -> dict[str, Any]:
-    """Episodes on different instruments overlap in time, so the typical instrument's are the independent ones."""
+    """Holdings of different instruments overlap in time, so `episodes` are the median instrument's."""
     episodes = [len(account.record.trips) for account in outcome.accounts]
     signals, bars = [], 0.0
     for account in outcome.accounts:

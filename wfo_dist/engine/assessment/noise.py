@@ -108,7 +108,7 @@ def plan_noise(job: Job) -> NoisePlan:
 def run_noise(
     job: Job, plan: NoisePlan, sweeps: dict[str, dict[str, Any]], dispatcher: Dispatcher
 ) -> dict[str, Any]:
-    """The best yearly Sharpe ratio of each path, beside the best that the same search finds on real sessions."""
+    """The best yearly Sharpe ratio of each path, beside the same search's best on the real sessions."""
     real = {}
     if plan.is_whole_search:
         yearly = math.sqrt(job.scoring.sessions_per_year)

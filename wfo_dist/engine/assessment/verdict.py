@@ -47,14 +47,17 @@ def judge(series: Series, standing: Standing, through: np.datetime64) -> Judgeme
         unseen = whole.series.sessions > np.datetime64(hindsight.seen_through)
         decisive = _test(whole.series.take(unseen), standing)
         reasons.append(
-            f"Its {hindsight.narrowed} were picked with hindsight: {hindsight.source!r} had already shown results up "
-            f"to {hindsight.seen_through}. Only later sessions can confirm it, and it has {unseen.sum():,}."
+            f"Its {hindsight.narrowed} were picked with hindsight: {hindsight.source!r} had already shown "
+            f"results up to {hindsight.seen_through}. Only later sessions can confirm it, and it has "
+            f"{unseen.sum():,}."
         )
     evidence["tests"] = decisive.describe()
 
-    if failure := _failure(series):
-        return Judgement("fail", [failure, *reasons], evidence)
-    reasons += _findings(decisive, series)
+    cut = [f"The verdict uses the sessions up to the last complete fold, which ends on {through}."]
+    cut = cut if through < series.sessions[-1] else []
+    if failure := _failure(series, whole.series.sharpe):
+        return Judgement("fail", [failure, *reasons, *cut], evidence)
+    reasons += [*_findings(decisive), *cut]
     passed = decisive.confidence.passed and len(decisive.series) >= _FEWEST_TO_PASS
     if not series.job.study.validation.trains_on_past_only:
         scheme = series.job.study.validation.scheme
@@ -70,19 +73,19 @@ def cautions(evidence: dict[str, Any]) -> Iterator[str]:
     if (pbo := evidence["pbo"]) is not None and pbo > 0.5:
         yield f"The best cell in sample falls in the worse half out of sample {pbo:.0%} of the time (PBO)."
     if (share := evidence["noise"]["share_at_least_real"]) is not None and share > 0.1:
-        yield f"On shuffled sessions the search finds a Sharpe ratio as good as the real one {share:.0%} of the time."
+        yield f"The search does as well in sample on {share:.0%} of the shuffled paths as on the real one."
     if evidence["neighbourhood"]["shape"] == "spike":
         yield "The chosen cells are spikes: their neighbours score much worse."
     for name, share in evidence["neighbourhood"]["on_edge"].items():
         if share > 0.5:
-            yield f"{share:.0%} of the choices lie on the grid's edge in {name}: its best value may be outside."
+            yield f"{share:.0%} of the choices lie on the grid's edge in {name}: the best may be outside."
     if evidence["in_sample"] and evidence["in_sample"]["grid_too_fine"]:
-        yield "The grid is finer than the data can tell apart: neighbouring cells have nearly the same returns."
+        yield "The grid is finer than the data can tell apart: neighbours have nearly the same returns."
     if evidence["trend"]["dwindles"]:
         yield "Returns dwindle over the years."
-    sample = evidence["effective_sample"]
-    if sample["years_needed"] > sample["years"]:
-        yield f"This Sharpe ratio needs {sample['years_needed']:,.1f} years to stand out, and has {sample['years']:.1f}."
+    needed, years = (evidence["effective_sample"][name] for name in ("years_needed", "years"))
+    if needed > years:
+        yield f"This Sharpe ratio needs {needed:,.1f} years to stand out, and has {years:.1f}."
 
 
 def _test(series: Series, standing: Standing) -> _Tested:
@@ -96,15 +99,16 @@ def _test(series: Series, standing: Standing) -> _Tested:
     return _Tested(series, specifications, significance(series.excess, series.holding, specifications))
 
 
-def _failure(series: Series) -> str | None:
+def _failure(series: Series, sharpe: float) -> str | None:
+    """A ruin is final, so it does not wait for its fold to end."""
     if series.is_ruined:
         return "The out-of-sample account was ruined."
-    if series.sharpe <= 0:
-        return f"The out-of-sample Sharpe ratio is {series.sharpe:.2f}, which is not above zero."
+    if sharpe <= 0:
+        return f"The out-of-sample Sharpe ratio is {sharpe:.2f}, which is not above zero."
     return None
 
 
-def _findings(tested: _Tested, shown: Series) -> Iterator[str]:
+def _findings(tested: _Tested) -> Iterator[str]:
     series, (sharpe, beyond) = tested.series, tested.confidence
     if len(series) < _FEWEST_TO_PASS:
         yield f"A pass needs at least {_FEWEST_TO_PASS} sessions to test, and there are {len(series)}."
@@ -122,8 +126,6 @@ def _findings(tested: _Tested, shown: Series) -> Iterator[str]:
         yield "The returns are those of simply holding."
     else:
         yield f"The return beyond simply holding {_strength(beyond)}."
-    if later := int((shown.sessions > series.sessions[-1]).sum()):
-        yield f"These tests end with the last complete fold, on {series.sessions[-1]}. {later:,} sessions follow it."
 
 
 def _strength(confidence: float) -> str:
