@@ -1,16 +1,31 @@
 """The `[validation]` table: how history is cut into training and testing."""
 
+import math
 from datetime import date
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from wfo_dist.study.data import Location
 from wfo_dist.study.lengths import Length, measure
 from wfo_dist.study.section import Section
 
+MAX_SPLITS = 2_000
+_OF_EVERY_SCHEME = ("scheme", "warmup", "holdout_from", "reason")
+_OF_A_WALK = ("train", "test", "first_test", "purge")
+_OF_SCHEME = {
+    "rolling": _OF_A_WALK,
+    "anchored": _OF_A_WALK,
+    "events": ("events", "train", "purge"),
+    "cpcv": ("groups", "test_groups", "purge", "embargo"),
+    "instrument_kfold": ("groups", "stratify", "sectors", "scale", "walk_forward"),
+}
+
 
 class ValidationSettings(Section):
-    scheme: Literal["rolling", "anchored"] = "rolling"
+    """See docs/schemes.md."""
+
+    scheme: Literal["rolling", "anchored", "events", "cpcv", "instrument_kfold"] = "rolling"
     train: Length | None = None
     test: Length | None = None
     warmup: NonNegativeInt | None = None
@@ -19,14 +34,98 @@ class ValidationSettings(Section):
     holdout_from: date | None = None
     reason: str | None = None
 
+    events: Location | None = None
+    groups: int | None = Field(None, ge=2)
+    test_groups: PositiveInt | None = None
+    embargo: NonNegativeInt | None = None
+    stratify: Literal["none", "sectors", "correlation"] | None = None
+    sectors: dict[str, tuple[str, ...]] | None = None
+    scale: Any = None
+    walk_forward: Literal["rolling", "anchored"] | None = None
+
+    @field_validator("scale")
+    @classmethod
+    def _factor_or_rule(cls, scale: Any) -> Any:
+        if scale in (None, "count", "volatility"):
+            return scale
+        if type(scale) in (int, float) and 0 < scale < math.inf:
+            return float(scale)
+        raise ValueError('give "count", "volatility" or a factor above 0')
+
+    @model_validator(mode="after")
+    def _fit_the_scheme(self) -> Self:
+        own = _OF_SCHEME[self.scheme] + (_OF_A_WALK if self.walk else ())
+        for name, value in self:
+            if value is not None and name not in own + _OF_EVERY_SCHEME and (name, value) != ("purge", 0):
+                crossing = self.scheme == "instrument_kfold" and name in _OF_A_WALK
+                owner = next(scheme for scheme, names in _OF_SCHEME.items() if name in names)
+                remedy = 'add walk_forward = "rolling"' if crossing else f'use scheme = "{owner}"'
+                raise ValueError(
+                    f'{name} is no setting of scheme = "{self.scheme}", which takes {", ".join(own)}. '
+                    f"Remove it, or {remedy}"
+                )
+        check = {"events": self._check_events, "cpcv": self._check_splits}
+        check.get(self.scheme, self._check_strata)()
+        return self
+
+    def _check_events(self) -> None:
+        if not self.events:
+            raise ValueError('events is missing. Name a file of dates, as in events = "earnings.csv"')
+        if not isinstance(self.train, int):
+            raise ValueError("train must be the number of sessions to train on after each event, such as 10")
+
+    def _check_splits(self) -> None:
+        groups, tested = self.group_count, self.tested_count
+        if tested >= groups:
+            raise ValueError(f"test_groups = {tested} leaves none of {groups} groups to train on. Lower it")
+        if groups > MAX_SPLITS or math.comb(groups, tested) > MAX_SPLITS:
+            raise ValueError(
+                f"testing {tested} of {groups} groups makes over {MAX_SPLITS:,} splits. Use fewer"
+            )
+
+    def _check_strata(self) -> None:
+        if self.sectors is not None and self.strata != "sectors":
+            raise ValueError(f'sectors is no setting of stratify = "{self.stratify}". Keep one')
+        if self.strata == "sectors" and not self.sectors:
+            raise ValueError('sectors is missing. List them, as in sectors = { metals = ["GC", "SI"] }')
+
+    @property
+    def walk(self) -> str | None:
+        """Rolling or anchored, if the scheme has such folds."""
+        if self.scheme == "instrument_kfold":
+            return self.walk_forward
+        return self.scheme if self.scheme in ("rolling", "anchored") else None
+
     @property
     def trains_on_past_only(self) -> bool:
-        return True
+        return self.walk is not None or self.scheme == "events"
+
+    @property
+    def group_count(self) -> int:
+        return self.groups or (10 if self.scheme == "cpcv" else 5)
+
+    @property
+    def tested_count(self) -> int:
+        return self.test_groups or min(2, self.group_count - 1)
+
+    @property
+    def strata(self) -> str:
+        return self.stratify or ("none" if self.sectors is None else "sectors")
+
+    @property
+    def scaling(self) -> str | float:
+        return self.scale or "count"
 
     def specification(self) -> dict[str, Any]:
-        """The settings that can change a result, with "1y" and "12m" written alike."""
-        settings = self.model_dump(mode="json", exclude={"reason"}, exclude_none=True)
+        """The settings that can change a result, defaults filled in, with "1y" and "12m" written alike."""
+        settings = self.model_dump(mode="json", exclude={"reason", "events"}, exclude_none=True)
         for name in {"train", "test"} & settings.keys():
             if not isinstance(period := measure(settings[name]), int):
                 settings[name] = f"{period.months}m" if period.months else f"{period.days}d"
+        if self.scheme == "cpcv":
+            settings |= {"groups": self.group_count, "test_groups": self.tested_count}
+        if self.scheme == "instrument_kfold":
+            settings |= {"groups": self.group_count, "stratify": self.strata, "scale": self.scaling}
+        if self.sectors:
+            settings["sectors"] = {name: sorted(symbols) for name, symbols in self.sectors.items()}
         return settings

@@ -63,7 +63,7 @@ def walk_forward(calendar: Days, coming: np.datetime64, settings: ValidationSett
             break
         if test_end == test_start:  # A calendar period without a session.
             continue
-        if settings.scheme == "anchored":
+        if settings.walk == "anchored":
             train_start = warmup
         if test_start - purge - train_start < 1:
             raise StudyError(
