@@ -7,7 +7,7 @@ from threading import Lock
 import numpy as np
 
 from wfo_dist.arrays import Bools, Days, Ints
-from wfo_dist.data.clocks import weekday
+from wfo_dist.data.clocks import DAY, weekday
 from wfo_dist.errors import StudyError, suggestion
 from wfo_dist.study.data import DataSettings
 
@@ -27,7 +27,10 @@ class Schedule:
 
     def nearest(self, utc: Ints) -> Ints:
         """The position of each instant's session. Closed hours are shared out at their middle."""
-        edges = (self.closes[:-1] + self.opens[1:]) // 2
+        closed = self.opens[1:] - self.closes[:-1]
+        # Some markets trade on after their exchange's early close, so that does not bring the next day forward.
+        usual = np.where(closed < DAY, np.minimum(closed, int(np.median(closed))), closed)
+        edges = self.opens[1:] - usual // 2
         return np.repeat(
             np.arange(len(self.sessions)), np.diff(np.searchsorted(utc, edges), prepend=0, append=len(utc))
         )

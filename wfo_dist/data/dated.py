@@ -8,9 +8,9 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Days, Ints
+from wfo_dist.arrays import Bools, Days, Floats, Ints
 from wfo_dist.data.clocks import DAY, NO_TIME
-from wfo_dist.data.reading.cells import MISSING, BadCell, distinct, first_true, is_text, quoted, text_column
+from wfo_dist.data.reading.cells import MISSING, BadCell, first_true, is_text, quoted, text_column
 from wfo_dist.data.reading.formats import tables_in
 from wfo_dist.data.reading.layout import Unclear, aligned_names, layout_of
 from wfo_dist.data.reading.names import plain, role_of
@@ -22,7 +22,7 @@ from wfo_dist.data.sources import find_sources
 
 Span = tuple[np.datetime64, np.datetime64]
 ALWAYS: Span = (np.datetime64(date.min), np.datetime64(date.max))
-_UNIVERSE_COLUMNS = {
+_USES = {
     "start": re.compile(r"(date)?(start|from|first|added|joined|entry|begin|listed|ipo|in)(date|day)?"),
     "end": re.compile(
         r"(date)?(end|ending|to|thru|through|until|last|removed|left|exit|delisted|delisting|out)(date|day)?"
@@ -54,7 +54,7 @@ def read_dates(path: str, day_first: bool | None = None) -> dict[str | None, Day
     found: dict[str | None, list[Ints]] = {}
     for table in _tables(path):
         with placed(table):
-            layout = layout_of(table.header, table.kinds, (), False)
+            layout = layout_of(table.header[-1:], table.kinds, (), False)
             cells = table.fetch([layout.date], [] if layout.symbol is None else [layout.symbol])
             days = _days(cells[layout.date], day_first)
             dated = days != NO_TIME
@@ -90,48 +90,49 @@ def _tables(path: str) -> Iterator[Table]:
 
 
 def _spells(table: Table, day_first: bool | None) -> Iterator[tuple[str, tuple[int, int, float]]]:
-    names, _ = aligned_names(table.header, table.kinds)
-    at = {
-        use: n
-        for n, name in enumerate(names)
-        for use, form in _UNIVERSE_COLUMNS.items()
-        if form.fullmatch(plain(name))
-    }
-    symbols = sorted((role_of(name)[1], n) for n, name in enumerate(names) if role_of(name)[0] == "symbol")
+    named = [n for n, row in enumerate(table.header) if any(role_of(name)[0] == "symbol" for name in row)]
+    names = aligned_names(table.header[named[0] : named[0] + 1], table.kinds)[0] if named else ()
+    at = {use: n for n, name in enumerate(names) for use in _USES if _USES[use].fullmatch(plain(name))}
     unused = [n for n, kind in enumerate(table.kinds) if kind == "date" and n not in at.values()]
-    if not symbols or not at.keys() & {"start", "end"} or (unused and not at.keys() >= {"start", "end"}):
+    if len(at.keys() & {"start", "end"}) < (2 if unused else 1):
         raise Unclear("a universe needs the columns symbol, start and end, and may have delisting_return")
+    symbol_at = min((role_of(name)[1], n) for n, name in enumerate(names) if role_of(name)[0] == "symbol")[1]
     cells = table.fetch([], range(len(names)))
-    count = len(cells[0])
-    starts, ends = (
-        _days(cells[at[use]], day_first, cells[at.get(other, at[use])])
-        if use in at
-        else np.full(count, NO_TIME)
-        for use, other in (("start", "end"), ("end", "start"))
-    )
-    returns = np.full(count, np.nan)
-    if "return" in at:
-        numbers = Numbers(cells[at["return"]])
-        returns, unread = numbers.read(numbers.mark or ".")
-        if (wrong := (returns < -1) | (False if unread is None else unread)).any():
-            cell = quoted(cells[at["return"]], first_true(wrong))
-            raise BadCell(
-                first_true(wrong), f"{cell} is no delisting return. Write -0.3 or -30% for a loss of 30%"
-            )
-    texts, codes = distinct(cells[symbols[0][1]])
-    filled = np.array([bool(text.strip()) for text in texts])[codes] | (starts != NO_TIME) | (ends != NO_TIME)
-    if (wrong := ~np.isnan(returns) & (returns != 0) & (ends == NO_TIME)).any():
-        raise BadCell(first_true(wrong), "there is a delisting return but no end. Add the date")
-    returns = np.where(ends == NO_TIME, np.nan, returns)
-    starts, ends = (
-        np.where(days == NO_TIME, edge.astype(np.int64), days)
-        for days, edge in zip((starts, ends), ALWAYS, strict=True)
-    )
+    # Members without dates, at the top of the file, were taken for more of its header.
+    if above := table.header[named[0] + 1 :]:
+        table.first_line = table.first_line and table.first_line - len(above)
+        cells = [
+            text_column([*("".join(row[n : n + 1]) for row in above), *_texts(column)])
+            for n, column in enumerate(cells)
+        ]
+    blank = text_column([""] * len(cells[0]))
+    start, end, final = (cells[at[use]] if use in at else blank for use in _USES)
+    starts, ends = _days(start, day_first, end), _days(end, day_first, start)
+    returns = _delisting_returns(final, ends != NO_TIME)
+    filled = np.array(_texts(cells[symbol_at])).astype(bool) | (starts != NO_TIME) | (ends != NO_TIME)
+    starts[starts == NO_TIME], ends[ends == NO_TIME] = (edge.astype(np.int64) for edge in ALWAYS)
     if (starts > ends).any():
         raise BadCell(first_true(starts > ends), "membership ends before it starts. Correct the dates")
-    for symbol, rows in symbol_rows(cells[symbols[0][1]], filled).items():
+    for symbol, rows in symbol_rows(cells[symbol_at], filled).items():
         for row in rows:
             yield symbol, (int(starts[row]), int(ends[row]), float(returns[row]))
+
+
+def _delisting_returns(column: pa.ChunkedArray, ended: Bools) -> Floats:
+    numbers = Numbers(column)
+    returns, unread = numbers.read(numbers.mark or ".")
+    if (wrong := (returns < -1) | (False if unread is None else unread)).any():
+        cell = quoted(column, first_true(wrong))
+        raise BadCell(
+            first_true(wrong), f"{cell} is no delisting return. Write -0.3 or -30% for a loss of 30%"
+        )
+    if (wrong := (np.abs(returns) > 0) & ~ended).any():
+        raise BadCell(first_true(wrong), "there is a delisting return but no end. Add the date")
+    return np.where(ended, returns, np.nan)
+
+
+def _texts(column: pa.ChunkedArray) -> list[str]:
+    return [(cell or "").strip() for cell in column.cast(pa.string()).to_pylist()]
 
 
 def _days(column: pa.ChunkedArray, day_first: bool | None, beside: pa.ChunkedArray | None = None) -> Ints:
@@ -139,7 +140,7 @@ def _days(column: pa.ChunkedArray, day_first: bool | None, beside: pa.ChunkedArr
     count = len(column)
     if is_text(column):
         columns = [column, beside] if beside is not None and is_text(beside) else [column]
-        cells = [str(cell or "").strip() for one in columns for cell in one.cast(pa.string()).to_pylist()]
+        cells = [cell for one in columns for cell in _texts(one)]
         cells = ["" if _STILL_A_MEMBER.fullmatch(cell) or MISSING.fullmatch(cell) else cell for cell in cells]
         column = text_column(cells)
     try:

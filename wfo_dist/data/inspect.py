@@ -15,7 +15,7 @@ from wfo_dist.data.reading.names import PRICES
 from wfo_dist.data.sessions import size_name
 from wfo_dist.errors import InputError
 from wfo_dist.store import Store
-from wfo_dist.store.locations import normalise, write_files
+from wfo_dist.store.locations import normalise, open_backend
 from wfo_dist.study.data import DataSettings
 
 
@@ -74,7 +74,7 @@ def export(settings: DataSettings, store: Store, out: str | Path) -> None:
     sink = pa.BufferOutputStream()
     parquet.write_table(pa.concat_tables(tables), sink, use_dictionary=["symbol"])
     folder, _, name = normalise(out).rpartition("/")
-    write_files(folder or "/", {name: sink.getvalue().to_pybytes()})
+    open_backend(folder or "/").write(name, [memoryview(sink.getvalue())], durable=True)
 
 
 def _read(settings: DataSettings, store: Store) -> tuple[Ingested, Dataset]:

@@ -10,6 +10,7 @@ from wfo_dist.arrays import Array, Days, Floats, Times
 class Instrument:
     """Bars in time order. Every array is read-only, contiguous and one value per bar.
 
+    `time` is strictly increasing and on the wall clock: the study's time zone or calendar, else the file's.
     `columns` always has a finite `close`. It has `open`, `high`, `low` and `volume` where the source
     does (NaN where one is missing), then any other column and outside series by name.
     `fill_open` is the open where an order could have been filled at it, else NaN.

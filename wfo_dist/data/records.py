@@ -63,8 +63,8 @@ class Record:
 
     def through(self, day: int) -> "Record":
         """Without any trace of later sessions, but for the names of the chunks that hold them."""
-        count = int(np.searchsorted(self.sessions, day, "right"))
-        events = self.events[self.events[:, 0] <= day]
+        count = int(self.sessions.searchsorted(np.int32(day), "right"))
+        events = self.events.compress(self.events[:, 0] <= day, axis=0)
         if count == len(self.sessions):
             return replace(self, events=events)
         rows = self.rows_in(count)
@@ -95,7 +95,7 @@ class Record:
             arrays, meta = found
             pieces.append([arrays[name][chunk.skip : chunk.skip + chunk.rows] for name in meta["fields"]])
         if self.tail.shape[1]:
-            pieces.append(list(self.tail))
+            pieces.append(list(np.ascontiguousarray(self.tail)))
         fields = (
             pieces[0] if len(pieces) == 1 else [np.concatenate(field) for field in zip(*pieces, strict=True)]
         )

@@ -46,7 +46,7 @@ def _within_sessions(bars: Bars, size: int) -> Bars:
     stopped += (origin[lasts] - stopped) % step
     closed = np.where(last_in_session[lasts], stopped, period_end[lasts])
     merged = _merged(bars, lasts)
-    time: Ints = merged.time + (closed - clock[lasts])
+    time = np.add(merged.time, closed - clock[lasts])
     time = strictly_increasing(time)
     utc = None if bars.utc is None else time if bars.utc is bars.time else closed
     return replace(merged, time=time, utc=utc, size=size, end_stamped=True)

@@ -108,18 +108,11 @@ def strictly_increasing(wall: Ints) -> Ints:
 
 
 def _zone_written_in(rows: Rows, size: int, exchange: Schedule) -> str:
-    """Whether bare times are the exchange's or UTC: in one, bars fill its hours and resume at its opens."""
+    """Whether bare times are the exchange's or UTC, by how well each fits its hours."""
     if exchange.zone == "UTC":
         return "UTC"
     wall = rows.wall[:500_000]
-    fits = {}
-    for zone in (exchange.zone, "UTC"):
-        utc = np.sort(instants(wall, zone))
-        resumes = utc[1:][np.diff(utc) - size >= 30 * MINUTE]
-        late = resumes - exchange.opens[exchange.nearest(resumes)]
-        fits[zone] = exchange.is_open(utc).mean() + np.count_nonzero((late > -size) & (late <= size)) / max(
-            len(late), 1
-        )
+    fits = {zone: _fit(np.sort(instants(wall, zone)), size, exchange) for zone in (exchange.zone, "UTC")}
     best, other = sorted(fits, key=fits.__getitem__, reverse=True)
     if fits[best] - fits[other] < 0.05 and not np.array_equal(instants(wall, exchange.zone), wall):
         raise rows.table.error(
@@ -127,6 +120,20 @@ def _zone_written_in(rows: Rows, size: int, exchange: Schedule) -> str:
             f'Set file_timezone = "{exchange.zone}" or file_timezone = "UTC"'
         )
     return best
+
+
+def _fit(utc: Ints, size: int, exchange: Schedule) -> float:
+    """A point each for filling the hours, resuming at the open, and pausing around the middle of the night."""
+    fit = float(exchange.is_open(utc).mean())
+    after = np.flatnonzero(np.diff(utc) - size >= 30 * MINUTE) + 1
+    if not len(after):
+        return fit
+    pauses, resumes = utc[after - 1] + size, utc[after]
+    at = exchange.nearest(resumes)
+    late = resumes - exchange.opens[at]
+    off_centre = (pauses + resumes - exchange.closes[at - 1] - exchange.opens[at]) // 2
+    tests = (late > -size) & (late <= size), np.abs(off_centre) < 150 * MINUTE
+    return fit + sum(float(np.average(test, weights=resumes - pauses)) for test in tests)
 
 
 def _ends_stamped(wall: Ints, utc: Ints | None, size: int, exchange: Schedule | None) -> bool:

@@ -144,7 +144,7 @@ def events_of(bars: Bars) -> Floats:
 
 def of_kind(events: Floats, kind: str) -> Floats:
     """The days and values of one kind of event."""
-    return events[events[:, 1] == KINDS[kind], ::2]
+    return events.compress(events[:, 1] == KINDS[kind], axis=0)[:, ::2]
 
 
 def suspects_in(symbol: str, events: Floats) -> Iterator[Suspect]:

@@ -18,6 +18,7 @@ MISSING = re.compile(
     r"|#[a-z][a-z/0 ]*[!?]?",
     re.IGNORECASE,
 )
+_TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null())}
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -50,7 +51,7 @@ def values_of(column: pa.ChunkedArray, dtype: type, missing: float) -> Array:
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null())
+    return column.type.id in _TEXT
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[list[str], Array]:

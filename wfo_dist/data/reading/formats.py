@@ -134,7 +134,7 @@ def _sheets(data: Bytes, source: str, stem: str) -> Iterator[Table]:
     tables, failures = [], []
     for name in book.sheet_names:
         text = io.StringIO()
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
         csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
         try:
             tables.append(text_table(text.getvalue().encode(), f"{source}, sheet {name!r}", name))

@@ -13,7 +13,7 @@ BAR_ROLES = (*PRICES, "volume", "adj_close", "adj_open", "adj_high", "adj_low", 
 GIVE_HEADER = 'Name every column in order, as in header = ["date", "open", "high", "low", "close", "volume"]'
 GIVE_COLUMNS = 'Say which is which, as in columns = { close = "NAME", open = "NAME" }'
 _LETTERS = dict(zip("ohlcv", (*PRICES, "volume"), strict=True))
-_NOT_VALUES = re.compile(r"(unnamed\d*|index|level\d|closetime|tsrecv|ignore)?")
+_NOT_VALUES = re.compile(r"(unnamed\d*|level\d|closetime|tsrecv|ignore)?")
 _NUMERIC = ("number", "count", "empty")
 
 
@@ -68,11 +68,14 @@ def layout_of(
         and kind not in ("date", "clock")
         and not (kind == "count" and role_of(names[n])[0] == "date")
     ]
+    if not any(names) and not bars and not rest:
+        return Layout(names, date, clock, symbol, {None: {}})
     if not any(names):
         return Layout(
             names, date, clock, symbol, *_by_position([n for n in rest if kinds[n] in _NUMERIC[:2]])
         )
     rest = [n for n in rest if n in given.values() or not _NOT_VALUES.fullmatch(plain(names[n]))]
+    rest = rest[1:] if rest[:1] == [0] and plain(names[0]) == "index" else rest  # Row numbers.
     if not given.keys() & set(BAR_ROLES) and (groups := _by_ticker(header, names, rest)):
         return Layout(names, date, clock, None, groups)
     group = _by_name(names, rest, given)
@@ -161,9 +164,10 @@ def _by_name(names: tuple[str, ...], rest: list[int], given: dict[str, int]) -> 
     if "close" in given and "adj_close" not in given:  # The user's choice of price stands.
         group = {role: n for role, n in group.items() if not role.startswith("adj_")}
     group = {role: group[role] for role in BAR_ROLES if role in group}
+    taken = set(group.values())
     for n in free:
-        if n not in group.values() and not role_of(names[n])[0].startswith("adj_"):
-            group[names[n] if names[n] not in (*group, *BAR_ROLES) else f"{names[n]}.{n + 1}"] = n
+        if n not in taken and not role_of(names[n])[0].startswith("adj_"):
+            group[f"{names[n]}.{n + 1}" if names[n] in group or names[n] in BAR_ROLES else names[n]] = n
     return group
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 _NAMES = {
     "date": "datetime date timestamp opentime tsevent time dt tradedate tradingday tradingdate day session "
     "gmttime localtime datum fecha data dato dtyyyymmdd yyyymmdd unix epoch unixtimestamp ts t begin "
-    "observationdate 日期 日付 날짜 дата",
+    "windowstart starttime observationdate 日期 日付 날짜 дата",
     "time": "time hour hora heure ora zeit uhrzeit hhmmss hhmm 时间 時刻 время",
     "symbol": "symbol ticker sym tic stock instrument pair asset tscode code stockcode security permno secid "
     "symbole simbolo 代码 股票代码 銘柄コード тикер",

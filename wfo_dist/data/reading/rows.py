@@ -17,8 +17,10 @@ from wfo_dist.data.reading.names import PRICES, plain
 from wfo_dist.data.reading.numbers import Numbers, shared_mark
 from wfo_dist.data.reading.table import Table
 from wfo_dist.data.reading.times import Stamps, add_clock, read_times
+from wfo_dist.errors import DataError
 from wfo_dist.study.data import Spelling
 
+_HEADER_ROWS = 4
 _JUDGED_ON = 1000  # Rows enough to tell what a column is.
 
 
@@ -60,7 +62,7 @@ def read_rows(
 ) -> tuple[dict[str | None, Rows], dict[str, str]]:
     """Rows by symbol (None if the table names none), and the column that served for each purpose."""
     with placed(table):
-        header = (spelling.header,) if spelling.header else table.header
+        header = (spelling.header,) if spelling.header else table.header[-_HEADER_ROWS:]
         layout = layout_of(header, table.kinds, tuple(sorted(chosen.items())), bars)
         labels = [n for n in (layout.symbol, layout.clock) if n is not None]
         cells = table.fetch([layout.date], labels)
@@ -78,6 +80,7 @@ def read_rows(
             found = {
                 s: found[None].take(rows) for s, rows in symbol_rows(cells[layout.symbol], ~undated).items()
             }
+            _check_spelling(found)
         elif undated.any():
             found = {symbol: rows.take(np.flatnonzero(~undated)) for symbol, rows in found.items()}
     used = {"date": layout.date, "time": layout.clock, "symbol": layout.symbol}
@@ -163,11 +166,22 @@ def _check_undated(
         table.remarks.append(f"the rows from {table.place(row)} on have no date, and were left out")
 
 
+def _check_spelling(found: Mapping[str | None, Rows]) -> None:
+    """A few rows of "aapl" that just fill holes in AAPL are a slip. Real look-alikes trade side by side."""
+    usual: dict[str, tuple[str | None, Rows]] = {}
+    for symbol, rows in sorted(found.items(), key=lambda item: -len(item[1].wall)):
+        name, most = usual.setdefault(plain(str(symbol)), (symbol, rows))
+        if 10 * len(rows.wall) < len(most.wall) and not np.isin(rows.wall, most.wall).any():
+            raise DataError(f"{rows.place(0)}: {symbol!r} looks like {name!r} misspelt. Spell them alike.")
+
+
 def _check_meaning(layout: Layout, found: Mapping[str | None, Rows]) -> None:
     if layout.assumed:
         rows = found[None]
         if not _are_bars([rows.columns[name] for name in PRICES], rows.wall):
             raise Unclear(f"columns lack names, and do not run open, high, low, close. {GIVE_HEADER}")
+        if "volume" in rows.columns and _moves_with(rows.columns["volume"], rows.columns["close"]):
+            raise Unclear(f"columns lack names, and the one after the close is no volume. {GIVE_HEADER}")
     elif len(PRICES) <= len(found) <= 8:
         closes = [rows.columns.get("close", np.empty(0))[:_JUDGED_ON] for rows in found.values()]
         for first in range(len(closes) - 3):
@@ -186,6 +200,15 @@ def _are_bars(prices: list[Floats], time: Ints) -> bool:
         np.nansum(np.abs(later[1:] - earlier[:-1])) for later, earlier in ((opens, close), (close, opens))
     ]
     return bool(broken.mean() <= 0.1 and (len(order) < 20 or steps[0] <= 1.25 * steps[1]))
+
+
+def _moves_with(values: Floats, close: Floats) -> bool:
+    """Whether the values are a price too, such as an adjusted close."""
+    with np.errstate(all="ignore"):
+        moves = np.diff(np.log([values[:_JUDGED_ON], close[:_JUDGED_ON]]))
+        return (
+            bool(np.mean(np.abs(moves[0] - moves[1]) < np.abs(moves[1]) / 4) > 0.5) if moves.size else False
+        )
 
 
 def _bracketed(four: list[Floats]) -> bool:

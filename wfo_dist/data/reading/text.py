@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from mmap import mmap
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from wfo_dist.data.reading.names import role_of
 from wfo_dist.data.reading.table import Table, commonest_kind, kind_of, shape_of
 from wfo_dist.errors import DataError
 
@@ -22,7 +22,8 @@ Bytes = bytes | mmap
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"]
 _SEPARATORS = "\t;|, "
 _LINES_ABOVE_ROWS = 100
-_SAMPLE_ROWS = 8
+_SAMPLE_ROWS = 5
+_NO_ROWS = f"{{}}: no dated rows start within its first {_LINES_ABOVE_ROWS} lines. Correct or remove it."
 _THREADED_BYTES = 4 << 20
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\r?\n?|\n|$)")
 _PLAIN = re.compile(r" *-?0+(\.0+)?([eE][-+]?0+)? *")
@@ -35,7 +36,7 @@ def text_table(data: Bytes, source: str, stem: str) -> Table:
     separator = _separator(lines, source)
     rows = [_cells(line, separator) for line in lines]
     first = _first_row(rows, source)
-    sample = [row for row in rows[first:] if _has_date(row)][:_SAMPLE_ROWS] or [rows[first]]
+    sample = list(islice(filter(_has_date, rows[first:]), _SAMPLE_ROWS)) or [rows[first]]
     width = Counter(map(len, sample)).most_common(1)[0][0]
     shapes = list(
         zip(*([shape_of(cell) for cell in row] for row in sample if len(row) == width), strict=True)
@@ -43,7 +44,7 @@ def text_table(data: Bytes, source: str, stem: str) -> Table:
     kinds = tuple(map(commonest_kind, shapes))
     header = tuple(tuple(cell.strip() for cell in row) for row in rows[:first] if any(map(str.strip, row)))
     body = _Body(memoryview(text)[offsets[first] :], separator, shapes, source, first + 1)
-    table = Table(source, stem, header[-4:], kinds, body.columns, first + 1)
+    table = Table(source, stem, header, kinds, body.columns, first + 1)
     if body.drop_half_written_line():
         table.remarks.append("its last line is cut short, as if still being written, and was left out")
     elif skipped is not None and text[-1:] == b"\n":
@@ -60,7 +61,8 @@ def _utf8(data: Bytes, source: str) -> tuple[Bytes, int | None]:
         return (data[skipped:] if skipped else data), skipped
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(bytes(data), cp_isolation=_ENCODINGS, threshold=1.0, language_threshold=1.0).best()
+    fits = from_bytes(bytes(data), cp_isolation=_ENCODINGS, threshold=1.0)
+    decoded = min(fits, key=lambda fit: "utf_8" not in fit.could_be_from_charset, default=None)
     if decoded is None:
         raise DataError(f"{source}: this is not text in a known encoding. Save it as CSV in UTF-8.")
     return str(decoded).removeprefix("\ufeff").encode(), None
@@ -85,7 +87,7 @@ def _is_numeric(line: str) -> bool:
 def _separator(lines: list[str], source: str) -> str:
     numeric = [line[:400] for line in lines if _is_numeric(line)][-5:]
     if not numeric:
-        raise DataError(f"{source}: there are no rows with a date in its first {len(lines) - 1} lines.")
+        raise DataError(_NO_ROWS.format(source))
     # Sniffing is slow and is misled by titles, so it sees only the commonest outline of a row.
     outlines = [re.sub(r"[\w.:/+-]+", "0", line) for line in reversed(numeric)]
     return _sniff(max(outlines, key=lambda outline: (outlines.count(outline), len(outline))))
@@ -113,28 +115,29 @@ def _has_date(row: list[str]) -> bool:
 
 def _first_row(rows: list[list[str]], source: str) -> int:
     """The first row of values. A damaged one counts, so that it is refused rather than taken for a header."""
-    below = [row for row in rows if len(row) > 1 and _has_date(row)] or rows[-2:]
-    filled = min(sum(1 for cell in row if cell.strip()) for row in below[-3:])
-    named = [
-        number
-        for number, row in enumerate(rows)
-        if any(role_of(cell)[0] in ("date", "close", "symbol") for cell in row[:20])
-        and sum(1 for cell in row if cell.strip()) >= filled - 2
-        and not _has_date(row)
-        and not _has_decimals(row)
-    ]
-    start = named[0] + 1 if named else 0
-    for number in range(start, len(rows)):
-        row = rows[number]
-        dated = _has_date(row) and (named or sum(1 for cell in row if cell.strip()) >= filled)
-        counted = row and row[0].isdigit() and len(row) > 1
-        if dated or counted or _has_decimals(row):
+    model = next((_kinds(row) for row in reversed(rows) if len(row) > 1 and _has_date(row)), ["date"])
+    dated_by = "date" if "date" in model else "count"
+    at = model.index(dated_by)
+    for number, row in enumerate(rows):
+        if not row or row[0].startswith("#"):
+            continue
+        kinds = _kinds(row[: at + 1])
+        alone = len(model) > 1 and not any(
+            cell.strip() for cell in [*row[:at], *row[at + 1 :]]
+        )  # As in a title.
+        if (kinds[at:] == [dated_by] and not alone) or _holds_values(row):
             return number
-    raise DataError(f"{source}: there are no rows with a date in its first {len(rows) - 1} lines.")
+    raise DataError(_NO_ROWS.format(source))
 
 
-def _has_decimals(row: list[str]) -> bool:
-    return 2 * sum(1 for cell in row if re.fullmatch(r"\s*-?\d+[.,]\d+\s*", cell)) >= max(len(row), 1)
+def _kinds(row: list[str]) -> list[str]:
+    return [kind_of(shape_of(cell)) for cell in row]
+
+
+def _holds_values(row: list[str]) -> bool:
+    """Mostly numbers. Tickers can be whole numbers too, but then the row starts with a word or nothing."""
+    numbers = r"\s*-?\d+([.,]\d+)?(E\+\d+)?\s*" if re.search(r"\d", row[0]) else r"\s*-?\d+[.,]\d+\s*"
+    return len(row) > 1 and 2 * sum(1 for cell in row if re.fullmatch(numbers, cell)) > len(row)
 
 
 @dataclass
@@ -206,7 +209,7 @@ class _Body:
         try:
             for row in reader:
                 if len(row) < usual or any(map(str.strip, row[width:])):
-                    if _has_decimals(row) or (
+                    if (row and _holds_values(row)) or (
                         len(row) > 1 and _has_date([row[n] for n in dates if n < len(row)] or [""])
                     ):
                         raise csv.Error(f"it has {len(row)} fields where the first rows have {width}")
@@ -232,7 +235,7 @@ def _looks_cut(cell: str, earlier: list[str]) -> bool:
     if _decimals(cell) < fewest and (fewest == most or _decimals(cell) == 0 or _decimals(cell) < fewest - 2):
         return True
     if cell.isdigit() and all(text.replace(".", "", 1).isdigit() for text in earlier):
-        return float(cell) < min(map(float, earlier)) / 2 and len(cell) < min(map(len, earlier))
+        return float(cell) < min(map(float, earlier)) / 2 and len(cell) < max(map(len, earlier))
     return False
 
 
@@ -256,7 +259,9 @@ def _parse(text: bytes | memoryview, separator: str, types: list[pa.DataType]) -
     large = len(text) > _THREADED_BYTES
     table = arrow_csv.read_csv(
         pa.BufferReader(pa.py_buffer(text)),
-        arrow_csv.ReadOptions(column_names=names, use_threads=large, block_size=_THREADED_BYTES + 1),
+        arrow_csv.ReadOptions(
+            column_names=names, use_threads=large, block_size=min(len(text), _THREADED_BYTES) + 1
+        ),
         arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
         arrow_csv.ConvertOptions(column_types=dict(zip(names, types, strict=True))),
     )

@@ -109,9 +109,15 @@ def _from_numbers(column: pa.ChunkedArray, day_first: bool | None) -> Stamps:
         numbers = Numbers(column)
         counts, _ = numbers.read(numbers.mark or ".")
         known = ~np.isnan(counts)
-        for shape in shapes_of(column) if is_text(column) else ():
-            if "0" in shape.text and not known[shape.rows[0]]:
+        shapes = [shape for shape in shapes_of(column) if "0" in shape.text] if is_text(column) else []
+        for shape in shapes:
+            if not known[shape.rows[0]]:
                 raise _no_time(column, shape.rows[0])
+        if shapes and all(re.fullmatch(r"0[.,]?0{0,5}E\+00", shape.text) for shape in shapes):
+            cell = quoted(column, shapes[0].rows[0])
+            raise BadCell(
+                shapes[0].rows[0], f"a spreadsheet has rounded the time {cell}. Use the original file"
+            )
         if not known.any():
             return Stamps(np.full(len(known), NO_TIME))
         counts = np.where(known, counts, counts[first_true(known)])
