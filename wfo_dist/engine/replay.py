@@ -12,7 +12,7 @@ from wfo_dist.engine.outcome import Account, Outcome, merge
 from wfo_dist.engine.probe import Pace
 from wfo_dist.engine.procedure import Choice, Selection
 from wfo_dist.engine.rig import Rig
-from wfo_dist.simulation.account import SIZE
+from wfo_dist.simulation.fills import SIZE
 from wfo_dist.simulation.market import tradable
 from wfo_dist.simulation.record import BAR, follow
 from wfo_dist.study.cells import Cells

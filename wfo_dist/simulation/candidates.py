@@ -7,8 +7,8 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.simulation import long_flat
-from wfo_dist.simulation.account import SIZE, Books, run_accounts
-from wfo_dist.simulation.changes import SLACK
+from wfo_dist.simulation.account import open_books, run_accounts
+from wfo_dist.simulation.fills import SIZE
 from wfo_dist.simulation.market import Market, tradable
 
 BATCH_CELLS = 24
@@ -29,8 +29,8 @@ class Candidates:
 
     def __init__(self, market: Market) -> None:
         self.market = market
-        self.orders = np.empty(len(market.session) + SLACK, np.int64)
-        self._equity = np.empty(len(market.session))
+        self._books = open_books(market)
+        self.orders = self._books.orders
         self._tradable = tradable(market)
 
     def bars_before(self, sessions: Ints) -> Ints:
@@ -91,5 +91,4 @@ class Candidates:
             targets = targets * self._tradable
         if targets.dtype == np.uint8:  # One type fewer to compile for.
             targets = targets.view(np.int8)
-        books = Books(edges, self._equity, self.orders, np.empty((0, 0)), np.empty(0, np.int64), 0)
-        run_accounts(self.market, books, (0.0,) * targets.shape[1], targets, rules, returns, tallies)
+        run_accounts(self.market, self._books, targets, rules, edges, returns, tallies)

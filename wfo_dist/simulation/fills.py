@@ -1,53 +1,31 @@
-"""The account's arithmetic for one fill: its size, its price, and whether an exit triggers."""
+"""The account's arithmetic for one order: its size, its price and its cost.
+
+`extras` is a constant of each compiled version of the account. Without it, all that a plain study does not
+use is compiled away, which halves the cost of a trade.
+"""
 
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import Array, Floats
 from wfo_dist.jit import inline
 from wfo_dist.simulation.market import FEE_RATE, FIXED_SLIP, RANGE_SLIP, UNIT_FEE, Market
 
+# Columns of `rules`.
+STOP_LOSS, TAKE_PROFIT, TRAILING_STOP, ATR_STOP, MAX_BARS, FLAT_AT_CLOSE, SIZE, MAX_LEVERAGE = range(8)
+LOG_COLUMNS = ("bar", "leg", "units", "price", "cost", "reason", "position")
 REASONS = ("signal", "stop", "take_profit", "time", "session_end", "roll", "ruin", "carry")
-SIGNAL, STOP, TAKE_PROFIT, TIME, SESSION_END, ROLL, RUIN, CARRY = range(len(REASONS))
-NO_EXIT = -1
+SIGNAL, STOP, PROFIT, TIME, SESSION_END, ROLL, RUIN, CARRY = range(len(REASONS))
 # One number for each leg. A tuple, so that it stays in registers.
 PerLeg = tuple[float, ...]
 
 
 @inline
-def deal(market: Market, leg: int, bar: Any, price: float, buying: bool) -> tuple[float, float]:
-    """The price got for an order at `price` after slippage, and the fee for each unit."""
-    costs = market.costs
-    worst = market.high[leg, bar] if buying else market.low[leg, bar]
-    fixed = costs[leg, FIXED_SLIP]
-    got = price + costs[leg, RANGE_SLIP] * (worst - price) + (fixed if buying else -fixed)
-    return got, costs[leg, FEE_RATE] * abs(got) + costs[leg, UNIT_FEE]
-
-
-@inline
-def equity_after_costs(
-    market: Market, bar: Any, prices: PerLeg, equity: float, units: PerLeg, per_equity: PerLeg
-) -> float:
-    """Solve for the equity left once each leg holds `per_equity` times it. A NaN leg does not trade."""
-    left = equity
-    for _ in range(len(units)):  # One leg's costs can turn another's small purchase into a sale.
-        above, below = equity, 1.0
-        for leg in range(len(units)):
-            if not np.isnan(per_equity[leg]):
-                got, fee = deal(market, leg, bar, prices[leg], per_equity[leg] * left > units[leg])
-                cost = got - prices[leg] + (fee if per_equity[leg] * left > units[leg] else -fee)
-                above += cost * units[leg]
-                below += cost * per_equity[leg]
-        left = above / below
-    return left
-
-
-@inline
-def prices_at(prices: Floats, bar: Any, like: PerLeg) -> PerLeg:
+def prices_at(prices: Array, bar: Any, like: PerLeg) -> PerLeg:
     for leg in range(len(like)):
-        like = tuple_setitem(like, leg, prices[leg, bar])
+        like = tuple_setitem(like, leg, np.float64(prices[leg, bar]))
     return like
 
 
@@ -59,35 +37,130 @@ def worth(cash: float, units: PerLeg, prices: PerLeg) -> float:
 
 
 @inline
-def holds(units: PerLeg) -> bool:
-    holding = False
+def differ(one: PerLeg, other: PerLeg) -> bool:
+    different = False
+    for leg in range(len(one)):
+        different |= one[leg] != other[leg]
+    return different
+
+
+@inline
+def units_per_equity(
+    market: Market, extras: bool, bar: Any, rule: Floats, targets: PerLeg, prices: PerLeg
+) -> PerLeg:
+    """What the targets of `bar` ask for."""
+    for leg in range(len(targets)):
+        wanted = targets[leg] * rule[SIZE]
+        if extras and market.exposure.size and wanted != 0:
+            wanted = max(-rule[MAX_LEVERAGE], min(wanted * market.exposure[leg, bar], rule[MAX_LEVERAGE]))
+        targets = tuple_setitem(
+            targets, leg, wanted if extras and not market.by_value else wanted / prices[leg]
+        )
+    return targets
+
+
+@inline
+def deal(market: Market, extras: bool, leg: int, bar: Any, price: float, buying: bool) -> tuple[float, float]:
+    """The price got for an order at `price` after slippage, and the fee for each unit."""
+    costs = market.costs
+    if not extras:
+        return price, costs[leg, FEE_RATE] * price
+    worst = market.high[leg, bar] if buying else market.low[leg, bar]
+    fixed = costs[leg, FIXED_SLIP]
+    got = price + costs[leg, RANGE_SLIP] * (worst - price) + (fixed if buying else -fixed)
+    return got, costs[leg, FEE_RATE] * abs(got) + costs[leg, UNIT_FEE]
+
+
+@inline
+def equity_after_costs(
+    market: Market,
+    extras: bool,
+    bar: Any,
+    prices: PerLeg,
+    cash: float,
+    units: PerLeg,
+    per_equity: PerLeg,
+    trading: PerLeg,
+) -> float:
+    """The equity left once each leg that is `trading` holds `per_equity` times that very equity.
+
+    It is linear once the direction of each leg's trade is known. A wrong guess would turn a cost into
+    a gain, so the truth is the least over all directions, which takes no branch to find.
+    """
+    least = np.inf
+    for directions in range(1 << len(units)):
+        above, below = cash, 1.0
+        for leg in range(len(units)):
+            buying = directions >> leg & 1 == 1
+            got, fee = deal(market, extras, leg, bar, prices[leg], buying)
+            cost = (got - prices[leg] if extras else -0.0) + (fee if buying else -fee)
+            cost = cost if len(units) == 1 or trading[leg] else 0.0
+            above += (prices[leg] + cost) * units[leg]
+            below += cost * per_equity[leg]
+        left = above * (1 / below)  # The division need not wait for the previous trade.
+        least = left if left < least and below > 0 else least
+    return least
+
+
+@inline
+def capped(market: Market, bar: Any, units: PerLeg, trading: PerLeg, scale: float) -> PerLeg:
     for leg in range(len(units)):
-        holding |= units[leg] != 0
-    return holding
+        most = market.cap[leg, bar] * scale if trading[leg] else np.inf
+        units = tuple_setitem(units, leg, max(-most, min(units[leg], most)))
+    return units
 
 
 @inline
-def extremes(market: Market, bar: Any, side: float) -> tuple[float, float]:
-    """The bar's worst and best prices for a position. Here, as for levels, a short's prices are negated."""
-    high, low = market.high[0, bar], market.low[0, bar]
-    return (low, high) if side > 0 else (-high, -low)
+def trade(
+    market: Market,
+    bar: Any,
+    quoted: Any,
+    prices: PerLeg,
+    cash: float,
+    units: PerLeg,
+    wanted: PerLeg,
+    reason: int,
+    log: Floats,
+    logged: int,
+) -> tuple[float, int, float]:
+    """Go from `units` to `wanted` at bar `quoted`'s prices. Returns the cash, the log's length and the price got."""
+    got = np.nan
+    for leg in range(len(units)):
+        bought = wanted[leg] - units[leg]
+        if bought != 0:
+            got, fee = deal(market, True, leg, quoted, prices[leg], bought > 0)
+            cash -= bought * got + abs(bought) * fee
+            logged = _record(log, logged, (bar, leg, bought, got, abs(bought) * fee, reason, wanted[leg]))
+    return cash, logged, got
 
 
 @inline
-def trailed(stop: float, best: float, trail: float) -> float:
-    return max(stop, best - trail * abs(best)) if trail else stop
+def roll_over(
+    market: Market, bar: Any, cash: float, units: PerLeg, log: Floats, logged: int
+) -> tuple[float, int]:
+    """Close the old contract at the last close, and open the new one the gap away. Both sides pay."""
+    before = bar - np.uint64(1)
+    for leg in range(len(units)):
+        if units[leg] != 0 and market.roll_gap[leg, bar] != 0:
+            sides = ((-units[leg], 0.0, 0.0), (units[leg], market.roll_gap[leg, bar], units[leg]))
+            for bought, gap, held in sides:
+                got, fee = deal(market, True, leg, before, market.close[leg, before], bought > 0)
+                cash -= bought * (got + gap) + abs(bought) * fee
+                logged = _record(log, logged, (bar, leg, bought, got + gap, abs(bought) * fee, ROLL, held))
+    return cash, logged
 
 
 @inline
-def triggered_exit(market: Market, bar: Any, side: float, stop: float, profit: float) -> tuple[int, float]:
-    """Why and at what price the bar takes a position out, or NO_EXIT."""
-    opening = side * market.open[0, bar]
-    worst, best = extremes(market, bar, side)
-    if opening <= stop or opening >= profit:
-        return (STOP if opening <= stop else TAKE_PROFIT), side * opening
-    # Without an open, a bar may lie wholly beyond a level, which then never traded.
-    if worst <= stop:
-        return STOP, side * min(stop, best)
-    if best > profit:
-        return TAKE_PROFIT, side * max(profit, worst)
-    return NO_EXIT, np.nan
+def write_off(bar: int, prices: PerLeg, units: PerLeg, log: Floats, logged: int) -> int:
+    for leg in range(len(units)):
+        if units[leg] != 0:
+            logged = _record(log, logged, (bar, leg, -units[leg], prices[leg], 0.0, RUIN, 0.0))
+    return logged
+
+
+@inline
+def _record(log: Floats, row: int, fill: tuple[Any, ...]) -> int:
+    if not len(log):
+        return row
+    log[row, 0], log[row, 1], log[row, 2], log[row, 3], log[row, 4], log[row, 5], log[row, 6] = fill
+    return row + 1

@@ -42,6 +42,7 @@ class Market(NamedTuple):
     by_value: bool
     accrues: bool
     dense: bool  # Every session has exactly one bar
+    plain: bool  # Sized by equity, with no roll, no limit and no cost but the fee rate
 
 
 def build_market(
@@ -116,6 +117,7 @@ def build_market(
         settings.sizing != "atr",
         bool(settings.risk_free or costs[:, BORROW].any()),
         dense,
+        not (settings.risk_free or costs[:, FEE_RATE + 1 :].any() or exposure.size or roll_gap.size),
     )
 
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import kernel
-from wfo_dist.simulation.account import LOG_COLUMNS, RUINS, Books, run_accounts
-from wfo_dist.simulation.changes import SLACK
-from wfo_dist.simulation.fills import CARRY, ROLL
+from wfo_dist.simulation.account import RUINS, open_books, run_accounts
+from wfo_dist.simulation.fills import CARRY, LOG_COLUMNS, ROLL
 from wfo_dist.simulation.market import Market
 
 BAR, LEG, UNITS, PRICE, COST, REASON, POSITION = range(len(LOG_COLUMNS))
@@ -35,15 +34,18 @@ class Record:
 def follow(market: Market, targets: Floats, rules: Floats, rule_of_bar: Ints, start: int) -> Record:
     """Trade `targets[leg, bar]` from equity 1 at bar `start`, each under its own row of `rules`."""
     legs, bars = targets.shape
-    returns, equity = np.empty((1, len(market.last_bar))), np.empty(bars)
     log = np.empty((_MOST_FILLS_A_BAR * legs * bars, len(LOG_COLUMNS)))
-    edges, tally = np.array([bars, bars + 1]), np.empty((1, 1, 3))
-    books = Books(edges, equity, np.empty(bars + SLACK, np.int64), log, rule_of_bar, start)
-    fills = log[: run_accounts(market, books, (0.0,) * legs, targets[None], rules, returns, tally)].copy()
+    books = open_books(market, log, rule_of_bar, start)
+    returns, edges, tally = (
+        np.empty((1, len(market.last_bar))),
+        np.array([bars, bars + 1]),
+        np.empty((1, 1, 3)),
+    )
+    fills = log[: run_accounts(market, books, targets[None], rules, edges, returns, tally)].copy()
 
-    ruin = int(np.flatnonzero(returns[0] == -1)[-1]) if tally[0, 0, RUINS] else None
-    if ruin is not None:
-        equity[np.searchsorted(market.session, ruin) :] = equity[market.last_bar[ruin - 1]] if ruin else 1.0
+    by_bar = returns[0] if market.dense else books.by_bar
+    ruin = int(market.session[np.argmin(by_bar)]) if tally[0, 0, RUINS] else None
+    equity = np.cumprod(np.where(by_bar > -1, 1 + by_bar, 1.0))
     shares, trips, position = _review(fills, market.mark, equity, market.session, market.last_bar)
     traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.mark[:, -1]
     final = min(traded, 0.0) if ruin is not None else equity[-1]

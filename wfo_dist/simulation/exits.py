@@ -1,0 +1,94 @@
+"""Stops, profit levels and timed exits. A short's prices and levels are negated, so that both sides read alike."""
+
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Floats
+from wfo_dist.jit import inline
+from wfo_dist.simulation.fills import (
+    ATR_STOP,
+    FLAT_AT_CLOSE,
+    MAX_BARS,
+    PROFIT,
+    SESSION_END,
+    STOP,
+    STOP_LOSS,
+    TAKE_PROFIT,
+    TIME,
+    TRAILING_STOP,
+)
+from wfo_dist.simulation.market import Market
+
+NO_EXIT = -1
+_U = np.uint64
+
+
+@inline
+def levels(market: Market, signal: Any, rule: Floats, entry: float) -> tuple[float, float]:
+    """The stop and profit levels that an entry sets."""
+    stop, profit = _below(-np.inf, entry, rule[STOP_LOSS]), np.inf
+    if rule[TAKE_PROFIT]:
+        profit = entry + rule[TAKE_PROFIT] * abs(entry)
+    if rule[ATR_STOP] and not np.isnan(market.atr[0, signal]):
+        stop = max(stop, entry - rule[ATR_STOP] * market.atr[0, signal])
+    return _below(stop, entry, rule[TRAILING_STOP]), profit
+
+
+@inline
+def deadline_of(market: Market, bar: int, rule: Floats, at_close: int) -> tuple[int, int]:
+    """The bar at whose close a position opened on `bar` must go, and why."""
+    deadline = len(market.session)
+    if rule[MAX_BARS]:
+        deadline = min(deadline, bar + at_close + int(rule[MAX_BARS]) - 1)
+    if rule[FLAT_AT_CLOSE] and market.last_bar[market.session[bar]] < deadline:
+        return market.last_bar[market.session[bar]], SESSION_END
+    return deadline, TIME
+
+
+@inline
+def triggered(
+    market: Market, bar: Any, side: float, stop: float, profit: float, trail: float
+) -> tuple[int, float]:
+    """Why and at what price the bar takes a position out. Otherwise NO_EXIT, and where the stop has trailed to."""
+    opening = side * market.open[0, bar]
+    worst, best = _extremes(market, bar, side)
+    if opening <= stop or opening >= profit:
+        return (STOP if opening <= stop else PROFIT), side * opening
+    # Without an open, a bar may lie wholly beyond a level, which then never traded.
+    if worst <= stop:
+        return STOP, side * min(stop, best)
+    if best > profit:
+        return PROFIT, side * max(profit, worst)
+    return NO_EXIT, _below(stop, best, trail)
+
+
+@inline
+def first_touch(
+    market: Market, start: int, end: int, side: float, stop: float, profit: float, trail: float
+) -> tuple[int, float]:
+    """The first bar that reaches a level, else `end`, and where the stop has trailed to by then."""
+    if side > 0 and not trail:  # The usual case, in a loop with nothing else in it.
+        for bar in range(_U(start), _U(end)):
+            if (market.low[0, bar] <= stop) | (market.high[0, bar] >= profit):
+                return int(np.int64(bar)), stop
+        return end, stop
+    for bar in range(_U(start), _U(end)):
+        worst, best = _extremes(market, bar, side)
+        if worst <= stop or best >= profit:
+            return int(np.int64(bar)), stop
+        stop = _below(stop, best, trail)
+    return end, stop
+
+
+@inline
+def _extremes(market: Market, bar: Any, side: float) -> tuple[float, float]:
+    """The bar's worst and best prices for a position."""
+    high, low = market.high[0, bar], market.low[0, bar]
+    return (low, high) if side > 0 else (-high, -low)
+
+
+@inline
+def _below(stop: float, price: float, fraction: float) -> float:
+    """The tighter of `stop` and one a fraction below `price`. A fraction of 0 is none."""
+    return max(stop, price - fraction * abs(price)) if fraction else stop
