@@ -1,0 +1,148 @@
+"""A parameter space that is too large to list. A *point* is a row with a coordinate on each axis."""
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import astuple
+from functools import cached_property
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Floats, Hashes, Ints
+from wfo_dist.errors import StudyError
+from wfo_dist.hashing import digest, scramble
+from wfo_dist.search.grid import MAX_COMBINATIONS, Grid
+from wfo_dist.search.scales import scale_of
+from wfo_dist.search.where import allowed
+from wfo_dist.study.axes import Axis, Interval
+from wfo_dist.study.cells import Cells
+
+_SURVEYED = 2**15
+_RAREST = 10_000  # Drawing must find an allowed point once in this many tries, unless they can be listed.
+_LARGEST_WHOLE = 2**52
+
+
+class Space:
+    def __init__(self, axes: Mapping[str, Axis], where: str | None) -> None:
+        for name, axis in axes.items():
+            if isinstance(axis, Interval) and max(-axis.low, axis.high) > _LARGEST_WHOLE:
+                raise StudyError(f"params.{name} reaches beyond {_LARGEST_WHOLE:.1e}. Narrow it.")
+        self.axes, self.where = axes, where
+        self.scales = [scale_of(axis) for axis in axes.values()]
+        self.combinations = math.prod(scale.count for scale in self.scales)  # Infinite if continuous
+        self.varied = [axis for axis, scale in enumerate(self.scales) if scale.count > 1]
+        self.numeric = [axis for axis in self.varied if self.scales[axis].is_numeric]
+
+    @cached_property
+    def identity(self) -> str:
+        axes = [
+            (name, astuple(axis) if isinstance(axis, Interval) else np.asarray(axis))
+            for name, axis in self.axes.items()
+        ]
+        self.allows(self.from_units(np.zeros((1, len(self.varied)))))  # Explains a faulty `where`.
+        return digest(axes, self.where and ast.unparse(ast.parse(f"({self.where}\n)")))
+
+    def from_units(self, units: Floats) -> Floats:
+        """`units` has a column for each varied axis."""
+        points = np.zeros((len(units), len(self.scales)))
+        for axis, column in zip(self.varied, units.T, strict=True):
+            points[:, axis] = self.scales[axis].from_units(column)
+        return points
+
+    def to_units(self, points: Floats) -> Floats:
+        units = np.empty((len(points), len(self.varied)))
+        for column, axis in enumerate(self.varied):
+            units[:, column] = self.scales[axis].to_units(points[:, axis])
+        return units
+
+    def allows(self, points: Floats) -> Bools:
+        if not self.where:
+            return np.ones(len(points), bool)
+        columns = zip(self.axes, self.scales, points.T, strict=True)
+        holds = allowed(self.where, {name: scale.column(column) for name, scale, column in columns})
+        return np.broadcast_to(holds, len(points))
+
+    def draw(self, rng: np.random.Generator, tries: int) -> Floats:
+        """The allowed ones of some random points."""
+        points = self.from_units(rng.random((tries, len(self.varied))))
+        return points[self.allows(points)]
+
+    def cells(self, points: Floats) -> Cells:
+        positions, values = np.zeros(points.shape, np.int64), []
+        for axis, scale in enumerate(self.scales):
+            coordinates, positions[:, axis] = np.unique(points[:, axis], return_inverse=True)
+            values.append(tuple(scale.values(coordinates)))
+        return Cells(tuple(self.axes), tuple(values), positions)
+
+    @property
+    def is_listable(self) -> bool:
+        return self.combinations <= MAX_COMBINATIONS
+
+    @cached_property
+    def everything(self) -> Floats:
+        """Every allowed point of a listable space, for when there are too few left to find by drawing."""
+        return self._listed([scale.coordinates for scale in self.scales])
+
+    def patch(self, size: int) -> Floats:
+        """Up to about `size` adjacent points of a listable space, in grid order."""
+        reach = math.ceil(size ** (1 / max(len(self.varied), 1)) / 2)
+        middles = [
+            int(at) - scale.coordinates.start
+            for scale, at in zip(self.scales, self.survey[0][0], strict=True)
+        ]
+        return self._listed(
+            [
+                scale.coordinates[max(middle - reach, 0) : middle + reach]
+                for scale, middle in zip(self.scales, middles, strict=True)
+            ]
+        )
+
+    def _listed(self, ranges: list[range]) -> Floats:
+        axes = {
+            name: tuple(scale.values(np.arange(own.start, own.stop, dtype=float)))
+            for name, scale, own in zip(self.axes, self.scales, ranges, strict=True)
+        }
+        return Grid.build(axes, self.where).cells.positions + np.array([own.start for own in ranges], float)
+
+    @cached_property
+    def survey(self) -> tuple[Floats, float]:
+        """Some allowed points, whatever the seed, and about how many there are in all."""
+        rng = np.random.default_rng(0)
+        if self.combinations > _SURVEYED:
+            for tries in (_SURVEYED // 8, _SURVEYED, 8 * _SURVEYED):
+                if len(points := self.draw(rng, tries)) >= 256:
+                    break
+            if len(points) >= 256 or (not self.is_listable and len(points) * _RAREST >= tries):
+                return points, self.combinations * len(points) / tries
+        if not self.is_listable:
+            raise StudyError(
+                f"search.where = {self.where!r} allows fewer than 1 in {_RAREST:,} points, too few to sample. "
+                "Narrow [params], or work out one parameter from the others in the strategy."
+            )
+        return rng.permutation(self.everything)[:_SURVEYED], len(self.everything)
+
+
+def point_keys(points: Floats) -> Hashes:
+    keys = np.zeros(len(points), np.uint64)
+    for column in np.ascontiguousarray(points.T).view(np.uint64):
+        keys = scramble(keys + column + np.uint64(0x9E3779B97F4A7C15))
+    return keys
+
+
+def first_of_each(points: Floats) -> Ints:
+    """The rows at which each distinct point first appears, in order."""
+    return np.sort(np.unique(point_keys(points), return_index=True)[1])
+
+
+def rows_of(wanted: Floats, points: Floats) -> Ints:
+    """Where each wanted point is among `points`, or -1."""
+    if not len(points):
+        return np.full(len(wanted), -1)
+    keys, sought = point_keys(points), point_keys(wanted)
+    order = np.argsort(keys)
+    rows = order[np.searchsorted(keys[order], sought).clip(max=len(keys) - 1)]
+    return np.where(keys[rows] == sought, rows, -1)
+
+
+def grid_order(points: Floats) -> Ints:
+    return np.lexsort(points.T[::-1]) if points.size else np.arange(len(points))
