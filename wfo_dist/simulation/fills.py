@@ -145,6 +145,7 @@ def roll_over(
             sides = ((-units[leg], 0.0, 0.0), (units[leg], market.roll_gap[leg, bar], units[leg]))
             for bought, gap, held in sides:
                 got, fee = deal(market, True, leg, before, market.close[leg, before], bought > 0)
+                fee += market.costs[leg, FEE_RATE] * (abs(got + gap) - abs(got))
                 cash -= bought * (got + gap) + abs(bought) * fee
                 logged = _record(log, logged, (bar, leg, bought, got + gap, abs(bought) * fee, ROLL, held))
     return cash, logged
