@@ -22,15 +22,18 @@ class Portfolio:
         self, candidates: Candidates, tiles: Iterable[Array], rules: Floats, origin: int, weights: Floats
     ) -> None:
         """Add an instrument whose first session is `origin`. Its weights are 0 where it is not live."""
-        live = np.flatnonzero(weights)
-        first, end = live[0], live[-1] + 1
-        own_edges = np.append(first, np.clip(self.edges, first, end)) - origin
+        turns = np.flatnonzero(np.diff(weights != 0, prepend=False, append=False))
+        starts, ends = turns[0::2, None], turns[1::2, None]
+        first, end = starts[0, 0], ends[-1, 0]
+        # Only live spells are tallied, or a return from a halt would change the windows before it.
+        own_edges = np.hstack([starts, np.clip(self.edges, starts, ends)]) - origin
         # A position that it brings to its first live session counts as a fill there.
-        arrived, inside = self.edges > first, (self.edges > first) & (self.edges < end)
-        for cell, returns, tallies in candidates.batches(numbered(tiles), rules, own_edges):
+        arrived = self.edges > first
+        inside = arrived & (self.edges >= starts) & (self.edges < ends)
+        for cell, returns, tallies in candidates.batches(numbered(tiles), rules, own_edges.ravel()):
             rows = slice(cell, cell + len(returns))
             _add_weighted(returns, weights, origin, first, end, self.returns[rows])
-            _add_tallies(tallies, arrived, inside, self.tallies[rows])
+            _add_tallies(tallies.reshape(-1, *own_edges.shape, 3), arrived, inside, self.tallies[rows])
 
 
 @kernel
@@ -49,8 +52,8 @@ def _add_weighted(returns: Floats, weights: Floats, origin: int, first: int, end
 def _add_tallies(tallies: Floats, arrived: Array, inside: Array, total: Floats) -> None:
     for cell in range(len(tallies)):
         for edge in range(len(arrived)):
-            for column in range(3):
-                total[cell, edge, column] += tallies[cell, edge + 1, column] * (
-                    column != HELD or inside[edge]
-                )
-            total[cell, edge, FILLS] += tallies[cell, 0, HELD] * arrived[edge]
+            for spell in range(len(inside)):
+                for column in range(3):
+                    counted = column != HELD or inside[spell, edge]
+                    total[cell, edge, column] += tallies[cell, spell, edge + 1, column] * counted
+            total[cell, edge, FILLS] += tallies[cell, 0, 0, HELD] * arrived[edge]
