@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean, median
 from typing import Any
 
@@ -13,13 +14,14 @@ from wfo_dist.engine.outcome import Outcome
 from wfo_dist.engine.procedure import Choice
 from wfo_dist.evidence import walk_forward_efficiency
 from wfo_dist.study.axes import Axis, Interval, is_numeric
-from wfo_dist.study.cells import Cells, Parameters
 
 _PLATEAU = 0.7  # The share of a cell's score that its neighbourhood must keep
 
 
 def efficiency(job: Job, outcome: Outcome) -> float:
     """By log growth per session, each test window weighing as much as it is long."""
+    if job.layout and job.layout.held_out:  # Such schemes compare training and testing themselves.
+        return math.nan
     if job.study.selection.scope == "portfolio":
         traded = [(_choosers(job, outcome)[0], outcome.first, outcome.returns)]
     else:
@@ -30,7 +32,7 @@ def efficiency(job: Job, outcome: Outcome) -> float:
     rows = []
     for own, origin, returns in traded:
         growth = np.append(1.0, np.cumprod(1 + returns))
-        for choice in filter(lambda choice: math.isfinite(choice.train_return), _traded(own)):
+        for choice in filter(lambda choice: -1 < choice.train_return < math.inf, _traded(own)):
             fold = choice.fold
             start, end = max(fold.test_start - origin, 0), fold.test_end - origin
             share = (end - start) / (fold.train_end - fold.train_start)
@@ -47,17 +49,13 @@ def neighbourhood(job: Job, outcome: Outcome) -> dict[str, Any]:
     numeric = {name: axis for name, axis in job.axes.items() if _ends(axis)}
     if numeric:
         surface = outcome.selection.surface()
-        ranking = surface.neighbourhood if job.study.selection.pick == "neighbourhood" else surface.scores
         chosen = {choice.fold.number: choice.parameters for choice in choosers[0]}
-        for row, fold in enumerate(surface.folds):
+        for fold, cells, scores, means in surface.by_fold():
+            ranking = means if job.study.selection.pick == "neighbourhood" else scores
             # Only the mean surface of many instruments is kept, so its own top stands in for their choices.
-            cell = _top(ranking[row]) if len(choosers) > 1 else _row_of(surface.cells, chosen.get(fold))
-            if (
-                cell is not None
-                and surface.scores[row, cell] > 0
-                and np.isfinite(surface.neighbourhood[row, cell])
-            ):
-                kept.append(surface.neighbourhood[row, cell] / surface.scores[row, cell])
+            cell = _top(ranking) if len(choosers) > 1 else cells.row_of(chosen.get(fold))
+            if cell is not None and scores[cell] > 0 and np.isfinite(means[cell]):
+                kept.append(means[cell] / scores[cell])
     picks = [choice.parameters or {} for own in choosers for choice in _traded(own)]
     on_edge = {
         name: fmean(pick[name] in ends for pick in picks)
@@ -73,7 +71,7 @@ def stability(job: Job, outcome: Outcome) -> dict[str, Any]:
     steps = [
         (before.parameters or {}, after.parameters or {})
         for own in map(_traded, _choosers(job, outcome))
-        for before, after in zip(own, own[1:], strict=False)
+        for before, after in pairwise(own)
     ]
     if not steps:
         return {"changed": None, "mean_move": {}}
@@ -86,9 +84,12 @@ def stability(job: Job, outcome: Outcome) -> dict[str, Any]:
 
 
 def _choosers(job: Job, outcome: Outcome) -> list[list[Choice]]:
-    """Each subject's choices. A portfolio's oldest instrument has followed all of the portfolio's."""
+    """Each subject's choices. A portfolio's are those that any of its instruments followed."""
     choices = list(outcome.selection.choices.values())
-    return [max(choices, key=len)] if job.study.selection.scope == "portfolio" else choices
+    if job.study.selection.scope != "portfolio":
+        return choices
+    by_fold = {choice.fold.number: choice for own in choices for choice in own}
+    return [[by_fold[number] for number in sorted(by_fold)]]
 
 
 def _traded(choices: Sequence[Choice]) -> list[Choice]:
@@ -110,12 +111,3 @@ def _places(axis: Axis, values: Floats) -> Floats:
 
 def _top(scores: Floats) -> int | None:
     return int(np.nanargmax(scores)) if np.isfinite(scores).any() else None
-
-
-def _row_of(cells: Cells, parameters: Parameters | None) -> int | None:
-    if parameters is None:
-        return None
-    rows = np.arange(len(cells))
-    for name, values, positions in zip(cells.names, cells.values, cells.positions.T, strict=True):
-        rows = rows[(np.asarray(values) == parameters[name])[positions[rows]]]
-    return int(rows[0]) if len(rows) else None
