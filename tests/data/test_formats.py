@@ -86,6 +86,7 @@ SAME = {
     "header again": CLEAN + CLEAN,
     "three header rows": "Price,Open,High,Low,Close,Volume\nTicker" + ",7203" * 5 + "\nDate,,,,,\n" + ROWS,
     "no header": ROWS,
+    "a title but no header": "sep=,\n" + ROWS,
     "no name for the dates": CLEAN.removeprefix("date,"),
     "row numbers": DAILY.reset_index().to_csv(),
     "row numbers without a name": DAILY.reset_index().to_csv().removeprefix(","),

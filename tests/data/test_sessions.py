@@ -51,6 +51,12 @@ def test_a_market_that_never_closes_is_cut_at_midnight_through_a_repeated_hour(d
     assert "midnight" in desk.dataset(frame).notes[0]
 
 
+def test_a_quiet_night_is_not_taken_for_the_daily_break(desk):
+    frame, sessions = MARKETS["futures"]
+    traded = ~frame.index.hour.isin([1, 2, 3, 4])
+    np.testing.assert_array_equal(desk.load(bare(frame[traded], "UTC")).session, sessions[traded])
+
+
 def test_the_cut_follows_a_change_of_hours(desk):
     (pit, early), (screen, late) = market(YEAR[:40], 9, 6), market(YEAR[40:], -6, 23)
     instrument = desk.load(pd.concat([pit, screen]))

@@ -77,8 +77,11 @@ def daily_break(time: Ints, size: int) -> tuple[int, int]:
 def _rule(time: Ints, size: int) -> Rule:
     begins, pause = daily_break(time, size)
     reopenings = _reopenings(time)
-    if pause >= _LONG_BREAK or (pause and len(set(weekday(time // DAY).tolist())) < 7):
-        cut = (begins + pause // 2) % DAY
+    cut = (begins + pause // 2) % DAY
+    weekdays = len(np.unique(weekday((time - cut) // DAY)))
+    # A lull in thin trading is no break. Cutting there would give a five-day market a sixth session.
+    lull = weekdays > 5 and len(reopenings) > 0 and (pause < _LONG_BREAK or begins + pause < DAY)
+    if pause and not lull and (pause >= _LONG_BREAK or weekdays < 7):
         note = f"the daily break in the bars (about {_clock(begins)} to {_clock(begins + pause)})"
         return Rule(
             cut, dated_ahead(time, cut), pause, None if pause >= _LONG_BREAK else (begins + pause) % DAY, note

@@ -1,6 +1,7 @@
 """A table to timed rows of numbers, by symbol, in the file's own order."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ def read_rows(
 def symbol_rows(column: pa.ChunkedArray, wanted: Bools) -> dict[str, Ints]:
     """The wanted rows of each symbol, which is kept as written but for spaces and Excel's ="0700"."""
     texts, codes = distinct(column)
-    names = [re.sub(r'^="(.*)"$', r"\1", text.strip()) for text in texts]
+    names = [re.sub(r'^="(.*)"$', r"\1", unicodedata.normalize("NFC", text.strip())) for text in texts]
     numbering = {name: number for number, name in enumerate(dict.fromkeys(names))}
     codes = np.where(wanted, np.array([numbering[name] for name in names])[codes], len(numbering))
     found = dict(zip(numbering, rows_by_code(codes, len(numbering) + 1), strict=False))

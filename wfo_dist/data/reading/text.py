@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from wfo_dist.data.reading.names import PRICES
 from wfo_dist.data.reading.table import Table, commonest_kind, kind_of, shape_of
 from wfo_dist.errors import DataError
 
@@ -49,7 +50,7 @@ def text_table(data: Bytes, source: str, stem: str) -> Table:
         table.remarks.append("its last line is cut short, as if still being written, and was left out")
     elif skipped is not None and text[-1:] == b"\n":
         table.body = skipped + offsets[first]
-    if header and len(header[-1]) < width and set(shapes[-1]) == {"000"} and kinds[0] != "text":
+    if header and len(PRICES) < len(header[-1]) < width and set(shapes[-1]) == {"000"} and kinds[0] != "text":
         raise table.error("rows have more fields than names, as if thousands marks had split a number", 0)
     return table
 
@@ -136,8 +137,11 @@ def _kinds(row: list[str]) -> list[str]:
 
 def _holds_values(row: list[str]) -> bool:
     """Mostly numbers. Tickers can be whole numbers too, but then the row starts with a word or nothing."""
-    numbers = r"\s*-?\d+([.,]\d+)?(E\+\d+)?\s*" if re.search(r"\d", row[0]) else r"\s*-?\d+[.,]\d+\s*"
-    return len(row) > 1 and 2 * sum(1 for cell in row if re.fullmatch(numbers, cell)) > len(row)
+    if re.search(r"\d", row[0]):
+        numbers = sum(kind in ("number", "count") for kind in _kinds(row))
+    else:
+        numbers = sum(1 for cell in row if re.fullmatch(r"\s*-?\d+[.,]\d+\s*", cell))
+    return len(row) > 1 and 2 * numbers > len(row)
 
 
 @dataclass
