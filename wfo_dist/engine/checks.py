@@ -16,7 +16,7 @@ from wfo_dist.validation.presence import GRACE_SESSIONS
 
 _RESULT_COLUMNS = (
     *("symbol", "fold", "train_start", "train_end", "test_start", "test_end"),
-    *("train_score", "neighbourhood_score"),
+    *("train_score", "neighbourhood_score", "held_out"),
 )
 _PRICE_STOPS = ("stop_loss", "take_profit", "trailing_stop")
 

@@ -16,6 +16,7 @@ from wfo_dist.study.cells import Cells, Parameters
 # One fold's choice as it is stored: the parameters (None if flat), the training score and return.
 Picked = Sequence[Any]
 FLAT = (None, None, None)
+_RERUNS, _FEWEST_RERUNS = 1024, 16  # Of the strategy on shortened data: in a study, and for each instrument
 
 
 def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence[Span]) -> list[Picked]:
@@ -26,15 +27,18 @@ def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence
     picked: list[Picked] = [FLAT] * len(spans)
     trading = [index for index, parameters in enumerate(chosen) if parameters is not None]
     fitted = scorer.job.strategy.is_fitted
+    reruns = max(_FEWEST_RERUNS, _RERUNS // len(scorer.job.members) // (len(spans) if fitted else 1))
     for group in [[index] for index in trading] if fitted else [trading] if trading else []:
         keys = [tuple((chosen[index] or {}).items()) for index in group]
         rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
         cells, training = Cells.of([dict(key) for key in rows]), spans[group[0]]
         for rig in scorer.rigs():
             if not fitted or rig.member.live[slice(*training)].any():
-                rig.check_causality(cells, training)
-        returns = scorer.returns(cells, training)
-        windows = [returns[rows[key], slice(*spans[index])] for key, index in zip(keys, group, strict=True)]
+                rig.check_causality(cells, training, reruns)
+        returns = scorer.training_returns(
+            cells, {i: rows[key] for i, key in zip(group, keys, strict=True)}, spans
+        )
+        windows = [returns[index] for index in group]
         scores = score_series(scorer.job.scoring, windows).tolist()
         for index, window, score in zip(group, windows, scores, strict=True):
             picked[index] = (chosen[index], score, float(np.prod(1 + window) - 1))

@@ -56,6 +56,6 @@ def trade_statistics(job: Job, outcome: Outcome) -> dict[str, Any]:
     by_fold = [
         {"fold": number, **between(fold.test_start, fold.test_end)}
         for number, fold in sorted(folds.items())
-        if not fold.is_pending
+        if not fold.is_pending and not job.layout  # Its folds are no stretches of the one series.
     ]
     return {**between(0, len(job.calendar)), "by_fold": by_fold}

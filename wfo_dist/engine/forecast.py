@@ -35,6 +35,7 @@ def forecast(job: Job, work: Work, ray: str, workers: int, spent: float, meter: 
     cpu = driver + work.seconds + starting * min(workers, max(work.tasks, 1))
     wall = driver + starting + max(work.seconds / workers, min(work.serial_seconds, work.seconds))
     folds = [fold for fold in work.folds if not fold.is_pending]
+    held_out = job.layout.held_out if job.layout else {}
     document = {
         "name": job.study.name,
         "instruments": len(job.members),
@@ -51,6 +52,7 @@ def forecast(job: Job, work: Work, ray: str, workers: int, spent: float, meter: 
                 "test_start": job.calendar[fold.test_start],
                 "test_end": job.calendar[fold.test_end - 1],
             }
+            | ({"held_out": held_out[fold.number]} if fold.number in held_out else {})
             for fold in folds
         ],
         "work": {

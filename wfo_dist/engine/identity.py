@@ -68,7 +68,7 @@ def specification(job: Job, search: Any, cells: Hashes | None, first_session: in
         search,
         study.data.specification(),
         study.execution.identity(),
-        validation.specification(),
+        validation.specification() | ({"layout": job.layout.specified_by} if job.layout else {}),
         study.selection.model_dump(mode="json", exclude_defaults=True) | {"objective": job.objective_code},
     )
     return Specification(

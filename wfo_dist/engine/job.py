@@ -9,6 +9,7 @@ import numpy as np
 from wfo_dist.arrays import Bools, Days, Floats, Ints
 from wfo_dist.data.dataset import Entry, Suspect
 from wfo_dist.search.grid import Grid
+from wfo_dist.search.space import Space
 from wfo_dist.simulation.objectives import Scoring
 from wfo_dist.store import Store
 from wfo_dist.strategies import Strategy
@@ -17,6 +18,7 @@ from wfo_dist.study.cells import Cells
 from wfo_dist.study.execution import RULES
 from wfo_dist.study.study import Study
 from wfo_dist.validation.folds import Fold, walk_forward
+from wfo_dist.validation.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +58,25 @@ class Job:
     bar_size: str
     notes: tuple[str, ...]
     suspects: tuple[Suspect, ...]
+    layout: Layout | None = None  # For schemes other than rolling and anchored
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds a large grid faster than it could receive it."""
-        return {name: value for name, value in vars(self).items() if name != "grid"}
+        return {name: value for name, value in vars(self).items() if name not in ("grid", "space")}
 
     @cached_property
     def grid(self) -> Grid:
         return Grid.build(self.axes, self.study.search.where)
+
+    @cached_property
+    def space(self) -> Space:
+        """What a sampler searches in place of a grid."""
+        return Space(self.axes, self.study.search.where)
+
+    @property
+    def trials_per_fold(self) -> int:
+        assert self.study.search.trials is not None
+        return self.study.search.trials
 
     @cached_property
     def days(self) -> Days:
@@ -72,7 +85,15 @@ class Job:
 
     @cached_property
     def folds(self) -> list[Fold]:
+        if self.layout:
+            return self.layout.folds
         return walk_forward(self.calendar, self.coming, self.study.validation)
+
+    @property
+    def before_holdout(self) -> int:
+        """The sessions that a scheme may train on out of order: never a holdout, even once it is revealed."""
+        start = self.study.validation.holdout_from
+        return int(np.searchsorted(self.calendar, np.datetime64(start))) if start else len(self.calendar)
 
     @cached_property
     def rule_axes(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from wfo_dist.data.dataset import Entry, load_dataset
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
 from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.probe import typical_cells
+from wfo_dist.engine.schemes.layouts import lay_out
 from wfo_dist.errors import StrategyError, StudyError
 from wfo_dist.simulation.market import without_roll_gaps
 from wfo_dist.simulation.objectives import Scoring
@@ -52,6 +53,8 @@ def prepare(
     """Sessions from `before` on stay hidden. A job that `walks` forward needs folds and a known warm-up."""
     strategy = load_strategy(study.strategy.use, study.folder)
     axes = check_parameters(study, strategy)
+    if study.validation.scheme == "instrument_kfold" and "scope" not in study.selection.model_fields_set:
+        study = _with(study, "selection", scope="portfolio")
     selection = study.selection
     objective = code = selection.objective
     if callable(objective) or ":" in objective:
@@ -92,10 +95,11 @@ def prepare(
     job = replace(
         job, study=study, members={entry.symbol: _member(entry, job.days, warmup) for entry in entries}
     )
+    job = replace(job, layout=lay_out(job) if walks else None)
     year = study.data.sessions_per_year or sessions_per_year(calendar[: _first_test(job, walks)])
     study = _with(study, "data", sessions_per_year=float(year))
     job = replace(job, study=study, scoring=replace(scoring, sessions_per_year=year))
-    return replace(job, notes=(*dataset.notes, *caveats(job)))
+    return replace(job, notes=(*dataset.notes, *(job.layout.notes if job.layout else ()), *caveats(job)))
 
 
 def _with(study: Study, table: str, **settings: Any) -> Study:
@@ -111,6 +115,8 @@ def _union(sessions: list[Days]) -> Days:
 
 
 def _first_test(job: Job, walks: bool) -> int:
+    if job.layout and not job.study.validation.walk:  # Its first test may come after a few sessions.
+        return _SESSIONS_TO_JUDGE_YEAR
     try:
         return job.folds[0].test_start
     except StudyError:

@@ -10,10 +10,11 @@ from wfo_dist.engine.job import Job
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.scoring import Scorer
 from wfo_dist.engine.subjects import Subject
+from wfo_dist.search.extremes import spanning_points
 from wfo_dist.simulation.windows import Span
 from wfo_dist.study.cells import Cells
 
-_CHECKED_CELLS, _CHECKED_INSTRUMENTS = 6, 2
+_CHECKED_CELLS, _CHECKED_INSTRUMENTS, _RERUNS = 6, 2, 512
 _RUNS_OF_CELLS = 8
 
 
@@ -31,7 +32,7 @@ class Pace:
 
 def typical_cells(job: Job) -> Cells:
     """Cells that span the search."""
-    return job.grid.cells
+    return job.space.cells(spanning_points(job.space)) if job.study.search.is_sampled else job.grid.cells
 
 
 def refuse_look_ahead(job: Job, training: Span) -> None:
@@ -41,7 +42,7 @@ def refuse_look_ahead(job: Job, training: Span) -> None:
     oldest = sorted(job.members.values(), key=lambda member: (member.origin, -len(member.own)))
     for member in oldest[:_CHECKED_INSTRUMENTS]:
         if not job.strategy.is_fitted or member.live[slice(*training)].any():
-            Rig(job, member, len(job.calendar)).check_causality(cells.take(rows), training)
+            Rig(job, member, len(job.calendar)).check_causality(cells.take(rows), training, _RERUNS)
 
 
 def bars_before(job: Job, symbols: Sequence[str], end: int) -> float:
@@ -51,10 +52,12 @@ def bars_before(job: Job, symbols: Sequence[str], end: int) -> float:
     )
 
 
-def measure_pace(job: Job, subject: Subject, cells: Cells, seconds: float) -> Pace:
+def measure_pace(
+    job: Job, subject: Subject, cells: Cells, seconds: float, scorer: type[Scorer] = Scorer
+) -> Pace:
     """Sweep ever more of the cells on one of the subject's instruments, until that takes about `seconds`."""
     symbol = max(subject.symbols, key=lambda symbol: int(job.members[symbol].live.sum()))
-    one, end = Subject((symbol,), subject.is_portfolio, subject.folds), subject.spans[-1][1]
+    one, end = Subject((symbol,), subject.is_portfolio, subject.folds), subject.searched[1]
     bars = max(bars_before(job, one.symbols, end), 1)
 
     def timed(count: int) -> tuple[int, float]:
@@ -63,7 +66,7 @@ def measure_pace(job: Job, subject: Subject, cells: Cells, seconds: float) -> Pa
         starts = ((np.arange(runs) + 0.5) * len(cells) / runs - count / runs / 2).astype(int)
         rows = np.unique(starts[:, None] + np.arange(-(-count // runs))).clip(0, len(cells) - 1)
         started = time.process_time()
-        Scorer(job, one, end).score(cells.take(rows), one.spans)
+        scorer(job, one, end).score(cells.take(rows), one.spans)
         return len(rows), (time.process_time() - started) / bars
 
     timed(1)  # Loads the kernels.

@@ -1,12 +1,12 @@
 """What every way of choosing (a grid, a sampler, a model; any scheme) gives the rest of the engine."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.ledger import Ledger, Specification
 from wfo_dist.study.cells import Cells, Parameters
 from wfo_dist.validation.folds import Fold
@@ -24,16 +24,30 @@ class Choice:
     parameters: Parameters | None = None
     train_score: float = np.nan
     train_return: float = np.nan  # Over the whole training window
+    scale: float = 1.0  # Multiplies the size
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """Scores by [fold, cell], averaged over the instruments that have one."""
+    """Scores by [fold, cell], averaged over the instruments that have one.
+
+    With `bounds`, each fold has cells of its own: scores are by cell, and fold `i` has `bounds[i]` to the next.
+    """
 
     folds: Sequence[int]
     cells: Cells
     scores: Floats
     neighbourhood: Floats
+    bounds: Ints | None = None
+
+    def by_fold(self) -> Iterator[tuple[int, Cells, Floats, Floats]]:
+        """Each fold's number, cells, scores and neighbourhood scores."""
+        for row, fold in enumerate(self.folds):
+            if self.bounds is None:
+                yield fold, self.cells, self.scores[row], self.neighbourhood[row]
+            else:
+                own = slice(*self.bounds[row : row + 2])
+                yield fold, self.cells.take(own), self.scores[own], self.neighbourhood[own]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +58,9 @@ class Selection:
     surface: Callable[[], Surface]  # Read from the store when wanted
     sweeps: dict[str, dict[str, Any]] = field(default_factory=dict)  # `summarise_sweep`, by subject
     details: dict[str, Any] = field(default_factory=dict)  # Further entries for the summary
+    trials: int | None = None  # If the plan could give only a bound
+    tables: dict[str, dict[str, Array]] = field(default_factory=dict)  # Further tables, or columns of one
+    reviews: dict[str, Any] = field(default_factory=dict)  # `Scorer.review`, by subject
 
 
 @dataclass(frozen=True)
@@ -62,6 +79,12 @@ class Work:
     requests: int = 0
     bytes_written: int = 0
     notes: tuple[str, ...] = ()
+
+    def followed_by(self, variant: "Work") -> "Work":
+        """This study's folds, cells and trials, with a variation's work added."""
+        added = ("units", "units_stored", "tasks", "seconds", "serial_seconds", "requests", "bytes_written")
+        sums = {name: getattr(self, name) + getattr(variant, name) for name in added}
+        return replace(self, **sums, peak_bytes=max(self.peak_bytes, variant.peak_bytes))
 
 
 class Procedure(Protocol):

@@ -1,6 +1,6 @@
 """Each instrument's one out-of-sample account, which follows the choices fold by fold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,12 +18,14 @@ from wfo_dist.simulation.record import BAR, follow
 from wfo_dist.study.cells import Cells
 
 _SECONDS_A_BAR = 2.5e-7  # Beyond the strategy's own time
+Trader = Callable[[Rig, Sequence[Choice]], Account]
 
 
 @dataclass(frozen=True, eq=False)
 class ReplayTask:
     choices: Sequence[tuple[str, Sequence[Choice]]]
     seconds: float
+    trader: Trader
 
     @property
     def label(self) -> str:
@@ -31,27 +33,35 @@ class ReplayTask:
 
     def run(self, job: Job) -> list[Account]:
         return [
-            trade(Rig(job, job.members[symbol], len(job.calendar)), choices)
+            self.trader(Rig(job, job.members[symbol], len(job.calendar)), choices)
             for symbol, choices in self.choices
         ]
 
 
-def replay_seconds(job: Job, pace: Pace) -> float:
+def replay_seconds(job: Job, pace: Pace, accounts: int = 1) -> float:
     bars = sum(member.entry.bars for member in job.members.values())
-    return bars * (_SECONDS_A_BAR + pace.single + pace.cell * len(job.folds))
+    return bars * (accounts * (_SECONDS_A_BAR + pace.single) + pace.cell * len(job.folds))
 
 
-def replay(job: Job, selection: Selection, dispatcher: Dispatcher, pace: Pace) -> Outcome:
+def replay(
+    job: Job,
+    selection: Selection,
+    dispatcher: Dispatcher,
+    pace: Pace,
+    trader: Trader | None = None,
+    accounts: int = 1,
+) -> Outcome:
+    """`trader` replaces `trade`, and runs that many `accounts` for each instrument."""
     joined = [(symbol, choices) for symbol, choices in selection.choices.items() if choices]
-    total = replay_seconds(job, pace)
+    total = replay_seconds(job, pace, accounts)
     batches = batched(joined, [total / len(joined)] * len(joined), dispatcher.task_seconds(total))
-    results = dispatcher.run("Trading", job, [ReplayTask(*batch) for batch in batches])
+    results = dispatcher.run("Trading", job, [ReplayTask(*batch, trader or trade) for batch in batches])
     first = min(fold.test_start for fold in job.folds)
-    return merge(job, selection, [account for accounts in results for account in accounts], first)
+    return merge(job, selection, [account for batch in results for account in batch], first)
 
 
 def trade(rig: Rig, choices: Sequence[Choice]) -> Account:
-    """Each choice is followed from the last bar before its test window."""
+    """Each choice is followed from the last bar before its test window. Between windows the account is flat."""
     job, member = rig.job, rig.member
     start = max(choices[0].fold.test_start, int(np.argmax(member.live)))
     takeovers = np.searchsorted(
@@ -66,10 +76,14 @@ def trade(rig: Rig, choices: Sequence[Choice]) -> Account:
     if trading:
         cells = Cells.of([choices[index].parameters or {} for index in trading])
         rules = job.rules(cells)
+        rules[:, SIZE] *= [choices[index].scale for index in trading]
         for row, (index, wanted) in enumerate(
             zip(trading, _targets(rig, cells, [choices[i] for i in trading]), strict=True)
         ):
-            bars = slice(bounds[index], bounds[index + 1])
+            end = choices[index].fold.test_end
+            resumes = index + 1 < len(choices) and choices[index + 1].fold.test_start == end
+            runs_on = resumes or end == len(job.calendar)
+            bars = slice(bounds[index], bounds[index + 1] if runs_on else max(rig.bar(end) - 1, 0))
             targets[:, bars], rule_of_bar[bars] = wanted[:, bars], row
     return settle(rig, targets, rules, rule_of_bar, start)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from wfo_dist.simulation.candidates import numbered
 from wfo_dist.simulation.portfolio import Portfolio
 from wfo_dist.simulation.scoresheet import Scoresheet
 from wfo_dist.simulation.windows import Span
-from wfo_dist.study.cells import Cells
+from wfo_dist.study.cells import Cells, Parameters
 
 PORTFOLIO_BYTES = 2**26
 
@@ -54,12 +55,22 @@ class Scorer:
         if self.subject.is_portfolio:
             return self._portfolio(cells, training, np.zeros(0, np.int64), exact=True).returns
         returns = np.zeros((len(cells), self.end))
-        tiles = numbered(_without_shortcut(self._rig.tiles(cells, training)))
+        tiles = numbered(without_shortcut(self._rig.tiles(cells, training)))
         for first, batch, _ in self._rig.candidates.batches(
             tiles, self.job.rules(cells), np.zeros(0, np.int64)
         ):
             returns[first : first + len(batch), self._rig.member.origin :] = batch
         return returns
+
+    def training_returns(
+        self, cells: Cells, rows: dict[int, int], spans: Sequence[Span]
+    ) -> dict[int, Floats]:
+        """The exact returns on which some windows are scored. `rows` has each one's row of `cells`."""
+        returns = self.returns(cells, spans[min(rows)])
+        return {index: returns[row, slice(*spans[index])] for index, row in rows.items()}
+
+    def review(self, chosen: Sequence[Parameters | None]) -> Any:
+        """Anything more that a scheme keeps about its choices, in JSON's types."""
 
     def rigs(self) -> Iterator[Rig]:
         """One at a time, so that a portfolio never holds all its bars."""
@@ -75,7 +86,7 @@ class Scorer:
         return self._load(self.members[0])
 
     @cached_property
-    def _weights(self) -> Floats:
+    def weights(self) -> Floats:
         return self.job.weights(
             np.array([member.live[: self.end] for member in self.members]).reshape(-1, self.end)
         )
@@ -84,30 +95,32 @@ class Scorer:
         job = self.job
         if self.subject.is_portfolio:
             sheet = Scoresheet(job.scoring, spans, len(cells), blocks)
-            share = -(-len(cells) // -(-len(cells) * self.end * 8 // PORTFOLIO_BYTES))
-            for first in range(0, len(cells), share):
-                total = self._portfolio(
-                    cells.take(slice(first, first + share)), spans[0], sheet.windows.edges
-                )
-                sheet.add_returns(first, total.returns, total.tallies)
+            for share in shares(len(cells), self.end):
+                total = self._portfolio(cells.take(share), spans[0], sheet.windows.edges)
+                sheet.add_returns(share.start, total.returns, total.tallies)
             return sheet
         origin = self._rig.member.origin
         own, own_blocks = (
             [(start - origin, end - origin) for start, end in kind] for kind in (spans, blocks)
         )
         sheet = Scoresheet(job.scoring, own, len(cells), own_blocks)
+        order = self._rig.evaluator(spans[0]).best_order(job.strategy_cells(cells))
+        reordered = bool((np.diff(order) < 0).any())
+        cells = cells.take(order) if reordered else cells
         sheet.sweep(self._rig.candidates, self._rig.tiles(cells, spans[0]), job.rules(cells))
+        for array in (sheet.scores, sheet.eligible, sheet.moments) if reordered else ():
+            array[..., order] = array.copy()
         return sheet
 
     def _portfolio(self, cells: Cells, training: Span, edges: Array, exact: bool = False) -> Portfolio:
         total, rules = Portfolio(len(cells), self.end, edges), self.job.rules(cells)
-        for rig, weights in zip(self.rigs(), self._weights, strict=True):
+        for rig, weights in zip(self.rigs(), self.weights, strict=True):
             if self.job.strategy.is_fitted and not weights[slice(*training)].any():
                 continue
             tiles = rig.tiles(cells, training)
             total.add(
                 rig.candidates,
-                _without_shortcut(tiles) if exact else tiles,
+                without_shortcut(tiles) if exact else tiles,
                 rules,
                 rig.member.origin,
                 weights,
@@ -115,5 +128,11 @@ class Scorer:
         return total
 
 
-def _without_shortcut(tiles: Iterator[Array]) -> Iterator[Array]:
+def shares(cells: int, returns: int) -> list[slice]:
+    """Equal runs of cells that fit in memory, with that many returns each."""
+    size = -(-cells // -(-cells * returns * 8 // PORTFOLIO_BYTES))
+    return [slice(first, first + size) for first in range(0, cells, size)]
+
+
+def without_shortcut(tiles: Iterator[Array]) -> Iterator[Array]:
     return (tile.view(np.int8) if tile.dtype == np.uint8 else tile for tile in tiles)

@@ -30,6 +30,11 @@ class Subject:
     def spans(self) -> list[Span]:
         return [fold.training for fold in self.folds]
 
+    @property
+    def searched(self) -> Span:
+        """From its first training session to its last."""
+        return min(fold.train_start for fold in self.folds), max(fold.train_end for fold in self.folds)
+
 
 def subjects(job: Job) -> list[Subject]:
     """Every subject, in symbol order, including those with too short a history to choose anything."""
@@ -41,9 +46,10 @@ def subjects(job: Job) -> list[Subject]:
     if not choosing or not any(member.live[:-1].any() for member in job.members.values()):
         longest = max(job.members.values(), key=lambda member: len(member.own))
         settings = job.study.validation
+        training = f"validation.train = {settings.train!r}" if settings.train else "half a group of training"
         raise StudyError(
-            f"No instrument has the history for validation.warmup = {settings.warmup} and validation.train = "
-            f"{settings.train!r} while it is live. The longest, {longest.symbol}, has {len(longest.own):,} sessions. "
+            f"No instrument has the history for validation.warmup = {settings.warmup} and "
+            f"{training} while it is live. The longest, {longest.symbol}, has {len(longest.own):,} sessions. "
             "Shorten them, or give more data."
         )
     return found
@@ -52,20 +58,20 @@ def subjects(job: Job) -> list[Subject]:
 def member_folds(job: Job, symbol: str) -> Sequence[Fold]:
     """The folds that an instrument has joined, live or not."""
     member, settings = job.members[symbol], job.study.validation
+    folds = job.layout.own_folds[symbol] if job.layout else job.folds
     if job.study.selection.scope == "portfolio":
         first = int(np.argmax(member.live))
-        return [
-            fold for fold in job.folds if member.live[first] and (first < fold.test_end or fold.is_pending)
-        ]
-    folds = job.folds
+        return [fold for fold in folds if member.live[first] and (first < fold.test_end or fold.is_pending)]
+    if job.layout:
+        return folds
     assert settings.train is not None and settings.warmup is not None
     return joined_folds(folds, job.days, member.own, settings.warmup, measure(settings.train))
 
 
 def _choosable(job: Job, symbol: str) -> list[Fold]:
-    live = job.members[symbol].live
+    live, in_order = job.members[symbol].live, job.study.validation.trains_on_past_only
     return [
         fold
         for fold in member_folds(job, symbol)
-        if live[fold.test_start] and fold.train_start < fold.train_end
+        if (live[fold.test_start] or not in_order) and fold.train_start < fold.train_end
     ]

@@ -33,7 +33,7 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entrie
         "format_version": tables.FORMAT_VERSION,
         "name": job.study.name,
         "strategy": {"name": job.strategy.name, "code": job.strategy.code},
-        "trials": {"study": trials, "global": counts.trials},
+        "trials": {"study": outcome.selection.trials or trials, "global": counts.trials},
         "specifications": {"global": counts.specifications},
         "oos": {
             "first_session": outcome.sessions[0],
@@ -45,7 +45,7 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entrie
         "trades": trade_statistics(job, outcome),
         **outcome.selection.details,
         **entries,
-        "notes": [*notes, *entries.get("notes", ())],
+        "notes": [*notes, *outcome.selection.details.get("notes", ()), *entries.get("notes", ())],
         "suspects": [asdict(suspect) for suspect in job.suspects],
         "instruments": {
             symbol: {
@@ -68,4 +68,9 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entrie
         "surface": tables.surface_table(outcome),
         "trades": tables.trades_table(job, outcome),
     }
+    for name, columns in outcome.selection.tables.items():
+        known = (
+            {key: made[name][key].combine_chunks() for key in made[name].column_names} if name in made else {}
+        )
+        made[name] = tables.table(known | columns)
     return Result(plain(summary), made, plain(tables.next_document(job, outcome)))

@@ -45,18 +45,21 @@ def folds_table(job: Job, outcome: Outcome) -> pa.Table:
         parameters[name] = column(np.array(values + kinds)[: len(rows)], missing=flat)
     scores = np.array([choice.train_score for _, choice in rows], float)
     symbols = np.array([symbol for symbol, _ in rows], str)
+    if job.layout and job.layout.held_out:
+        dates["held_out"] = np.array([job.layout.held_out.get(fold.number, "") for fold in folds], str)
     return table({"symbol": symbols, "fold": number, **dates, **parameters, "train_score": scores})
 
 
 def surface_table(outcome: Outcome) -> pa.Table:
     surface = outcome.selection.surface()
-    cells = surface.cells
+    cells, folds = surface.cells, np.array(surface.folds, np.int64)
+    copies, sizes = (len(folds), len(cells)) if surface.bounds is None else (1, np.diff(surface.bounds))
     parameters = {
-        name: column(np.asarray(values)).take(column(np.tile(positions, len(surface.folds))))
+        name: column(np.asarray(values)).take(column(np.tile(positions, copies)))
         for name, values, positions in zip(cells.names, cells.values, cells.positions.T, strict=True)
     }
     scores = {"train_score": surface.scores.ravel(), "neighbourhood_score": surface.neighbourhood.ravel()}
-    return table({"fold": np.repeat(np.array(surface.folds, np.int64), len(cells)), **parameters, **scores})
+    return table({"fold": np.repeat(folds, sizes), **parameters, **scores})
 
 
 def trades_table(job: Job, outcome: Outcome) -> pa.Table:
@@ -100,6 +103,8 @@ def next_document(job: Job, outcome: Outcome) -> dict[str, Any]:
             "session": str(job.coming),
             "format_version": FORMAT_VERSION,
         }
+        if choices and choices[-1].scale != 1:
+            document[symbol]["scale"] = choices[-1].scale
     return document
 
 

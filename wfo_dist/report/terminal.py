@@ -4,11 +4,12 @@ import re
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _LABEL_WIDTH = 15
 _FOLDS_SHOWN = 3
+_GROUPS_SHOWN = 10
 
 
 def describe_result(summary: dict[str, Any], out: str | None) -> str:
@@ -43,6 +44,7 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
             f"{count(summary['specifications']['global'], 'specification')} in the store",
         ),
     ]
+    rows += _scheme_rows(summary)
     if variations := summary.get("variations"):
         rows.append(
             ("Variations", f"{percent(variations['share_positive'], 0)} have a positive Sharpe ratio")
@@ -64,7 +66,7 @@ def describe_plan(plan: dict[str, Any]) -> str:
     folds, work, storage = plan["folds"], plan["work"], plan["storage"]
     lines = [
         f"{fold['fold']:>3}  train {fold['train_start']} to {fold['train_end']}  "
-        f"test {fold['test_start']} to {fold['test_end']}"
+        f"test {fold['test_start']} to {fold['test_end']}  {fold.get('held_out', '')}"
         for fold in folds
     ]
     if len(lines) > 2 * _FOLDS_SHOWN + 1:
@@ -126,6 +128,33 @@ def count(amount: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
     return f"{seconds / size:,.1f} {unit}"
+
+
+def _scheme_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if events := summary.get("events"):
+        yield (
+            "Events",
+            f"{events['events']:,} in the data; {events['folds']:,} tested, {events['traded']:,} traded",
+        )
+    if cpcv := summary.get("cpcv"):
+        sharpes = [path["sharpe"] for path in cpcv["paths"] if path["sharpe"] is not None]
+        extremes = f"{number(min(sharpes, default=None))} to {number(max(sharpes, default=None))}"
+        yield "Paths", f"{len(cpcv['paths']):,} from {count(len(cpcv['splits']), 'split')}, Sharpe {extremes}"
+        embargo = cpcv["embargo"]
+        lasts = f"{'' if embargo['died_away'] else 'over '}{embargo['measured']:,}"
+        yield "Embargo", f"{count(embargo['sessions'], 'session')}; autocorrelation lasts {lasts}"
+    if kfold := summary.get("instrument_kfold"):
+        latest = kfold["folds"][-len(kfold["groups"]) :]
+        period = "" if len(latest) == len(kfold["folds"]) else ", in the last period"
+        yield "Groups", f"training > validation: objective, regressed annual return, drawdown{period}"
+        for fold, symbols in zip(latest[:_GROUPS_SHOWN], kfold["groups"], strict=False):
+            shown = {"objective": number, "regressed_annual_return": percent, "max_drawdown": percent}
+            changes = ", ".join(
+                f"{show(fold['training'][name])} > {show(fold['validation'][name])}"
+                for name, show in shown.items()
+            )
+            flag = "; another peak than the rest" if fold["other_peak"] else ""
+            yield "", f"{fold['group']} ({len(symbols)} held out): {changes}{flag}"
 
 
 def _performance(figures: dict[str, Any], spread: str = "") -> str:

@@ -53,6 +53,14 @@ class Cells:
         axis = self.names.index(name)
         return np.asarray(self.values[axis])[self.positions[:, axis]]
 
+    def row_of(self, parameters: Parameters | None) -> int | None:
+        if parameters is None:
+            return None
+        rows = np.arange(len(self))
+        for name, values, positions in zip(self.names, self.values, self.positions.T, strict=True):
+            rows = rows[(np.asarray(values) == parameters[name])[positions[rows]]]
+        return int(rows[0]) if len(rows) else None
+
     def identities(self, defaults: Mapping[str, Any]) -> Hashes:
         """A hash of each cell's values, whatever grid it sits in.
 

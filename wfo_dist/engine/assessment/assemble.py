@@ -31,7 +31,7 @@ def assess(
     with threadpool_limits(1, "blas"):
         series = Series(job, outcome.sessions, outcome.returns, outcome.held)
         excess = outcome.by_account(lambda account: account.record.returns - job.scoring.rate)
-        complete = _last_complete_session(job)
+        complete = _last_complete_session(job, outcome)
         verdict, reasons, evidence = judge(series, ledger.standing(specification), complete)
         evidence |= describe(series) | in_sample(job, outcome, excess, ledger.counts(), dispatcher)
         evidence["effective_sample"] |= effective_sample(job, outcome)
@@ -54,8 +54,12 @@ def assess(
     }
 
 
-def _last_complete_session(job: Job) -> np.datetime64:
+def _last_complete_session(job: Job, outcome: Outcome) -> np.datetime64:
     """A verdict that moved with every new bar would invite waiting for a lucky day."""
-    if not job.study.validation.trains_on_past_only or len(job.folds) == 1:
+    latest = job.folds[-1].test_start
+    if job.study.validation.scheme == "events":  # Each instrument has its own.
+        folds = (choice.fold for own in outcome.selection.choices.values() for choice in own[-2:])
+        latest = max(fold.test_start for fold in folds if fold.train_start < fold.train_end)
+    if not job.study.validation.trains_on_past_only or latest == outcome.first:
         return job.calendar[-1]
-    return job.calendar[job.folds[-1].test_start - 1]
+    return job.calendar[latest - 1]

@@ -1,4 +1,7 @@
-"""The study's own search, run on shuffled sessions. None of it counts as a trial."""
+"""The study's own search, run on shuffled sessions. None of it counts as a trial.
+
+A grid is swept over all the training sessions at once. A sampler searches one fold's, as it does in the study.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +16,7 @@ from wfo_dist.engine import identity
 from wfo_dist.engine.dispatcher import Dispatcher, batched
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.probe import Pace, bars_before, measure_pace, typical_cells
+from wfo_dist.engine.sampled_walk import baseline
 from wfo_dist.engine.scoring import Scorer
 from wfo_dist.engine.subjects import Subject, subjects
 from wfo_dist.evidence import shuffle_sessions
@@ -51,6 +55,7 @@ class NoisePlan:
     wanted: Size
     size: Size
     seconds: float = 0.0
+    by_fold: bool = False
 
     @property
     def is_whole_search(self) -> bool:
@@ -66,15 +71,20 @@ class NoisePlan:
             if used < whole
         ]
         note = f"The noise test would dwarf the run, so it uses {', '.join(cuts)}."
-        return [f"{note} Set evidence.noise_paths to have that many whole ones."] if cuts else []
+        notes = [f"{note} Set evidence.noise_paths to have that many whole ones."] if cuts else []
+        if self.by_fold:
+            notes.append("Each noise path repeats one fold's search, and is compared with that fold's own.")
+        return notes
 
     def path_key(self, path: Path) -> str:
-        return f"cache/noise/{self.key}/{digest(self.size, path.subject.label, path.number)}"
+        return (
+            f"cache/noise/{self.key}/{digest(self.size, path.subject.label, path.subject.spans, path.number)}"
+        )
 
 
 def searched_span(subject: Subject) -> Span:
     """All of a subject's training sessions. They change only when a fold is completed."""
-    return subject.spans[0][0], subject.spans[-1][1]
+    return subject.searched
 
 
 def spread(count: int, most: int) -> Ints:
@@ -87,12 +97,17 @@ def plan_noise(job: Job) -> NoisePlan:
     settings, seed = job.study.evidence, job.study.search.seed
     if settings.noise_paths == 0:
         return NoisePlan("", (), Size(0, 0, 0), Size(0, 0, 0))
-    choosing, cells = [subject for subject in subjects(job) if subject.folds], typical_cells(job)
+    choosing, by_fold = [subject for subject in subjects(job) if subject.folds], job.study.search.is_sampled
+    if by_fold:
+        choosing, (cells, tried) = baseline.single_folds(job, choosing), baseline.search_of(job)
+    else:
+        cells = len(typical_cells(job))
+        tried = digest(identity.cell_identities(job, typical_cells(job)))
     order = np.random.default_rng(seed).permutation(len(choosing))
     drawn = [choosing[row] for row in np.resize(order, settings.noise_paths or PATHS)]
-    wanted = Size(len(drawn), len(drawn[0].symbols), len(cells))
+    wanted = Size(len(drawn), len(drawn[0].symbols), cells)
     bars = [identity.subject_key(job, each, searched_span(each)[1]) for each in dict.fromkeys(drawn)]
-    search = identity.scoring_key(job), identity.cell_identities(job, cells)
+    search = identity.scoring_key(job), tried
     key = digest(_SHUFFLE_VERSION, search, bars, settings.noise_paths, settings.noise_drift, seed)
 
     stored = set(job.store.list(f"cache/noise/{key}/"))
@@ -100,7 +115,7 @@ def plan_noise(job: Job) -> NoisePlan:
         size, seconds = Size(*earlier["size"]), earlier["seconds"]
     else:
         size, seconds = _affordable(job, choosing, drawn[0], wanted)
-    plan = NoisePlan(key, drawn[: size.paths], wanted, size)
+    plan = NoisePlan(key, drawn[: size.paths], wanted, size, by_fold=by_fold)
     missing = sum(plan.path_key(Path(each, number)) not in stored for number, each in enumerate(plan.drawn))
     return replace(plan, seconds=seconds * missing / size.paths)
 
@@ -110,18 +125,19 @@ def run_noise(
 ) -> dict[str, Any]:
     """The best yearly Sharpe ratio of each path, beside the same search's best on the real sessions."""
     real = {}
-    if plan.is_whole_search:
+    if plan.is_whole_search and not plan.by_fold:
         yearly = math.sqrt(job.scoring.sessions_per_year)
-        real = {label: sweep["best_sharpe"] * yearly for label, sweep in sweeps.items() if sweep["cells"]}
+        swept = {label: sweep["best_sharpe"] * yearly for label, sweep in sweeps.items() if sweep["cells"]}
+        real = {subject: swept[subject.label] for subject in plan.drawn if subject.label in swept}
     paths = [Path(subject, number) for number, subject in enumerate(plan.drawn)]
-    unknown = [Path(subject, None) for subject in dict.fromkeys(plan.drawn) if subject.label not in real]
+    unknown = [Path(subject, None) for subject in dict.fromkeys(plan.drawn) if subject not in real]
     best = _best_sharpes(job, plan, paths + unknown, dispatcher)
-    real |= {path.subject.label: best[path] for path in unknown}
-    pairs = [(best[path], real[path.subject.label]) for path in paths]
+    real |= {path.subject: best[path] for path in unknown}
+    pairs = [(best[path], real[path.subject]) for path in paths]
     pairs = [pair for pair in pairs if math.isfinite(sum(pair))]
     return {
         "best_sharpes": [best[path] for path in paths],
-        "real_best_sharpes": [real[path.subject.label] for path in paths],
+        "real_best_sharpes": [real[path.subject] for path in paths],
         "real_best_sharpe": median(own for _, own in pairs) if pairs else None,
         "share_at_least_real": fmean(noise >= own for noise, own in pairs) if pairs else None,
         "drift": job.study.evidence.noise_drift,
@@ -148,7 +164,10 @@ def _affordable(job: Job, choosing: list[Subject], typical: Subject, wanted: Siz
     """The size to run, and its time."""
     ends = [(subject, searched_span(subject)[1]) for subject in choosing]
     bars = fmean(bars_before(job, subject.symbols, end) for subject, end in ends) / wanted.members
-    measured = measure_pace(job, typical, typical_cells(job), 0.005)
+    if job.study.search.is_sampled:
+        usual, measured = baseline.paces(job, typical, bars * wanted.members)
+    else:
+        usual, measured = _TYPICAL_PACE, measure_pace(job, typical, typical_cells(job), 0.005)
 
     def seconds(size: Size, pace: Pace) -> float:
         return size.paths * size.members * pace.sweep(bars, size.cells)
@@ -163,8 +182,8 @@ def _affordable(job: Job, choosing: list[Subject], typical: Subject, wanted: Siz
 
     size = wanted
     if job.study.evidence.noise_paths is None:
-        size = fitted(size, _TYPICAL_PACE)
-        if seconds(size, measured) > _MUCH_SLOWER * allowed(_TYPICAL_PACE):
+        size = fitted(size, usual)
+        if seconds(size, measured) > _MUCH_SLOWER * allowed(usual):
             size = fitted(size, measured)
     return size, seconds(size, measured)
 
@@ -194,9 +213,7 @@ class NoiseTask:
         return found
 
     def _best_sharpe(self, job: Job, path: Path) -> float:
-        size, span, cells = self.plan.size, searched_span(path.subject), typical_cells(job)
-        if size.cells < len(cells):
-            cells = cells.take(spread(len(cells), size.cells))
+        size, span = self.plan.size, searched_span(path.subject)
         members = [job.members[symbol] for symbol in path.subject.symbols]
         members = [member for member in members if member.live[: span[1]].any()]
         members = [members[row] for row in spread(len(members), size.members)]
@@ -206,12 +223,20 @@ class NoiseTask:
             rng = np.random.default_rng([job.study.search.seed, path.number])
             bars = shuffle_sessions(bars, rng, job.study.evidence.noise_drift == "kept")
         by_symbol = {member.symbol: each for member, each in zip(members, bars, strict=True)}
-        scorer = Scorer(
-            replace(job, scoring=Scoring("sharpe", job.scoring.sessions_per_year, job.scoring.risk_free)),
+        seen = (
             replace(path.subject, symbols=tuple(by_symbol)),
             span[1],
             lambda member: by_symbol[member.symbol],
         )
+        if not self.plan.by_fold:
+            cells = typical_cells(job)
+            cells = cells.take(spread(len(cells), size.cells)) if size.cells < len(cells) else cells
+        elif path.number is None:
+            cells = baseline.points_tried(job, path.subject, size.cells)
+        else:
+            cells = baseline.points_on_noise(Scorer(job, *seen), size.cells)
+        sharpe = Scoring("sharpe", job.scoring.sessions_per_year, job.scoring.risk_free)
+        scorer = Scorer(replace(job, scoring=sharpe), *seen)
         shares = (
             cells.take(slice(first, first + _CELLS_AT_ONCE)) for first in range(0, len(cells), _CELLS_AT_ONCE)
         )

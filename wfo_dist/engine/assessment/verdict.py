@@ -59,7 +59,8 @@ def judge(series: Series, standing: Standing, through: np.datetime64) -> Judgeme
         return Judgement("fail", [failure, *reasons, *cut], evidence)
     reasons += [*_findings(decisive), *cut]
     passed = decisive.confidence.passed and len(decisive.series) >= _FEWEST_TO_PASS
-    if not series.job.study.validation.trains_on_past_only:
+    held_back = series.sessions[0] >= series.job.days[series.job.before_holdout]
+    if not (series.job.study.validation.trains_on_past_only or held_back):
         scheme = series.job.study.validation.scheme
         reasons.insert(
             0, f"The {scheme} scheme trains on dates as late as those it tests, so it cannot pass."

@@ -15,7 +15,7 @@ from wfo_dist.hashing import digest
 from wfo_dist.simulation.windows import Span
 from wfo_dist.store import Store
 
-# By subject: {"picked": one `Picked` for each of its folds, "sweep": `summarise_sweep`}.
+# By subject: {"picked": one `Picked` for each of its folds, "review", "sweep": `summarise_sweep`}.
 Part = dict[str, dict[str, Any]]
 
 

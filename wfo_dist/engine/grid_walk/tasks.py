@@ -27,15 +27,20 @@ class Sweep:
     subject: Subject
     key: str
     stored: tuple[Span, ...] = ()
+    scorer: type[Scorer] = Scorer
+    companions: tuple["Sweep", ...] = ()  # Of variations with other windows, which the same pass scores
 
     @property
     def end(self) -> int:
-        return self.subject.spans[-1][1]
+        return self.subject.searched[1]
+
+    def open(self, job: Job) -> Scorer:
+        return self.scorer(job, self.subject, max(sweep.end for sweep in (self, *self.companions)))
 
     @property
     def blocks(self) -> list[Span]:
         """All its training sessions in equal blocks, for the probability of overfitting."""
-        edges = np.linspace(self.subject.spans[0][0], self.end, OVERFITTING_BLOCKS + 1).round().astype(int)
+        edges = np.linspace(*self.subject.searched, OVERFITTING_BLOCKS + 1).round().astype(int)
         return list(pairwise(edges.tolist())) if np.diff(edges).all() else []
 
     def units(self, job: Job, cells: Span) -> int:
@@ -57,11 +62,7 @@ class SweepTask:
         return f"cells {self.cells[0]} to {self.cells[1] - 1} of {self.sweep.subject.label}"
 
     def run(self, job: Job) -> int:
-        scorer = Scorer(job, self.sweep.subject, self.sweep.end)
-        job.store.put_arrays(
-            self.shelf.scores_key(self.sweep.key, self.cells), vars(_score(scorer, self.sweep, self.cells))
-        )
-        return self.sweep.units(job, self.cells)
+        return _score(self.sweep.open(job), self.shelf, self.sweep, self.cells, keep=True)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ class ChooseTask:
         sums, counts = np.zeros(shape), np.zeros(shape, np.int32)
         part, computed = {}, 0
         for sweep in self.sweeps:
-            scorer = Scorer(job, sweep.subject, sweep.end)
+            scorer = sweep.open(job)
             found, units = self._all_scores(scorer, sweep)
             computed += units
             means = neighbourhood_scores(job.grid, found.scores)
@@ -96,6 +97,7 @@ class ChooseTask:
             sessions = np.diff(sweep.blocks).ravel()
             part[sweep.key] = {
                 "picked": confirm(scorer, chosen, sweep.subject.spans),
+                "review": scorer.review(chosen),
                 "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
             }
         job.store.put_arrays(self.shelf.surface_key(part), {"sums": sums, "counts": counts})
@@ -108,12 +110,10 @@ class ChooseTask:
         for cells in sweep.stored:
             if stored := store.get_arrays(self.shelf.scores_key(sweep.key, cells)):
                 pieces[cells] = stored[0]
-        missing = gaps(pieces, len(job.grid))
+        missing, units = gaps(pieces, len(job.grid)), 0
         for cells in missing:
-            pieces[cells] = vars(_score(scorer, sweep, cells))
-            if self.keeps_scores:
-                store.put_arrays(self.shelf.scores_key(sweep.key, cells), pieces[cells])
-        units = sum(sweep.units(job, cells) for cells in missing)
+            pieces[cells], computed = _score(scorer, self.shelf, sweep, cells, self.keeps_scores)
+            units += computed
         if missing == [(0, len(job.grid))]:
             return Scores(**pieces[missing[0]]), units
         some = next(iter(pieces.values()))
@@ -155,5 +155,20 @@ def read_surface(store: Store, shelf: Shelf, subjects: Sequence[str]) -> dict[st
     return stored[0]
 
 
-def _score(scorer: Scorer, sweep: Sweep, cells: Span) -> Scores:
-    return scorer.score(scorer.job.grid.cells.take(slice(*cells)), sweep.subject.spans, sweep.blocks)
+def _score(
+    scorer: Scorer, shelf: Shelf, sweep: Sweep, cells: Span, keep: bool
+) -> tuple[dict[str, Array], int]:
+    """The arrays of `Scores` for some of a sweep's cells, and the units that took."""
+    job, sweeps = scorer.job, (sweep, *sweep.companions)
+    spans = [span for each in sweeps for span in each.subject.spans]
+    found = scorer.score(
+        job.grid.cells.take(slice(*cells)), spans, [b for each in sweeps for b in each.blocks]
+    )
+    shares, fold, block = [], 0, 0
+    for each in sweeps:
+        folds, blocks = slice(fold, fold + len(each.subject.folds)), slice(block, block + len(each.blocks))
+        shares.append(vars(Scores(found.scores[folds], found.eligible[folds], found.moments[:, blocks])))
+        fold, block = folds.stop, blocks.stop
+        if keep:
+            job.store.put_arrays(shelf.scores_key(each.key, cells), shares[-1])
+    return shares[0], sweep.units(job, cells)

@@ -1,5 +1,6 @@
 """Planning and running a grid: what is stored, how the rest is cut into tasks, and what that will cost."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -16,8 +17,8 @@ from wfo_dist.engine.outcome import Outcome
 from wfo_dist.engine.probe import Pace, bars_before, measure_pace, refuse_look_ahead
 from wfo_dist.engine.procedure import Selection, Surface, Work
 from wfo_dist.engine.replay import replay, replay_seconds
-from wfo_dist.engine.scoring import PORTFOLIO_BYTES
-from wfo_dist.engine.subjects import subjects
+from wfo_dist.engine.scoring import PORTFOLIO_BYTES, Scorer
+from wfo_dist.engine.subjects import Subject, subjects
 from wfo_dist.errors import StudyError
 from wfo_dist.hashing import digest
 from wfo_dist.ledger import Ledger, Specification
@@ -28,10 +29,12 @@ _MOST_KEPT_BYTES = 2**31
 _MERGED_AT_ONCE = 24
 _SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 24
 # To store a score, find its neighbourhood's, choose among them and add it to the surface.
-_SECONDS_A_SCORE = 1.6e-8
+SECONDS_A_SCORE = 1.6e-8
 
 
 class GridWalk:
+    scorer: type[Scorer] = Scorer
+
     def __init__(self, job: Job) -> None:
         self.job, self.subjects = job, subjects(job)
         if len(job.grid) * len(job.folds) > MAX_SCORES:
@@ -39,10 +42,11 @@ class GridWalk:
                 f"{len(job.grid):,} cells in {len(job.folds):,} folds make more than {MAX_SCORES:,} scores for each "
                 "instrument. Lengthen validation.test, take larger steps in [params], or use a sampler."
             )
-        sweep = digest(identity.scoring_key(job), self._cells)
+        sweep = digest(identity.scoring_key(job), self._cells, job.layout and job.layout.scored_on)
         walk = digest(
             sweep,
             self._search,
+            {name: repr(axis) for name, axis in job.axes.items()},  # Choices are stored as written.
             job.study.selection.pick,
             job.days[[f.test_start for f in job.folds[:1]]],
             len(job.folds),
@@ -52,16 +56,18 @@ class GridWalk:
             Sweep(
                 subject,
                 digest(
-                    identity.subject_key(job, subject, subject.spans[-1][1]),
+                    identity.subject_key(job, subject, subject.searched[1]),
                     [f.number for f in subject.folds],
                 ),
+                scorer=self.scorer,
             )
             for subject in self.subjects
             if subject.folds
         ]
         self._parts: list[Part] = []
         self._waiting: list[Sweep] = []
-        self._pace = Pace(0, 0, 0)
+        self.pace = Pace(0, 0, 0)
+        self.promised: set[str] = set()  # Sweeps that another walk will store before this one runs
 
     @cached_property
     def _cells(self) -> Hashes:
@@ -75,9 +81,16 @@ class GridWalk:
         return identity.specification(self.job, self._search, self._cells, self.job.folds[0].test_start)
 
     def record_trials(self, ledger: Ledger) -> None:
-        ledger.record_trials(
-            identity.family(self.job), [subject.label for subject in self.subjects], self._cells
-        )
+        ledger.record_trials(identity.family(self.job), self.trial_labels(), self._cells)
+
+    def trial_labels(self) -> list[str]:
+        return [subject.label for subject in self.subjects]
+
+    def measure(self, subject: Subject, seconds: float) -> Pace:
+        return measure_pace(self.job, subject, self.job.grid.cells, seconds)
+
+    def trading_seconds(self) -> float:
+        return replay_seconds(self.job, self.pace)
 
     def plan(self, workers: int, probe_seconds: float) -> Work:
         job, cells = self.job, len(self.job.grid)
@@ -85,13 +98,14 @@ class GridWalk:
         chosen = set().union(*self._parts)
         self._waiting = [sweep for sweep in self.sweeps if sweep.key not in chosen]
         if self._waiting:
-            stored = self.shelf.stored_scores(job.store)
+            stored = self.shelf.stored_scores(job.store) | {key: [(0, cells)] for key in self.promised}
+            self.promised = set()
             self._waiting = [
                 replace(sweep, stored=tuple(stored.get(sweep.key, ()))) for sweep in self._waiting
             ]
             refuse_look_ahead(job, job.folds[0].training)
             typical = sorted(self._waiting, key=self._bars)[len(self._waiting) * 2 // 3]
-            self._pace = measure_pace(job, typical.subject, job.grid.cells, probe_seconds)
+            self.pace = self.measure(typical.subject, probe_seconds)
 
         units = sum(sweep.units(job, (0, cells)) for sweep in self.sweeps)
         missing = sum(sweep.units(job, gap) for sweep in self._waiting for gap in gaps(sweep.stored, cells))
@@ -103,11 +117,11 @@ class GridWalk:
         return Work(
             folds=job.folds,
             cells=cells,
-            trials=cells * len(self.subjects),
+            trials=cells * len(self.trial_labels()),
             units=units,
             units_stored=units - missing,
             tasks=len(pieces) + len(choosers),
-            seconds=seconds + replay_seconds(job, self._pace),
+            seconds=seconds + self.trading_seconds(),
             serial_seconds=max((task.seconds for task in pieces), default=0)
             + max((task.seconds for task in choosers), default=0),
             peak_bytes=scores * (2 * _SCORE_BYTES + 8 + _SURFACE_BYTES) + portfolio,
@@ -116,7 +130,7 @@ class GridWalk:
         )
 
     def run(self, dispatcher: Dispatcher) -> Outcome:
-        return replay(self.job, self.select(dispatcher), dispatcher, self._pace)
+        return replay(self.job, self.select(dispatcher), dispatcher, self.pace)
 
     def select(self, dispatcher: Dispatcher) -> Selection:
         job, shelf = self.job, self.shelf
@@ -134,7 +148,7 @@ class GridWalk:
             batches = [
                 groups[first : first + _MERGED_AT_ONCE] for first in range(0, len(groups), _MERGED_AT_ONCE)
             ]
-            seconds = len(job.grid) * len(job.folds) * _SECONDS_A_SCORE
+            seconds = len(job.grid) * len(job.folds) * SECONDS_A_SCORE
             groups = dispatcher.run(
                 "Merging", job, [MergeTask(shelf, batch, seconds * len(batch)) for batch in batches]
             )
@@ -159,7 +173,9 @@ class GridWalk:
             for sweep in self.sweeps
             if whole[sweep.key]["sweep"]
         }
-        return Selection(dict(sorted(choices_by_symbol(job, picks + idle).items())), cache(surface), sweeps)
+        reviews = {sweep.subject.label: whole[sweep.key].get("review") for sweep in self.sweeps}
+        choices = dict(sorted(choices_by_symbol(job, picks + idle).items()))
+        return Selection(choices, cache(surface), sweeps, reviews=reviews)
 
     @property
     def _score_bytes(self) -> int:
@@ -175,17 +191,17 @@ class GridWalk:
     def _seconds(self, sweep: Sweep) -> float:
         """To score what is missing, choose, and confirm the choices."""
         cells, folds, bars = len(self.job.grid), len(sweep.subject.folds), self._bars(sweep)
-        sweeping = sum(self._pace.sweep(bars, end - first) for first, end in gaps(sweep.stored, cells))
+        sweeping = sum(self.pace.sweep(bars, end - first) for first, end in gaps(sweep.stored, cells))
         confirming = (
-            bars * self._pace.single
-            + 3 * self._pace.sweep(bars, min(folds, cells))
-            - 2 * bars * self._pace.setup
+            bars * self.pace.single
+            + 3 * self.pace.sweep(bars, min(folds, cells))
+            - 2 * bars * self.pace.setup
         )
-        return sweeping + cells * folds * _SECONDS_A_SCORE + confirming
+        return sweeping + cells * folds * SECONDS_A_SCORE + confirming
 
     def _tasks(self, longest: float, workers: int) -> tuple[list[SweepTask], list[ChooseTask]]:
         """Large subjects are swept in pieces first. Small ones share a task that sweeps and chooses."""
-        job, pace, cells = self.job, self._pace, len(self.job.grid)
+        job, pace, cells = self.job, self.pace, len(self.job.grid)
         pieces, sweeps = [], []
         for sweep in self._waiting:
             bars, stored = self._bars(sweep), list(sweep.stored)
@@ -218,3 +234,21 @@ class GridWalk:
             for batch, seconds in batched(sweeps, [self._seconds(sweep) for sweep in sweeps], longest)
         ]
         return pieces, choosers
+
+
+def share_sweeps(procedures: Sequence[object]) -> None:
+    """Variations that differ only in their windows, or in the way they pick, need one pass over the bars."""
+    first: dict[tuple[str, str], tuple[GridWalk, int]] = {}
+    for walk in procedures:
+        if type(walk) is not GridWalk or not walk._keeps_scores or walk.job.strategy.is_fitted:
+            continue
+        for index, sweep in enumerate(walk.sweeps):
+            # A portfolio's members are weighted by their warm-ups, and a delisting depends on the last window.
+            portfolio_warmup = sweep.subject.is_portfolio and walk.job.study.validation.warmup
+            same = digest(sweep.subject.label, portfolio_warmup, walk.job.study.data.universe and sweep.end)
+            leader, place = first.setdefault((walk.shelf.sweep, same), (walk, index))
+            if leader is not walk:
+                led = leader.sweeps[place]
+                if sweep.key not in (led.key, *(other.key for other in led.companions)):
+                    leader.sweeps[place] = replace(led, companions=(*led.companions, sweep))
+                walk.promised.add(sweep.key)

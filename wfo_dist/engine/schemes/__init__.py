@@ -1,0 +1,1 @@
+"""Validation around events, across purged blocks and across instruments."""

@@ -1,0 +1,36 @@
+"""A grid chosen on the sessions after each event, and traded until the next."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.engine.dispatcher import Dispatcher
+from wfo_dist.engine.grid_walk import GridWalk
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.procedure import Selection
+from wfo_dist.engine.schemes.event_layout import EventLayout
+
+
+class EventWalk(GridWalk):
+    def select(self, dispatcher: Dispatcher) -> Selection:
+        selection = super().select(dispatcher)
+        return replace(selection, details={"events": describe_events(self.job, selection)})
+
+
+def describe_events(job: Job, selection: Selection) -> dict[str, Any]:
+    assert isinstance(job.layout, EventLayout)
+    rows = []
+    for symbol, dates in job.layout.events.items():
+        tested = [choice for choice in selection.choices.get(symbol, ()) if not choice.fold.is_pending]
+        rows.append(
+            {
+                "symbol": symbol,
+                "events": len(dates),
+                "folds": len(tested),
+                "traded": sum(choice.parameters is not None for choice in tested),
+                "test_sessions": sum(choice.fold.test_end - choice.fold.test_start for choice in tested),
+            }
+        )
+    totals = {name: np.sum([row[name] for row in rows]) for name in ("events", "folds", "traded")}
+    return {**totals, "train": job.study.validation.train, "instruments": rows}
