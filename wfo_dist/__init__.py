@@ -14,6 +14,8 @@ _HOMES = {
     "trials": "wfo_dist.api",
     "Study": "wfo_dist.study.study",
     "strategy": "wfo_dist.strategies",
+    "model": "wfo_dist.models",
+    "ahead": "wfo_dist.models",
     "indicator": "wfo_dist.indicators",
     "WfoError": "wfo_dist.errors",
 }

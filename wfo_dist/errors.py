@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NEEDS_SCIKIT_LEARN = 'Models need scikit-learn. Install it with: pip install "wfo_dist[models]"'
+
 
 class WfoError(Exception):
     """A failure whose message says where, what and the remedy. Shown without a traceback."""

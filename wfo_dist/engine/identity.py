@@ -49,6 +49,7 @@ def settings(job: Job) -> dict[str, Any]:
             for name, axis in job.axes.items()
         },
         "search": study.search.model_dump(mode="json"),
+        **({"model": study.model.model_dump(mode="json")} if study.model else {}),
         "execution": study.execution.model_dump(mode="json", exclude=set(job.rule_axes)),
         "validation": study.validation.specification(),
         "selection": study.selection.model_dump(mode="json"),

@@ -11,9 +11,11 @@ from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import Entry, load_dataset
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
 from wfo_dist.engine.job import Job, Member
+from wfo_dist.engine.model_walk.settings import with_model_defaults
 from wfo_dist.engine.probe import typical_cells
 from wfo_dist.engine.schemes.layouts import lay_out
 from wfo_dist.errors import StrategyError, StudyError
+from wfo_dist.models import recognise
 from wfo_dist.simulation.market import without_roll_gaps
 from wfo_dist.simulation.objectives import Scoring
 from wfo_dist.store import Store
@@ -51,7 +53,7 @@ def prepare(
     walks: bool = True,
 ) -> Job:
     """Sessions from `before` on stay hidden. A job that `walks` forward needs folds and a known warm-up."""
-    strategy = load_strategy(study.strategy.use, study.folder)
+    strategy = recognise(load_strategy(study.strategy.use, study.folder))
     axes = check_parameters(study, strategy)
     if study.validation.scheme == "instrument_kfold" and "scope" not in study.selection.model_fields_set:
         study = _with(study, "selection", scope="portfolio")
@@ -87,10 +89,12 @@ def prepare(
         tuple(dataset.suspects),
     )
     check_terms(job, entries)
+    oldest = min(entries, key=lambda entry: entry.sessions[0])
+    study = with_model_defaults(job, oldest, walks)
 
     warmup = study.validation.warmup
     if warmup is None:
-        warmup = _default_warmup(job, min(entries, key=lambda entry: entry.sessions[0]), required=walks)
+        warmup = _default_warmup(job, oldest, required=walks)
     study = _with(study, "validation", warmup=warmup, purge=study.validation.purge or 0)
     job = replace(
         job, study=study, members={entry.symbol: _member(entry, job.days, warmup) for entry in entries}

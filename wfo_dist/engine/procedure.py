@@ -25,6 +25,7 @@ class Choice:
     train_score: float = np.nan
     train_return: float = np.nan  # Over the whole training window
     scale: float = 1.0  # Multiplies the size
+    targets: Sequence[tuple[int, Array]] | None = None  # A model's own: runs of them, each from a bar
 
 
 @dataclass(frozen=True, eq=False)

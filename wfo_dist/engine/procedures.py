@@ -2,6 +2,7 @@
 
 from wfo_dist.engine.grid_walk import GridWalk
 from wfo_dist.engine.job import Job
+from wfo_dist.engine.model_walk.walk import ModelWalk
 from wfo_dist.engine.procedure import Procedure
 from wfo_dist.engine.sampled_walk import SampledWalk
 from wfo_dist.engine.schemes.block_walk import BlockWalk
@@ -12,6 +13,8 @@ _GRID_WALKS = {"events": EventWalk, "cpcv": BlockWalk, "instrument_kfold": Group
 
 
 def procedure_for(job: Job) -> Procedure:
+    if job.study.model:
+        return ModelWalk(job)
     if job.study.search.is_sampled:
         return SampledWalk(job)
     return _GRID_WALKS.get(job.study.validation.scheme, GridWalk)(job)

@@ -110,6 +110,13 @@ def settle(
 
 
 def _targets(rig: Rig, cells: Cells, choices: Sequence[Choice]) -> Iterator[Array]:
+    if choices[0].targets is not None:
+        for choice in choices:
+            wanted = np.zeros(rig.market.close.shape, np.int8)
+            for first, run in choice.targets or ():
+                wanted[:, first : first + len(run)] = run
+            yield wanted
+        return
     if rig.job.strategy.is_fitted:
         runs = [(cells.take(slice(row, row + 1)), choice) for row, choice in enumerate(choices)]
     else:

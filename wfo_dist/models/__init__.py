@@ -1,1 +1,5 @@
-"""Fitted models: features and labels to targets."""
+"""Fitted models: features and labels from bars, and estimators trained, compared and gated on them."""
+
+from wfo_dist.models.definition import LoadedModel, ahead, model, recognise
+
+__all__ = ["LoadedModel", "ahead", "model", "recognise"]

@@ -45,6 +45,8 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
         ),
     ]
     rows += _scheme_rows(summary)
+    if "model" in summary:
+        rows.append(("Model", describe_model(summary["model"])))
     if variations := summary.get("variations"):
         rows.append(
             ("Variations", f"{percent(variations['share_positive'], 0)} have a positive Sharpe ratio")
@@ -60,6 +62,18 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
     rows += [("Results", out)] if out else []
     title = f"{summary['name']}: {summary['strategy']['name']} on {count(len(summary['instruments']), 'instrument')}"
     return layout(title, rows)
+
+
+def describe_model(model: dict[str, Any]) -> str:
+    causes = {"gap": "by the gap", "shuffled": "by shuffled labels", "too_few_samples": "for too few samples"}
+    rejected = [f"{times:,} rejected {causes[why]}" for why, times in model["rejected"].items() if times]
+    text = ", ".join([f"{model['accepted']:,} of {count(model['fits'], 'fit')} accepted", *rejected])
+    if made := model["forecasts"]:
+        text += (
+            f"; {percent(made['hit_rate'])} of {count(made['count'], 'forecast')} hit, with "
+            f"{percent(made['share_up'])} of labels up; bias {made['bias']:.3g}, error {made['error']:.3g}"
+        )
+    return text
 
 
 def describe_plan(plan: dict[str, Any]) -> str:

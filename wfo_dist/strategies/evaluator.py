@@ -172,8 +172,17 @@ class Evaluator:
         except UnusableTargets as problem:
             raise self._unusable(problem, parameters) from None
         except (Exception, SystemExit) as error:
-            failure = self.strategy.source.explain(error)
-            raise StrategyError(f"{self._describe(parameters)} failed: {failure}") from error
+            raise self._failed(error, parameters) from error
+
+    def call(self, parameters: Parameters) -> Any:
+        """What the function returns for a cell, whatever that is."""
+        try:
+            return self._context.run(self._function, self.bars, **parameters)
+        except (Exception, SystemExit) as error:
+            raise self._failed(error, parameters) from error
+
+    def _failed(self, error: BaseException, parameters: Parameters) -> StrategyError:
+        return StrategyError(f"{self._describe(parameters)} failed: {self.strategy.source.explain(error)}")
 
     def _store_floats(self, rows: Array, targets: Floats, parameters: Parameters) -> None:
         targets[:] = rows

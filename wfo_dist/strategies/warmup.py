@@ -93,7 +93,7 @@ def _probe(strategy: Strategy, instrument: Instrument, cells: Cells) -> int:
 
     def needed(parameters: Parameters) -> int:
         recorder.needed = 0
-        evaluator.rows(parameters)
+        evaluator.call(parameters)
         return recorder.needed
 
     return _largest(cells, needed, _PROBED_CELLS)

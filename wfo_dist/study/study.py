@@ -13,6 +13,7 @@ from wfo_dist.study.axes import Axis, parse_axis
 from wfo_dist.study.data import DataSettings
 from wfo_dist.study.evidence import EvidenceSettings
 from wfo_dist.study.execution import ExecutionSettings
+from wfo_dist.study.model import ModelSettings
 from wfo_dist.study.search import SearchSettings
 from wfo_dist.study.section import Section
 from wfo_dist.study.selection import SelectionSettings
@@ -44,6 +45,7 @@ class Study(Section):
     strategy: StrategySettings
     params: dict[str, Annotated[Axis, PlainValidator(parse_axis)]] = Field(default_factory=dict)
     search: SearchSettings = Field(default_factory=SearchSettings)
+    model: ModelSettings | None = None
     execution: ExecutionSettings
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
     selection: SelectionSettings = Field(default_factory=SelectionSettings)

@@ -95,7 +95,7 @@ def spread(count: int, most: int) -> Ints:
 def plan_noise(job: Job) -> NoisePlan:
     """Writes nothing."""
     settings, seed = job.study.evidence, job.study.search.seed
-    if settings.noise_paths == 0:
+    if settings.noise_paths == 0 or job.study.model:  # A model's test against noise is its own gate.
         return NoisePlan("", (), Size(0, 0, 0), Size(0, 0, 0))
     choosing, by_fold = [subject for subject in subjects(job) if subject.folds], job.study.search.is_sampled
     if by_fold:

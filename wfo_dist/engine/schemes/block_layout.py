@@ -1,15 +1,19 @@
-"""The purged splits of a study, with the embargo that its positions call for."""
+"""The purged splits of a study, with the embargo that its positions or features call for."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import Array, Floats
 from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.rig import Rig
 from wfo_dist.errors import StudyError
+from wfo_dist.models import LoadedModel
+from wfo_dist.models.inputs import Inputs
+from wfo_dist.study.cells import Cells, Parameters
 from wfo_dist.validation.cpcv import Span, Split, clipped, equal_groups, paths, purged_splits
 from wfo_dist.validation.embargo import Memory, measure_memory
 from wfo_dist.validation.folds import Fold
@@ -53,7 +57,7 @@ def lay_out_blocks(job: Job) -> BlockLayout:
     groups = equal_groups(start, end, settings.group_count)
     length = groups[0][1] - start
     remembered, memory = max(
-        ((what, measure_memory(samples, length)) for what, samples in _positions(job, end)),
+        ((what, measure_memory(samples, length)) for what, samples in _series(job, end)),
         key=lambda found: found[1].sessions,
     )
     embargo = memory.sessions if settings.embargo is None else settings.embargo
@@ -117,18 +121,31 @@ def _own_folds(member: Member, splits: list[Split], warmup: int, group_length: i
     return folds if folds and not folds[0].is_pending else []
 
 
-def _positions(job: Job, end: int) -> Iterator[tuple[Any, list[Floats]]]:
-    """For cells from all over the grid, the target at each session's close on the longest histories."""
+def _series(job: Job, end: int) -> Iterator[tuple[Any, list[Floats]]]:
+    """For cells from all over the grid, the target or each feature at session closes on the longest histories."""
     # Seeded rather than evenly spaced, which could step over a whole axis.
     drawn = np.random.default_rng(0).integers(len(job.grid), size=_MEASURED_CELLS - 2)
     cells = job.grid.cells.take(np.unique([0, len(job.grid) - 1, *drawn]))
-    samples: list[list[Floats]] = [[] for _ in range(len(cells))]
+    samples: dict[tuple[Any, ...], list[Floats]] = defaultdict(list)
     longest = sorted(job.members.values(), key=lambda member: -member.live[:end].sum())
     for member in longest[:_MEASURED_INSTRUMENTS]:
         if member.live[:end].any():
             rig = Rig(job, member, end)
             closes = np.flatnonzero(np.append(np.diff(rig.instrument.session).astype(bool), True))
-            targets = (row for tile in rig.tiles(cells, (0, end)) for row in tile)
-            for own, legs in zip(samples, targets, strict=True):
-                own.extend(legs[:, closes[job.study.validation.warmup :]].astype(float))
-    return zip(cells, samples, strict=True)
+            for what, rows in _rows(job, rig, cells):
+                samples[tuple(what.items())].extend(
+                    rows[:, closes[job.study.validation.warmup :]].astype(float)
+                )
+    return ((dict(what), own) for what, own in samples.items())
+
+
+def _rows(job: Job, rig: Rig, cells: Cells) -> Iterator[tuple[Parameters, Array]]:
+    if not isinstance(model := job.strategy, LoadedModel):
+        yield from zip(cells, (legs for tile in rig.tiles(cells, (0, rig.end)) for legs in tile), strict=True)
+        return
+    inputs = Inputs(model, rig.seen)
+    for own in dict.fromkeys(
+        tuple(model.feature_arguments(cell).items()) for cell in job.strategy_cells(cells)
+    ):
+        for number, feature in enumerate(inputs.features(dict(own)).T):
+            yield dict(own, feature=number), feature[None]

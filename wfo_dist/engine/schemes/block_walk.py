@@ -47,7 +47,7 @@ class BlockWalk(GridWalk):
     def run(self, dispatcher: Dispatcher) -> Outcome:
         paths = len(_layout(self.job).paths)
         return with_paths(
-            self.job, replay(self.job, self.select(dispatcher), dispatcher, self.pace, _trade, paths)
+            self.job, replay(self.job, self.select(dispatcher), dispatcher, self.pace, trade_paths, paths)
         )
 
 
@@ -129,7 +129,7 @@ def with_paths(job: Job, outcome: Outcome) -> Outcome:
     return replace(outcome, selection=described)
 
 
-def _trade(rig: Rig, choices: Sequence[Choice]) -> Account:
+def trade_paths(rig: Rig, choices: Sequence[Choice]) -> Account:
     return mean_account([trade(rig, path) for path in path_choices(rig.job, choices)])
 
 

@@ -8,6 +8,7 @@ from wfo_dist.arrays import Floats
 from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.rig import Rig
 from wfo_dist.errors import StudyError, suggestion
+from wfo_dist.ledger import portfolio_label
 from wfo_dist.validation.folds import Fold, walk_forward
 from wfo_dist.validation.groups import correlation_clusters, deal
 from wfo_dist.validation.layout import Layout
@@ -25,6 +26,13 @@ class GroupLayout(Layout):
 
     def symbols(self, group: int) -> list[str]:
         return [symbol for symbol, own in self.group_of.items() if own == group]
+
+    def trial_labels(self) -> list[str]:
+        """The portfolio that each group's choices are made on."""
+        return [
+            portfolio_label([symbol for symbol, own in self.group_of.items() if own != group])
+            for group in range(self.count)
+        ]
 
 
 def lay_out_groups(job: Job) -> GroupLayout:

@@ -10,13 +10,13 @@ import numpy as np
 from wfo_dist.arrays import Floats
 from wfo_dist.engine.dispatcher import Dispatcher
 from wfo_dist.engine.grid_walk import GridWalk
+from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
 from wfo_dist.engine.procedure import Selection
 from wfo_dist.engine.replay import replay
 from wfo_dist.engine.schemes.group_layout import GroupLayout
 from wfo_dist.engine.schemes.group_scoring import GroupScorer, figures
 from wfo_dist.engine.schemes.peaks import local_maxima, summits
-from wfo_dist.ledger import portfolio_label
 from wfo_dist.validation.folds import Fold
 
 _MAXIMA_SHOWN = 10
@@ -32,16 +32,12 @@ class GroupWalk(GridWalk):
         return cast(GroupLayout, self.job.layout)
 
     def trial_labels(self) -> list[str]:
-        groups = self._layout.group_of
-        return [
-            portfolio_label([symbol for symbol in groups if groups[symbol] != group])
-            for group in range(self._layout.count)
-        ]
+        return self._layout.trial_labels()
 
     def run(self, dispatcher: Dispatcher) -> Outcome:
         job, selection = self.job, self.select(dispatcher)
         (reviews,) = selection.reviews.values()
-        scales = [self._scale(fold, review) for fold, review in zip(job.folds, reviews, strict=True)]
+        scales = [group_scale(job, fold, review) for fold, review in zip(job.folds, reviews, strict=True)]
         choices = {
             symbol: [replace(choice, scale=scales[choice.fold.number]) for choice in own]
             for symbol, own in selection.choices.items()
@@ -53,23 +49,6 @@ class GroupWalk(GridWalk):
         return replace(
             outcome, selection=replace(outcome.selection, details=details), weights=outcome.weights / share
         )
-
-    def _scale(self, fold: Fold, review: dict[str, float] | None) -> float:
-        job, layout = self.job, self._layout
-        if not isinstance(rule := job.study.validation.scaling, str):
-            return rule
-        held_out = [
-            group == fold.number % layout.count
-            for symbol, group in layout.group_of.items()
-            if job.members[symbol].live[slice(*fold.training)].any()
-        ]
-        # A mean of instruments has already allowed for their number.
-        is_sum = job.study.execution.combine == "sum"
-        ratio = max(held_out.count(False), 1) / max(held_out.count(True), 1) if is_sum else 1.0
-        if rule == "count" or not review or not review["held_out_volatility"] > 0:
-            return ratio
-        wanted = review["volatility"] / review["held_out_volatility"]
-        return min(max(wanted, ratio / _FURTHEST_FROM_COUNT), ratio * _FURTHEST_FROM_COUNT)
 
     def _describe(self, outcome: Outcome, reviews: list[Any], scales: list[float]) -> dict[str, Any]:
         job, layout = self.job, self._layout
@@ -137,3 +116,21 @@ class GroupWalk(GridWalk):
                     }
                 )
         return found
+
+
+def group_scale(job: Job, fold: Fold, review: dict[str, float] | None = None) -> float:
+    layout = cast(GroupLayout, job.layout)
+    if not isinstance(rule := job.study.validation.scaling, str):
+        return rule
+    held_out = [
+        group == fold.number % layout.count
+        for symbol, group in layout.group_of.items()
+        if job.members[symbol].live[slice(*fold.training)].any()
+    ]
+    # A mean of instruments has already allowed for their number.
+    is_sum = job.study.execution.combine == "sum"
+    ratio = max(held_out.count(False), 1) / max(held_out.count(True), 1) if is_sum else 1.0
+    if rule == "count" or not review or not review["held_out_volatility"] > 0:
+        return ratio
+    wanted = review["volatility"] / review["held_out_volatility"]
+    return min(max(wanted, ratio / _FURTHEST_FROM_COUNT), ratio * _FURTHEST_FROM_COUNT)

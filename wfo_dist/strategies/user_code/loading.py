@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from wfo_dist.errors import StrategyError, StudyError, WfoError, suggestion
+from wfo_dist.errors import NEEDS_SCIKIT_LEARN, StrategyError, StudyError, WfoError, suggestion
 from wfo_dist.strategies.user_code.bundle import Bundle, Importer, gather
 from wfo_dist.strategies.user_code.compiled import refresh
 from wfo_dist.strategies.user_code.fingerprint import Fingerprint
@@ -193,6 +193,8 @@ def _explain(error: BaseException, originals: Mapping[str, str]) -> str:
     for copy, original in originals.items():
         message = message.replace(copy, original)
     lines = [f"{type(error).__name__}: {message}"]
+    if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "sklearn":
+        lines.append(f"  {NEEDS_SCIKIT_LEARN}")
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename in originals or _is_users(frame.filename)]
     for frame in reversed(own[-5:]):

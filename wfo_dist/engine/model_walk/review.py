@@ -1,0 +1,151 @@
+"""What the fits came to: their gates and curves, and their forecasts beside what then happened."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Days, Floats, Times
+from wfo_dist.engine.dispatcher import Dispatcher, batched
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.model_walk.fitting import Fit
+from wfo_dist.engine.model_walk.lessons import model_of
+from wfo_dist.engine.rig import Rig
+from wfo_dist.errors import StrategyError
+from wfo_dist.models.inputs import Inputs
+from wfo_dist.models.training import ACCEPTED, CURVES, GAP, SHUFFLED, TOO_FEW, same_side
+
+Columns = dict[str, Array]
+
+_REJECTIONS = (GAP, SHUFFLED, TOO_FEW)
+_EXAMPLES, _MOST_POINTS, _MOST_PERIODS = 12, 200, 40
+SECONDS_A_LABEL = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class LabelTask:
+    """Each instrument's times, sessions and labels. A fit cannot give these: labels outlast its test window."""
+
+    symbols: Sequence[str]
+    seconds: float
+    label: str = "some instruments' labels"
+
+    def run(self, job: Job) -> list[tuple[Times, Days, Floats]]:
+        seen = (Rig(job, job.members[symbol], len(job.calendar)).seen for symbol in self.symbols)
+        return [(bars.time, bars.session, Inputs(model_of(job)[0], bars).labels()) for bars in seen]
+
+
+def review(
+    job: Job, fits: Sequence[Fit], dispatcher: Dispatcher
+) -> tuple[dict[str, Any], dict[str, Columns]]:
+    """The summary's entry, whose size does not grow with the instruments, and tables with every detail."""
+    (model, settings), tested = model_of(job), [fit for fit in fits if not fit.lesson.is_pending]
+    forecasts, sessions = _forecasts(job, tested, dispatcher)
+    compared = [fit for fit in tested if fit.status != TOO_FEW]
+    by_fold = defaultdict(list)
+    for fit in tested:
+        by_fold[fit.lesson.number].append(fit)
+    examples = np.unique(np.linspace(0, len(compared) - 1, min(len(compared), _EXAMPLES)).round().astype(int))
+    summary = {
+        "horizon": model.definition.horizon,
+        "passes": settings.passes,
+        "gates": settings.gates,
+        "max_gap": settings.max_gap,
+        "score": "withheld_hit_rate" if settings.passes else "withheld_r_squared",
+        **_counts(tested),
+        "folds": [{"fold": number, **_counts(by_fold[number])} for number in sorted(by_fold)],
+        "curves": _curves(sum(fit.curves for fit in compared) / len(compared)) if compared else None,
+        "examples": [_row(compared[n]) | {"curves": _curves(compared[n].curves)} for n in examples],
+        **_accuracy(job, forecasts["forecast"], forecasts["label"], sessions),
+    }
+    rows = [_row(fit) for fit in tested]
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    tables = {"fits": columns, "forecasts": forecasts}
+    if settings.passes:
+        tables["passes"] = {
+            **{name: np.repeat(columns[name], settings.passes) for name in ("symbol", "fold")},
+            "pass": np.tile(np.arange(1, settings.passes + 1), len(rows)),
+            **dict(zip(CURVES, np.hstack([fit.curves for fit in tested]), strict=True)),
+        }
+    return summary, tables
+
+
+def _counts(fits: Sequence[Fit]) -> dict[str, Any]:
+    found = Counter(fit.status for fit in fits)
+    return {
+        "fits": len(fits),
+        "accepted": found[ACCEPTED],
+        "rejected": {why: found[why] for why in _REJECTIONS},
+    }
+
+
+def _row(fit: Fit) -> dict[str, Any]:
+    at_frozen = fit.curves[:, fit.frozen_pass - 1] if fit.frozen_pass else np.full(len(CURVES), np.nan)
+    return {
+        "symbol": fit.lesson.label,
+        "fold": fit.lesson.number,
+        "status": fit.status,
+        "training_samples": fit.fitted,
+        "withheld_samples": fit.withheld,
+        "best_pass": fit.frozen_pass,
+        "score": fit.score,
+        **dict(zip(CURVES, at_frozen.tolist(), strict=True)),
+        "shuffles": len(fit.rivals),
+        "best_shuffled_score": max((score for score in fit.rivals if score is not None), default=np.nan),
+    }
+
+
+def _curves(curves: Any) -> Columns:
+    passes = np.unique(np.linspace(1, curves.shape[1], _MOST_POINTS).round().astype(int))
+    return {"pass": passes, **dict(zip(CURVES, curves[:, passes - 1].round(6), strict=True))}
+
+
+def _forecasts(job: Job, fits: Sequence[Fit], dispatcher: Dispatcher) -> tuple[Columns, Days]:
+    """Those that were acted on inside a test window, and the session in which each was."""
+    pieces = defaultdict(list)
+    for fit in fits:
+        for symbol, own in fit.forecasts.items():
+            pieces[symbol] += [(fit.lesson.number, *piece) for piece in own]
+    symbols = sorted(pieces)
+    seconds = [job.members[symbol].entry.bars * SECONDS_A_LABEL for symbol in symbols]
+    tasks = [LabelTask(*batch) for batch in batched(symbols, seconds, dispatcher.task_seconds(sum(seconds)))]
+    found = (each for results in dispatcher.run("Labelling", job, tasks) for each in results)
+    parts = [[np.empty(0, kind) for kind in ("U1", int, "M8[us]", float, float, "M8[D]")]]
+    for symbol, (times, sessions, labels) in zip(symbols, found, strict=True):
+        for number, first, values in pieces[symbol]:
+            made = np.flatnonzero(~np.isnan(values[:-1]))
+            bars, names = first + made, (np.full(len(made), symbol), np.full(len(made), number))
+            parts.append([*names, times[bars], values[made], labels[bars], sessions[bars + 1]])
+    *columns, acted = map(np.concatenate, zip(*parts, strict=True))
+    return dict(zip(("symbol", "fold", "time", "forecast", "label"), columns, strict=True)), acted
+
+
+def _accuracy(job: Job, forecasts: Floats, labels: Floats, sessions: Days) -> dict[str, Any]:
+    """Bias is the mean of forecast less label, and error its root mean square. `label_size` is that of no forecast."""
+    known = ~np.isnan(labels)
+    if not known.any():
+        return {"forecasts": None, "periods": []}
+    forecasts, labels, months = forecasts[known], labels[known], sessions[known].astype("M8[M]").astype(int)
+    try:
+        hits = np.asarray((model_of(job)[0].definition.hit or same_side)(forecasts, labels), float)
+    except Exception as error:
+        raise StrategyError(f"The hit test failed: {job.strategy.source.explain(error)}") from error
+    length = next((length for length in (1, 3) if np.ptp(months) < length * _MOST_PERIODS), 12)
+    starts, period = np.unique(months // length * length, return_inverse=True)
+
+    def figures(group: Array) -> list[dict[str, Any]]:
+        counts = np.bincount(group)
+        terms = hits, labels > 0, forecasts - labels, (forecasts - labels) ** 2, labels**2
+        hit, up, bias, square, size = (np.bincount(group, term) / counts for term in terms)
+        names = "count", "hit_rate", "share_up", "bias", "error", "label_size"
+        rows = zip(counts, hit, up, bias, square**0.5, size**0.5, strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    days = starts.astype("M8[M]").astype("M8[D]")
+    return {
+        "forecasts": figures(np.zeros(len(labels), int))[0],
+        "period_months": length,
+        "periods": [{"start": day, **row} for day, row in zip(days, figures(period), strict=True)],
+    }

@@ -1,0 +1,80 @@
+"""A training window's samples: which are withheld, and their labels shuffled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wfo_dist.arrays import Bools, Floats, Ints
+
+_MOST_WITHHELD_BLOCKS = 4
+# A block this many horizons long keeps over nine tenths of the variance that overlapping labels share.
+_HORIZONS_A_BLOCK = 5
+_FEWEST_SHUFFLED_BLOCKS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Sample `i` is made at time `at[i]` on instrument `owner[i]`, and its label is settled at `until[i]`.
+
+    `features` has a [sample, feature] matrix for each set of features that is to be compared.
+    """
+
+    features: Sequence[Floats]
+    labels: Floats
+    at: Ints
+    until: Ints
+    owner: Ints
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Samples"]) -> "Samples":
+        features = [np.vstack(matrices) for matrices in zip(*(part.features for part in parts), strict=True)]
+        columns = zip(*((part.labels, part.at, part.until, part.owner) for part in parts), strict=True)
+        return cls(features, *map(np.concatenate, columns))
+
+
+def overlapping(at: Ints, until: Ints, other_at: Ints, other_until: Ints) -> Bools:
+    """Which spans of time share more than an end with any of the others."""
+    order = np.argsort(other_at, kind="stable")
+    reach = np.append(np.iinfo(np.int64).min, np.maximum.accumulate(other_until[order]))
+    return reach[np.searchsorted(other_at[order], until)] > at
+
+
+def withhold(
+    samples: Samples, amount: float, block_horizon: int | None, random: np.random.Generator
+) -> tuple[Bools, Bools]:
+    """Which samples to fit on, and which to withhold: a share or count of the times, for all instruments alike.
+
+    They are drawn singly, or in blocks if a horizon is given. No label fitted on overlaps a withheld one.
+    """
+    times, place = np.unique(samples.at, return_inverse=True)
+    count = min(int(amount) if amount >= 1 else round(amount * len(times)), len(times))
+    chosen = np.zeros(len(times), bool)
+    if block_horizon is None:
+        chosen[random.choice(len(times), count, replace=False)] = True
+    else:
+        blocks = min(max(count // (_HORIZONS_A_BLOCK * block_horizon), 1), _MOST_WITHHELD_BLOCKS)
+        skipped = np.sort(random.integers(len(times) - count + 1, size=blocks))
+        chosen[np.arange(count) + skipped[np.arange(count) * blocks // max(count, 1)]] = True
+    withheld = chosen[place]
+    touching = overlapping(samples.at, samples.until, samples.at[withheld], samples.until[withheld])
+    return ~withheld & ~touching, withheld
+
+
+def shuffled_labels(samples: Samples, horizon: int, random: np.random.Generator) -> Floats:
+    """Labels moved to other times, all instruments together, and in blocks if they overlap.
+
+    So they stay as dependent on each other as they were. NaN where an instrument had none to move.
+    """
+    times, place = np.unique(samples.at, return_inverse=True)
+    longest = max(len(times) // _FEWEST_SHUFFLED_BLOCKS, 1)
+    length = 1 if horizon == 1 else min(_HORIZONS_A_BLOCK * horizon, longest)
+    block = np.arange(len(times)) // length
+    order = np.argsort(random.permutation(block[-1] + 1)[block], kind="stable")
+    source = (order + random.integers(len(times))) % len(times)
+    table = np.full((samples.owner.max() + 1, len(times)), np.nan)
+    table[samples.owner, place] = samples.labels
+    return table[samples.owner, source[place]]
