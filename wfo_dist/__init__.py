@@ -11,6 +11,7 @@ _HOMES = {
     "plan": "wfo_dist.api",
     "backtest": "wfo_dist.api",
     "holdout": "wfo_dist.api",
+    "load": "wfo_dist.api",
     "trials": "wfo_dist.api",
     "Study": "wfo_dist.study.study",
     "strategy": "wfo_dist.strategies",

@@ -1,17 +1,25 @@
 """The Python entry points. Each command of `wfo` is a thin layer over one of them."""
 
 import os
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from wfo_dist.arrays import Floats
 from wfo_dist.engine.assessment.holdout import holdout_study
 from wfo_dist.engine.backtest import backtest_study
+from wfo_dist.engine.closeups import Address
 from wfo_dist.engine.dispatcher import Budget, Listener, Meter
 from wfo_dist.engine.pipeline import Request, plan_study, run_study
+from wfo_dist.engine.rescoring import rescore
 from wfo_dist.engine.result import Result
+from wfo_dist.engine.sampled_walk.export import export_searches
+from wfo_dist.errors import InputError
 from wfo_dist.ledger import Ledger
 from wfo_dist.ledger.history import history
+from wfo_dist.report.reported import Reported
+from wfo_dist.report.stored import read_result
 from wfo_dist.store import Store
 from wfo_dist.store.locations import write_files
 from wfo_dist.study.cells import Value
@@ -31,7 +39,7 @@ def run(
     budget: float | None = None,
     price: float | None = None,
     progress: Listener | None = None,
-) -> Result:
+) -> Reported:
     """Walk a study forward, reusing whatever the store already holds.
 
     `study` is a path, a dict or a `Study`. `data` replaces `data.path`: a path, a DataFrame, or a dict of
@@ -39,7 +47,8 @@ def run(
     given. `ray` is "auto", "off", "local" or a cluster's address. `price` is that of a CPU-hour.
     """
     meter = Meter(Budget(budget, price), progress)
-    return _saved(run_study(_request(study, data, store, meter, ray, workers)), out)
+    result = run_study(_request(study, data, store, meter, ray, workers))
+    return _saved(_signed(result, "run", study, data, store), out)
 
 
 def plan(
@@ -62,10 +71,12 @@ def backtest(
     store: Place = None,
     *,
     out: Place = None,
-) -> Result:
+) -> Reported:
     """One parameter set over all the data after the warm-up. It counts as a trial on each instrument."""
     request = _request(study, data, store, Meter(Budget(), None), "off", None)
-    return _saved(backtest_study(request, parameters or {}), out)
+    result = backtest_study(request, parameters or {})
+    settings = [word for name, value in (parameters or {}).items() for word in ("--set", f"{name}={value!r}")]
+    return _saved(_signed(result, "backtest", study, data, store, *settings), out)
 
 
 def holdout(
@@ -78,13 +89,56 @@ def holdout(
     ray: str = "auto",
     workers: int | None = None,
     progress: Listener | None = None,
-) -> Result:
+) -> Reported:
     """The one look at the sessions from `validation.holdout_from` on. Asking again gives the recorded result.
 
     It has `.summary` and `.oos`, of those sessions alone. `force` allows a look at a spent period.
     """
     request = _request(study, data, store, Meter(Budget(), progress), ray, workers)
-    return _saved(holdout_study(request, force), out)
+    return _saved(_signed(holdout_study(request, force), "holdout", study, data, store), out)
+
+
+def export(
+    study: StudySource,
+    out: str | Path,
+    data: Any = None,
+    store: Place = None,
+    *,
+    symbols: Sequence[str] = (),
+    folds: Sequence[int] = (),
+) -> list[str]:
+    """Write finished searches to a new SQLite file as Optuna studies, and return their names.
+
+    By default it is the first instrument's search of its last tested fold.
+    """
+    request = _request(study, data, store, Meter(Budget(), None), "off", None)
+    return export_searches(request.job(verify=False), symbols, folds, Path(out).expanduser())
+
+
+def load(results: str | Path) -> Reported:
+    """The result whose files are in a folder or at an s3:// URI."""
+    return read_result(results)
+
+
+def instrument_report(
+    result: Result, symbol: str, store: Place = None, study: StudySource | None = None, data: Any = None
+) -> bytes:
+    """A page on one instrument. If the store has lost its scores, `study` makes them again, uncounted."""
+    from wfo_dist.report.one_instrument import instrument_page
+
+    store = store or result.summary["work"]["store"]
+
+    def again(address: Address) -> Floats:
+        # No code is run on the word of a stored file, so the study has to be named.
+        if study is None:
+            raise InputError(
+                f"The store {store} does not have the scores of {symbol}. Give --store if it has moved, "
+                "or --study with the run's study file to compute them again."
+            )
+        request = _request(study, data, store, Meter(Budget(), None), "off", None)
+        return rescore(request, symbol, address, result.summary["oos"]["last_session"])
+
+    return instrument_page(result, symbol, _store(store), again)
 
 
 def trials(store: Place = None) -> dict[str, Any]:
@@ -106,7 +160,22 @@ def _request(
     return Request(study, _store(store), data, meter, ray, workers)
 
 
-def _saved(result: Result, out: Place) -> Result:
-    if out is not None:
-        write_files(out, result.files())
+def _signed(result: Result, verb: str, study: StudySource, data: Any, store: Place, *more: str) -> Result:
+    """Note in `work` the store, and the command that gives this result again, where there is one."""
+    command, uri = None, _store(store).uri
+    if isinstance(study, str | Path) and isinstance(data, str | Path | None):
+        bars = ("--data", str(data)) if data else ()
+        command = shlex.join(["wfo", verb, str(study), *more, *bars, "--store", str(store or uri)])
+    result.summary.setdefault("work", {}).update(command=command, store=uri)
     return result
+
+
+def _saved(result: Result, out: Place) -> Reported:
+    result.summary["files"] = [*(f"{name}.parquet" for name in result.tables), "next.json"]
+    reported, page = Reported(result.summary, result.tables, result.next), None
+    if out is not None:
+        try:
+            page = reported.html()
+        finally:  # The figures are kept even if their report cannot be drawn.
+            write_files(out, result.files() | {"report.html": page})
+    return reported

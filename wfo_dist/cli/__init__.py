@@ -8,8 +8,10 @@ import sys
 import typer
 
 from wfo_dist.cli.data import data
+from wfo_dist.cli.export import export
 from wfo_dist.cli.holdout import holdout
 from wfo_dist.cli.init import init
+from wfo_dist.cli.report import report
 from wfo_dist.cli.store import store
 from wfo_dist.cli.studies import backtest, plan, run
 from wfo_dist.cli.trials import trials
@@ -19,7 +21,7 @@ from wfo_dist.version import __version__
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (init, data, plan, run, backtest, holdout, trials, store):
+for command in (init, data, plan, run, backtest, holdout, report, trials, export, store):
     app.command()(command)
 
 
@@ -42,9 +44,15 @@ def main() -> None:
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        dispatch()
+    finally:
+        gc.freeze()  # Spares the exit a last collection.
+
+
+def dispatch() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
+    try:
         app()
     except WfoError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_status)
-    finally:
-        gc.freeze()  # Spares the exit a last collection.

@@ -27,11 +27,10 @@ def run(
         from wfo_dist.report.terminal import describe_result
         from wfo_dist.study.study import Study
 
-        loaded = Study.load(study)
-        out = out or f"out/{options.folder_name(loaded.name)}"
+        out = out or f"out/{options.folder_name(Study.load(study).name)}"
         with progress_display() as progress:
             result = api.run(
-                loaded,
+                study,
                 data,
                 store,
                 out=out,

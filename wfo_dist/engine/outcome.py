@@ -38,13 +38,13 @@ class Outcome:
 
     def by_account(self, series: Callable[[Account], Floats]) -> Floats:
         """One of each account's series as [account, session], with 0 where it is not counted."""
-        return np.array([self._aligned(account, series(account)) for account in self.accounts]) * self.counted
+        return np.array([self.aligned(account, series(account)) for account in self.accounts]) * self.counted
 
     def combined(self, series: Callable[[Account], Floats]) -> Floats:
         """The weighted sum of one of each account's series, added in symbol order."""
         total = np.zeros(len(self.sessions))
         for account, weights in zip(self.accounts, self.weights, strict=True):
-            total += weights * self._aligned(account, series(account))
+            total += weights * self.aligned(account, series(account))
         return total
 
     @cached_property
@@ -59,7 +59,7 @@ class Outcome:
     def turnover(self) -> Floats:
         return self.combined(lambda account: account.record.turnover)
 
-    def _aligned(self, account: Account, series: Floats) -> Floats:
+    def aligned(self, account: Account, series: Floats) -> Floats:
         skipped = self.first - account.origin
         return series[skipped:] if skipped >= 0 else np.append(np.zeros(-skipped), series)
 

@@ -62,6 +62,7 @@ class Selection:
     trials: int | None = None  # If the plan could give only a bound
     tables: dict[str, dict[str, Array]] = field(default_factory=dict)  # Further tables, or columns of one
     reviews: dict[str, Any] = field(default_factory=dict)  # `Scorer.review`, by subject
+    addresses: dict[str, Any] = field(default_factory=dict)  # Of instruments' own stored scores, by symbol
 
 
 @dataclass(frozen=True)

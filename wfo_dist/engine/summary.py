@@ -1,9 +1,15 @@
 """An outcome put together as a result."""
 
+import platform
 from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any
 
-from wfo_dist.engine import identity, tables
+import numba
+import numpy as np
+import pyarrow as pa
+
+from wfo_dist.engine import closeups, identity, tables
 from wfo_dist.engine.figures import performance, trade_statistics
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
@@ -60,13 +66,16 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entrie
         "bar_size": job.bar_size,
         "reason": job.study.validation.reason,
         "settings": identity.settings(job),
-        "versions": {"wfo_dist": __version__, "arithmetic": ARITHMETIC_VERSION},
+        "versions": _versions(job),
+        "stored_scores": outcome.selection.addresses,
     }
     made = {
         "oos": tables.oos_table(outcome),
         "folds": tables.folds_table(job, outcome),
         "surface": tables.surface_table(outcome),
         "trades": tables.trades_table(job, outcome),
+        "curves": closeups.curves_table(outcome),
+        "instrument_surfaces": closeups.surfaces_table(job, outcome.selection.addresses),
     }
     for name, columns in outcome.selection.tables.items():
         known = (
@@ -74,3 +83,14 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entrie
         )
         made[name] = tables.table(known | columns)
     return Result(plain(summary), made, plain(tables.next_document(job, outcome)))
+
+
+def _versions(job: Job) -> dict[str, Any]:
+    versions = {
+        "wfo_dist": __version__,
+        "arithmetic": ARITHMETIC_VERSION,
+        "python": platform.python_version(),
+    }
+    versions |= {library.__name__: library.__version__ for library in (np, numba, pa)}
+    samplers = ("optuna", "rustuna") if job.study.search.sampler != "grid" else ()
+    return versions | {name: version(name) for name in samplers}

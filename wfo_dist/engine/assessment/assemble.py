@@ -37,7 +37,7 @@ def assess(
         evidence["effective_sample"] |= effective_sample(job, outcome)
         evidence["instruments"] = by_instrument(job, outcome, excess, evidence["block_length"])
     evidence |= {
-        "walk_forward_efficiency": choices.efficiency(job, outcome),
+        **choices.efficiency(job, outcome),
         "neighbourhood": choices.neighbourhood(job, outcome),
         "stability": choices.stability(job, outcome),
         "noise": shuffled,

@@ -18,10 +18,10 @@ from wfo_dist.study.axes import Axis, Interval, is_numeric
 _PLATEAU = 0.7  # The share of a cell's score that its neighbourhood must keep
 
 
-def efficiency(job: Job, outcome: Outcome) -> float:
-    """By log growth per session, each test window weighing as much as it is long."""
+def efficiency(job: Job, outcome: Outcome) -> dict[str, Any]:
+    """By log growth per session, each test window weighing as much as it is long. By fold it is yearly."""
     if job.layout and job.layout.held_out:  # Such schemes compare training and testing themselves.
-        return math.nan
+        return {"walk_forward_efficiency": math.nan, "growth_by_fold": []}
     if job.study.selection.scope == "portfolio":
         traded = [(_choosers(job, outcome)[0], outcome.first, outcome.returns)]
     else:
@@ -36,11 +36,23 @@ def efficiency(job: Job, outcome: Outcome) -> float:
             fold = choice.fold
             start, end = max(fold.test_start - origin, 0), fold.test_end - origin
             share = (end - start) / (fold.train_end - fold.train_start)
-            rows.append((choice.train_return, share, growth[start], growth[end]))
-    trained, share, before, after = np.array(rows).reshape(-1, 4).T
-    if not (after > 0).all():
-        return math.nan
-    return walk_forward_efficiency(np.log1p(trained) * share, np.log(after / before))
+            rows.append((choice.train_return, share, growth[start], growth[end], fold.number, end - start))
+    trained, share, before, after, numbers, sessions = np.array(rows).reshape(-1, 6).T
+    solvent = after > 0
+    trained, tested = np.log1p(trained) * share, np.full(len(rows), np.nan)
+    tested[solvent] = np.log(after[solvent] / before[solvent])
+    years, train, test = (
+        np.bincount(numbers.astype(int), each).tolist()
+        for each in (sessions / job.scoring.sessions_per_year, trained, tested)
+    )
+    return {
+        "walk_forward_efficiency": walk_forward_efficiency(trained, tested) if solvent.all() else math.nan,
+        "growth_by_fold": [
+            {"fold": fold, "train": train[fold] / length, "test": test[fold] / length}
+            for fold, length in enumerate(years)
+            if length > 0
+        ],
+    }
 
 
 def neighbourhood(job: Job, outcome: Outcome) -> dict[str, Any]:

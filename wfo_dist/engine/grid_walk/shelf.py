@@ -31,7 +31,10 @@ class Shelf:
     walk: str
 
     def scores_key(self, subject: str, cells: Span) -> str:
-        return f"cache/scores/{self.sweep}/{subject}-{cells[0]}-{cells[1]}"
+        return f"{self.scores_stem(subject)}-{cells[0]}-{cells[1]}"
+
+    def scores_stem(self, subject: str) -> str:
+        return f"cache/scores/{self.sweep}/{subject}"
 
     def choices_key(self, subjects: Iterable[str]) -> str:
         return f"cache/choices/{self.walk}/{digest(sorted(subjects))}"

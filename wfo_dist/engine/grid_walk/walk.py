@@ -175,7 +175,17 @@ class GridWalk:
         }
         reviews = {sweep.subject.label: whole[sweep.key].get("review") for sweep in self.sweeps}
         choices = dict(sorted(choices_by_symbol(job, picks + idle).items()))
-        return Selection(choices, cache(surface), sweeps, reviews=reviews)
+        return Selection(choices, cache(surface), sweeps, reviews=reviews, addresses=self.addresses())
+
+    def addresses(self) -> dict[str, dict[str, str]]:
+        """Where the scores of each instrument that chooses for itself are kept, and which folds they are of."""
+        found = {}
+        for sweep in self.sweeps:
+            if not sweep.subject.is_portfolio:
+                own = {fold.number for fold in sweep.subject.folds}
+                marks = "".join("01"[fold.number in own] for fold in self.job.folds)
+                found[sweep.subject.label] = {"key": self.shelf.scores_stem(sweep.key), "folds": marks}
+        return found
 
     @property
     def _score_bytes(self) -> int:

@@ -1,0 +1,29 @@
+"""Scores that a run made and the store has lost, made again. Nothing is counted, since nothing is new."""
+
+from datetime import date, timedelta
+
+from wfo_dist.arrays import Floats
+from wfo_dist.engine.closeups import Address
+from wfo_dist.engine.grid_walk import GridWalk
+from wfo_dist.engine.pipeline import Request, mending
+from wfo_dist.engine.prepare import prepare
+from wfo_dist.engine.procedures import procedure_for
+from wfo_dist.errors import StudyError
+
+
+def rescore(request: Request, symbol: str, address: Address, last_session: str) -> Floats:
+    """By [fold, cell]. The address proves that the code, settings and bars are those of the run."""
+    before = date.fromisoformat(last_session) + timedelta(days=1)
+
+    def attempt(verify: bool) -> Floats:
+        job = prepare(request.study, request.store, request.frames, before=before, verify=verify)
+        walk = procedure_for(job)
+        if not isinstance(walk, GridWalk) or walk.addresses().get(symbol) != address:
+            raise StudyError(
+                f"The study's code, its settings or the bars of {symbol} are not those of this run, so its scores "
+                "would be new trials. Give the study as it was, or run it again."
+            )
+        sweep = next(sweep for sweep in walk.sweeps if sweep.subject.label == symbol)
+        return sweep.open(job).score(job.grid.cells, sweep.subject.spans).scores
+
+    return mending(attempt)

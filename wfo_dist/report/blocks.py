@@ -1,0 +1,181 @@
+"""What a section of the page is made of. Every string given to a block is text, and is escaped here."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any, NamedTuple, Protocol
+
+from wfo_dist.report.style import Spec
+
+UNDEFINED = "\N{EN DASH}"
+
+
+class Block(Protocol):
+    def html(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Section:
+    """`name` is its link in the menu. Blocks that are None are left out, and so is a section without any."""
+
+    name: str
+    title: str
+    blocks: Sequence[Block | None]
+
+
+class Selector(NamedTuple):
+    title: str
+    options: Sequence[str]
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`name` is its key in `result.figures`, and `reading` says in a sentence how to read it.
+
+    `selectors` drive the figure's `Varying` parts. One called "instrument" is shared by the whole page.
+    """
+
+    name: str
+    title: str
+    reading: str
+    figure: Any | Spec
+    height: int = 280
+    half: bool = False
+    selectors: Mapping[str, Selector] = field(default_factory=dict)
+    note: str = ""
+
+    def html(self) -> str:
+        selectors = "".join(
+            f'<label{" hidden" * (len(options) < 2)}>{escape(title)} <select name="{name}"></select></label>'
+            for name, (title, options, _) in self.selectors.items()
+        )
+        return (
+            f'<figure class="{_width(self.half)}" id="{escape(self.name)}"><figcaption><div>'
+            f'{_heading(self.title, self.reading)}</div><div class="controls">{selectors}</div></figcaption>'
+            f'<div class="plot" style="height:{self.height}px"></div>{_note(self.note)}</figure>'
+        )
+
+
+class Column(NamedTuple):
+    """With `show` it holds numbers, which sort and export at full precision."""
+
+    title: str
+    show: Callable[[Any], str] | None = None
+
+    def cell(self, value: Any) -> str:
+        if self.show is None:
+            return f"<td>{'' if value is None else escape(str(value))}"
+        if value is None:
+            return f'<td data-n="">{UNDEFINED}'
+        return f'<td data-n="{value:.10g}">{escape(self.show(value))}'
+
+
+@dataclass(frozen=True)
+class Table:
+    """Sortable, searchable and exported as `name`.csv. With `selects`, row n is that selector's option n."""
+
+    name: str
+    title: str
+    reading: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Any]]
+    half: bool = False
+    selects: str = ""
+    note: str = ""
+
+    def html(self) -> str:
+        head = "".join(
+            f"<th{' class=number' * bool(column.show)}><button>{escape(column.title)}</button>"
+            for column in self.columns
+        )
+        start = "<tr tabindex=0>" if self.selects else "<tr>"
+        body = "".join(start + "".join(map(Column.cell, self.columns, row)) for row in self.rows)
+        search = '<input type="search" placeholder="Search" aria-label="Search">' * (len(self.rows) > 12)
+        return (
+            f'<figure class="table {_width(self.half)}" id="{escape(self.name)}" data-selects="{self.selects}">'
+            f"<figcaption><div>{_heading(self.title, self.reading)}</div>"
+            f'<div class="controls">{search}<button class="export">CSV</button></div></figcaption>'
+            f'<div class="rows"><table><thead><tr>{head}<tbody>{body}</table></div>{_note(self.note)}</figure>'
+        )
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values. A row whose value is None is left out."""
+
+    title: str
+    rows: Sequence[tuple[str, str | None]]
+    half: bool = True
+    note: str = ""
+
+    def html(self) -> str:
+        rows = "".join(
+            f"<div><dt>{escape(name)}<dd>{escape(value)}</div>"
+            for name, value in self.rows
+            if value is not None
+        )
+        return f'<div class="facts {_width(self.half)}">{_heading(self.title)}<dl>{rows}</dl>{_note(self.note)}</div>'
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Headline figures, each as its name, its value and a line beneath."""
+
+    tiles: Sequence[tuple[str, str, str]]
+
+    def html(self) -> str:
+        tiles = "".join(
+            "<div><span>{}</span><strong>{}</strong><small>{}</small></div>".format(*map(escape, tile))
+            for tile in self.tiles
+        )
+        return f'<div class="tiles">{tiles}</div>'
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str
+    reasons: Sequence[str]
+
+    def html(self) -> str:
+        word = escape(self.word)
+        return (
+            f'<div class="verdict" data-verdict="{word}"><strong>{word}</strong>{_list(self.reasons)}</div>'
+        )
+
+
+@dataclass(frozen=True)
+class Sentences:
+    title: str
+    sentences: Sequence[str]
+    half: bool = False
+
+    def html(self) -> str:
+        return (
+            f'<div class="sentences {_width(self.half)}">{_heading(self.title)}{_list(self.sentences)}</div>'
+        )
+
+
+@dataclass(frozen=True)
+class Code:
+    title: str
+    text: str
+
+    def html(self) -> str:
+        return f"<div>{_heading(self.title)}<pre>{escape(self.text)}</pre></div>"
+
+
+def _width(half: bool) -> str:
+    return "half" if half else "whole"
+
+
+def _heading(title: str, reading: str = "") -> str:
+    return f"<h3>{escape(title)}</h3>" + (f"<p>{escape(reading)}</p>" if reading else "")
+
+
+def _note(text: str) -> str:
+    return f'<p class="note">{escape(text)}</p>' if text else ""
+
+
+def _list(sentences: Iterable[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(sentence)}' for sentence in sentences)}</ul>"

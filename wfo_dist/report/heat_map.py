@@ -1,0 +1,225 @@
+"""Scores by fold and cell as a figure of bounded size: two heat maps, or two lines if there is one axis."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from wfo_dist.arrays import Floats, Ints
+from wfo_dist.engine.result import plain
+from wfo_dist.report import style
+from wfo_dist.report.axes import Scale
+from wfo_dist.report.blocks import Selector
+from wfo_dist.report.columns import distinct, is_null, positions, read
+from wfo_dist.report.packing import Varying
+from wfo_dist.report.style import BLUE, ORANGE, PALE_BLUE, Spec, axis, dots, figure, label, line
+
+_SCORES = {"train_score": "Training score", "neighbourhood_score": "Neighbourhood score"}
+_MOST_VIEWS, _MOST_STEPS, _FEWEST_STEPS = 15, 400, 40
+_MOST_MARKS, _MOST_FRAMES, _MOST_ROWS = 12, 3000, 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class HeatMap:
+    figure: Varying
+    selectors: dict[str, Selector]
+    note: str
+
+
+class _Mark(NamedTuple):
+    owner: int
+    fold: int
+    tile: int
+    weight: float  # Its count over the commonest tile's
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """A table's rows that are shown: each one's frame (instrument, then fold) and its step on every axis."""
+
+    kept: Any
+    frames: Ints
+    places: dict[str, Ints]
+
+    def tiles(self, view: Sequence[Scale], steps: Sequence[int]) -> Ints:
+        tiles = np.zeros(len(self.frames), np.int64)
+        for scale, count in zip(view, steps, strict=True):
+            places = self.places[scale.name]
+            tiles = tiles * count + (places if count == scale.length else places * count // scale.length)
+        return tiles
+
+
+def heat_map(
+    scores: pa.Table,
+    choices: pa.Table,
+    scales: Sequence[Scale],
+    fold_names: dict[int, str],
+    tiles: int,
+    symbols: Sequence[str] = (),
+) -> HeatMap:
+    """At most about `tiles` tiles in all. With `symbols`, each of them has frames of its own."""
+    longest_first = sorted(scales, key=lambda scale: -min(scale.length, 5))
+    views = [pair[::-1] for pair in combinations(longest_first, 2)][:_MOST_VIEWS] or [(scales[0],)]
+    every_fold, owners = distinct(read(scores, "fold")), len(symbols) or 1
+    most_steps, most_folds = _fitted(views, len(every_fold), tiles // owners)
+    most_folds = min(
+        most_folds, _MOST_FRAMES // (owners * len(views)), _MOST_ROWS * len(every_fold) // len(scores)
+    )
+    folds = every_fold[np.linspace(len(every_fold) - 1, 0, max(most_folds, 1)).round().astype(int)[::-1]]
+    cells, chosen = (_rows(table, scales, folds, symbols) for table in (scores, choices))
+    values = {name: read(scores, name)[cells.kept] for name in _SCORES}
+
+    options = [fold_names.get(fold, str(fold)) for fold in folds.tolist()]
+    options += ["Mean of these folds"] * (len(folds) > 1)
+    figures = []
+    for view in views:
+        steps = [min(scale.length, most_steps) for scale in view]
+        places, shape = (
+            cells.frames * math.prod(steps) + cells.tiles(view, steps),
+            (owners, len(folds), *steps),
+        )
+        best = {title: _best(values[name], places, shape) for name, title in _SCORES.items()}
+        best = {title: each for title, each in best.items() if not np.isnan(each).all()} or best
+        names = [scale.labels(count) for scale, count in zip(view, steps, strict=True)]
+        marks = _marks(chosen, chosen.tiles(view, steps), shape)
+        figures.append(_draw(view, names, best, marks, bool(symbols)))
+
+    selectors = {"instrument": Selector("Instrument", symbols)} if symbols else {}
+    selectors["axes"] = Selector("Axes", [", ".join(scale.name for scale in view[::-1]) for view in views])
+    selectors["fold"] = Selector("Fold, and its training window", options, len(folds) - 1)
+    merged = len(scales) > 2 or any(scale.length > most_steps or not scale.is_listed for scale in scales)
+    notes = ["Where a tile covers several cells, it shows the best of them."] * merged
+    notes += [f"{len(folds):,} of {len(every_fold):,} folds are shown."] * (len(folds) < len(every_fold))
+    return HeatMap(Varying(("axes",), figures), selectors, " ".join(notes))
+
+
+def _fitted(views: Sequence[Sequence[Scale]], folds: int, tiles: int) -> tuple[int, int]:
+    """The steps an axis may have, and the folds. Detail goes first, as long as the shape can still be seen."""
+
+    def size(steps: int) -> int:
+        return sum(math.prod(min(scale.length, steps) for scale in view) for view in views)
+
+    steps = _MOST_STEPS
+    while size(steps) * (folds + 1) > tiles and (
+        steps > _FEWEST_STEPS or (size(steps) > tiles and steps > 2)
+    ):
+        steps -= 1
+    return steps, min(folds, tiles // size(steps) - 1)
+
+
+def _rows(table: pa.Table, scales: Sequence[Scale], folds: Ints, symbols: Sequence[str]) -> _Rows:
+    fold = read(table, "fold")
+    frames = np.searchsorted(folds, fold).clip(max=len(folds) - 1)
+    shown = (folds[frames] == fold) & ~is_null(table, scales[0].name)
+    kept = slice(None) if shown.all() else shown
+    if symbols:
+        frames += positions(table, "symbol", symbols) * len(folds)
+    return _Rows(kept, frames[kept], {scale.name: scale.places(table)[kept] for scale in scales})
+
+
+def _best(values: Floats, places: Ints, shape: tuple[int, ...]) -> Floats:
+    """By [instrument, fold, ...tile]. Several folds are followed by their mean."""
+    best = np.full(shape, np.nan)
+    np.fmax.at(best.reshape(-1), places, values)
+    defined = np.isfinite(best)
+    if shape[1] == 1:
+        return best
+    counts = defined.sum(axis=1, keepdims=True)
+    mean = best.sum(axis=1, keepdims=True, where=defined) / np.where(counts, counts, np.nan)
+    return np.concatenate([best, mean], axis=1)
+
+
+def _marks(chosen: _Rows, tiles: Ints, shape: tuple[int, ...]) -> list[list[list[_Mark]]]:
+    """By instrument and fold, as `_best`: the tiles chosen most."""
+    owners, folds = shape[:2]
+    counts: list[list[Counter[int]]] = [
+        [Counter() for _ in range(folds + (folds > 1))] for _ in range(owners)
+    ]
+    for frame, tile in zip(chosen.frames.tolist(), tiles.tolist(), strict=True):
+        own = counts[frame // folds]
+        own[frame % folds][tile] += 1
+        if folds > 1:
+            own[-1][tile] += 1
+
+    def commonest(owner: int, fold: int) -> list[_Mark]:
+        found = counts[owner][fold].most_common(_MOST_MARKS)
+        return [_Mark(owner, fold, tile, times / found[0][1]) for tile, times in found]
+
+    return [[commonest(owner, fold) for fold in range(len(counts[0]))] for owner in range(owners)]
+
+
+def _draw(
+    view: Sequence[Scale], names: list[list[str]], best: dict[str, Floats], marks: Any, own: bool
+) -> Spec:
+    def varying(values: Any, coarse: bool = False) -> Varying:
+        return (
+            Varying(("instrument", "fold"), values, coarse) if own else Varying(("fold",), values[0], coarse)
+        )
+
+    def marked(part: Callable[[_Mark], Any]) -> Varying:
+        return varying([[list(map(part, frame)) for frame in frames] for frames in marks])
+
+    across = names[-1]
+    x = marked(lambda mark: across[mark.tile % len(across)])
+    size = marked(lambda mark: round(6 + 5 * mark.weight))
+    ring = {"size": size, "opacity": 1, "line": {"color": "white", "width": 1.5}}
+    horizontal = {"title": {"text": label(view[-1].name)}, "type": "category", "nticks": 11, "tickangle": 0}
+    if len(view) == 1:
+        raw = next(iter(best.values()))
+        y = marked(lambda mark: plain(raw[mark.owner, mark.fold, mark.tile]))
+        mode = "lines+markers" if len(across) <= _FEWEST_STEPS else "lines"
+        traces = [
+            line(title, across, varying(values, True), colour, 2, mode=mode)
+            for (title, values), colour in zip(best.items(), (BLUE, PALE_BLUE), strict=False)
+        ]
+        traces.append(dots("Chosen", x, y, ORANGE, marker=ring, hoverinfo="skip"))
+        return figure(traces, xaxis=horizontal, yaxis=axis("Score", hoverformat=".3~r"), hovermode="x")
+
+    y, traces = marked(lambda mark: names[0][mark.tile // len(across)]), []
+    hover = f"{label(view[1].name)} %{{x}}, {label(view[0].name)} %{{y}}: %{{z:.3~r}}<extra></extra>"
+    gap = int(max(map(len, names)) <= _FEWEST_STEPS)
+    layout: Spec = {"annotations": []}
+    for side, (title, values) in enumerate(best.items()):
+        suffix, width = "2" * side, 1 / len(best)
+        tiles = {
+            "type": "heatmap",
+            "x": across,
+            "y": names[0],
+            "z": varying(values, True),
+            "xaxis": f"x{suffix}",
+        }
+        look = {
+            "coloraxis": "coloraxis",
+            "xgap": gap,
+            "ygap": gap,
+            "hoverongaps": False,
+            "hovertemplate": hover,
+        }
+        traces += [
+            tiles | look,
+            dots("Chosen", x, y, ORANGE, marker=ring, xaxis=f"x{suffix}", hoverinfo="skip"),
+        ]
+        domain = [side * (width + 0.015), min(side * (width + 0.015) + width - 0.015, 1)]
+        layout[f"xaxis{suffix}"] = horizontal | {"domain": domain, "range": [-0.5, len(across) - 0.5]}
+        place = {
+            "x": domain[0],
+            "y": 1,
+            "xref": "paper",
+            "yref": "paper",
+            "xanchor": "left",
+            "yanchor": "bottom",
+        }
+        layout["annotations"].append({"text": title, "showarrow": False, **place})
+    upright = {"title": {"text": label(view[0].name)}, "type": "category", "nticks": 12, "showgrid": False}
+    return figure(
+        traces,
+        **layout,
+        yaxis=upright | {"range": [-0.5, len(names[0]) - 0.5]},
+        coloraxis={"colorscale": style.SEQUENTIAL, "colorbar": style.COLOUR_BAR},
+        showlegend=False,
+    )

@@ -1,0 +1,82 @@
+"""Sections as one HTML file that needs nothing else."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from wfo_dist.errors import WfoError
+from wfo_dist.report.blocks import Chart, Section
+from wfo_dist.report.packing import packed
+from wfo_dist.report.style import TEMPLATE
+from wfo_dist.report.terminal import count
+
+_ASSETS = Path(__file__).with_name("assets")
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:; "
+    "base-uri 'none'; form-action 'none'"
+)
+
+
+def charts(sections: Iterable[Section]) -> dict[str, Chart]:
+    return {block.name: block for section in sections for block in section.blocks if isinstance(block, Chart)}
+
+
+def page(summary: Mapping[str, Any], kind: str, sections: Sequence[Section]) -> bytes:
+    """The text comes first and the scripts last, so the verdict shows before plotly has been parsed."""
+    name, sections = escape(summary["name"]), [section for section in sections if any(section.blocks)]
+    links = "".join(f'<a href="#part-{n}">{escape(each.name)}</a>' for n, each in enumerate(sections))
+    figures = {
+        name: {"figure": chart.figure, "selectors": chart.selectors}
+        for name, chart in charts(sections).items()
+    }
+    text = f"""<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{name}: {escape(kind)}</title><link rel="icon" href="data:,">
+<style>{(_ASSETS / "page.css").read_text("utf-8")}</style></head>
+<body><nav><div><b>{name}</b>{links}</div></nav><main>
+<header><div><span>{escape(kind)}</span><h1>{name}</h1></div><p>{_subject(summary)}</p></header>
+{"".join(map(_section, range(len(sections)), sections))}
+</main>
+<script type="application/json" id="figures">{packed({"template": TEMPLATE, "charts": figures})}</script>
+"""
+    scripts = (_plotly(), (_ASSETS / "page.js").read_bytes())
+    parts = [part for script in scripts for part in (b"<script>", script, b"</script>")]
+    return b"".join([text.encode(errors="replace"), *parts, b"</body></html>\n"])
+
+
+def framed(document: bytes) -> str:
+    """The page for a notebook. A sandboxed frame keeps it apart from the notebook and from other reports."""
+    source = document.decode().replace("&", "&amp;").replace('"', "&quot;")
+    return (
+        '<iframe title="wfo_dist report" sandbox="allow-scripts allow-downloads" '
+        f'style="width:100%;height:860px;border:0" srcdoc="{source}"></iframe>'
+    )
+
+
+def _subject(summary: Mapping[str, Any]) -> str:
+    oos, what = summary["oos"], summary["strategy"]["name"]
+    if symbols := list(summary.get("instruments", ())):
+        named = ", ".join(symbols) if len(symbols) <= 3 else count(len(symbols), "instrument")
+        what += f" on {named}, {summary['bar_size']} bars"
+    when = f"{oos['first_session']} to {oos['last_session']}, {count(oos['sessions'], 'session')}"
+    if summary.get("folds"):
+        when += f" in {count(len(summary['folds']), 'fold')}"
+    return f"{escape(what)}<br>{escape(when)}"
+
+
+def _section(number: int, section: Section) -> str:
+    heading = f"<h2>{escape(section.title)}</h2>" if section.title else ""
+    blocks = "\n".join(block.html() for block in section.blocks if block)
+    return f'<section id="part-{number}">{heading}<div class="blocks">{blocks}</div></section>\n'
+
+
+def _plotly() -> bytes:
+    """Found without importing plotly, which takes longer than all the rest of the report."""
+    package = find_spec("plotly")
+    if package is None or package.origin is None:
+        raise WfoError("The report needs the plotly package. Install it with `pip install plotly`.")
+    return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_bytes()

@@ -1,0 +1,33 @@
+"""The sections of the report, in order.
+
+To add one, write a function from a result to a `Section` (None if the result has nothing for it) and list it
+below. `blocks` has what a section can hold, and `style` the parts of a figure. `variations` is a short example.
+"""
+
+from wfo_dist.engine.result import Result
+from wfo_dist.report.blocks import Section
+from wfo_dist.report.sections.folds import folds
+from wfo_dist.report.sections.headline import headline
+from wfo_dist.report.sections.instruments import instruments
+from wfo_dist.report.sections.luck import luck
+from wfo_dist.report.sections.record import data, specification
+from wfo_dist.report.sections.returns import returns, trading
+from wfo_dist.report.sections.surface import surface
+from wfo_dist.report.sections.variations import variations
+
+_SECTIONS = (
+    headline,
+    surface,
+    folds,
+    luck,
+    returns,
+    trading,
+    instruments,
+    variations,
+    data,
+    specification,
+)
+
+
+def all_sections(result: Result) -> list[Section]:
+    return [section for build in _SECTIONS if (section := build(result))]

@@ -1,0 +1,48 @@
+"""The parameter surface: how every cell scored in training."""
+
+from typing import Any
+
+from wfo_dist.engine.result import Result
+from wfo_dist.report.axes import varied
+from wfo_dist.report.blocks import Chart, Section, Tiles
+from wfo_dist.report.heat_map import heat_map
+from wfo_dist.report.terminal import count
+from wfo_dist.report.wording import fold_names, objective, whole_percent
+
+TILES = 360_000  # About 2 MB of the page
+
+
+def surface(result: Result) -> Section | None:
+    summary, scores, scales = result.summary, result.tables.get("surface"), varied(result.summary)
+    if not scores or not scales:
+        return None
+    drawn = heat_map(scores, result.tables["folds"], scales, fold_names(summary), TILES)
+    settings, notes = summary["settings"], [drawn.note]
+    if settings["selection"]["scope"] == "instrument" and (many := len(summary["instruments"])) > 1:
+        notes.append(
+            f"Scores are averaged over {count(many, 'instrument')}, each of which chooses on its own."
+        )
+    notes.append("Dots mark up to a dozen of the commonest choices, the larger the commoner.")
+    if settings["search"]["sampler"] != "grid":
+        notes.append("The sampler tried nothing where it is blank.")
+    chart = Chart(
+        "surface",
+        f"Training score of every cell: {objective(summary)}",
+        "Trust a choice (orange dot) that sits on a broad plateau more than one on a lone peak.",
+        drawn.figure,
+        height=390 if len(scales) > 1 else 300,
+        selectors=drawn.selectors,
+        note=" ".join(filter(None, notes)),
+    )
+    return Section("Surface", "Is the choice on a plateau?", [chart, _shape(summary)])
+
+
+def _shape(summary: dict[str, Any]) -> Tiles | None:
+    if not (found := summary.get("evidence", {}).get("neighbourhood")) or not found["shape"]:
+        return None
+    kept = f"Neighbours keep {whole_percent(found['kept'])} of the chosen cell's score"
+    edges = [
+        (f"On the edge in {name}", whole_percent(share), "of choices take its lowest or highest value")
+        for name, share in found["on_edge"].items()
+    ]
+    return Tiles([("Shape", found["shape"].capitalize(), kept), *edges])

@@ -1,0 +1,51 @@
+"""A run's files, read back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from wfo_dist.engine.tables import FORMAT_VERSION
+from wfo_dist.errors import InputError
+from wfo_dist.report.reported import Reported
+from wfo_dist.store.backend import Backend
+from wfo_dist.store.locations import open_backend
+
+_AGAIN = "Run the study again, which reuses its stored work."
+
+
+def read_result(uri: str | Path) -> Reported:
+    from pyarrow import parquet
+
+    place = open_backend(uri)
+    if not place.exists("summary.json"):
+        raise InputError(f"{uri} has no summary.json. Give the folder or s3:// URI that a run's --out named.")
+    name = "summary.json"
+    try:
+        summary = json.loads(_content(place, name))
+        if (
+            not isinstance(summary, dict)
+            or summary.get("format_version") != FORMAT_VERSION
+            or "files" not in summary
+        ):
+            raise ValueError("it was not written by this version of wfo_dist")
+        found: dict[str, Any] = {}
+        for name in summary["files"]:
+            stem, _, kind = name.rpartition(".")
+            content = _content(place, name)
+            found[stem] = (
+                json.loads(content)
+                if kind == "json"
+                else parquet.ParquetFile(pa.BufferReader(content)).read()
+            )
+    except (ValueError, OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {name} in {uri}: {error}. {_AGAIN}") from None
+    coming = found.pop("next")
+    return Reported(summary, found, coming)
+
+
+def _content(place: Backend, name: str) -> bytes:
+    if Path(name).name != name or (content := place.read(name)) is None:
+        raise ValueError("it is missing")
+    return bytes(content)

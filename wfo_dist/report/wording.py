@@ -1,0 +1,54 @@
+"""Figures as the page writes them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from wfo_dist.report.terminal import number, percent
+
+whole = partial(number, decimals=0)
+whole_percent = partial(percent, decimals=0)
+
+
+def span(interval: Sequence[float | None] | None, show: Callable[[Any], str] = number) -> str:
+    return " to ".join(map(show, interval)) if interval else "undefined"
+
+
+def probability(value: float | None) -> str:
+    """Never 100%, which no test can show."""
+    return "over 99.9%" if value is not None and value > 0.999 else percent(value)
+
+
+def setting(value: Any) -> str:
+    """A value much as a study file has it, with long lists cut short."""
+    if isinstance(value, Mapping):
+        return "{ " + assignments(value) + " }"
+    if isinstance(value, list):
+        if len(value) > 12:
+            return (
+                f"{setting(value[:3])}, \N{HORIZONTAL ELLIPSIS} {setting(value[-1])} ({len(value):,} values)"
+            )
+        return ", ".join(map(setting, value))
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {setting(value)}" for name, value in values.items())
+
+
+def objective(summary: Mapping[str, Any]) -> str:
+    return str(summary["settings"]["selection"]["objective"])
+
+
+def period(summary: Mapping[str, Any]) -> str:
+    """What kind of sessions the series is made of."""
+    return "Holdout" if "holdout" in summary else "In-sample" if "parameters" in summary else "Out-of-sample"
+
+
+def fold_names(summary: Mapping[str, Any]) -> dict[int, str]:
+    return {
+        fold["fold"]: f"{fold['fold']}: {fold['train_start']} to {fold['train_end']}"
+        for fold in summary["folds"]
+    }
