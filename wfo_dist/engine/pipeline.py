@@ -1,8 +1,9 @@
 """A study from start to finish: prepare, plan, count, run, judge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import reduce
 from typing import Any, TypeVar
 
 from wfo_dist.data.dataset import BarsLost
@@ -10,6 +11,7 @@ from wfo_dist.engine.assessment import NoisePlan, assess, plan_noise
 from wfo_dist.engine.dispatcher import Dispatcher, Meter
 from wfo_dist.engine.executors import open_executor
 from wfo_dist.engine.forecast import forecast, local_cores, resolve_ray
+from wfo_dist.engine.grid_walk import share_sweeps
 from wfo_dist.engine.grid_walk.shelf import WorkLost
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.prepare import prepare
@@ -17,6 +19,7 @@ from wfo_dist.engine.procedure import Procedure, Work
 from wfo_dist.engine.procedures import procedure_for
 from wfo_dist.engine.result import Result, plain
 from wfo_dist.engine.summary import build_result
+from wfo_dist.engine.variations import describe_variant, summarise_variants, varied_studies
 from wfo_dist.errors import BudgetError
 from wfo_dist.ledger import Ledger
 from wfo_dist.store import Store
@@ -46,6 +49,9 @@ class Request:
                 return self.revealed_job(hidden, verify)
         return hidden
 
+    def varied_jobs(self, verify: bool) -> list[Job]:
+        return [replace(self, study=study).job(verify) for study in varied_studies(self.study)]
+
     def hidden_job(self, verify: bool, walks: bool = True) -> Job:
         before = self.study.validation.holdout_from
         return prepare(self.study, self.store, self.frames, before=before, verify=verify, walks=walks)
@@ -58,11 +64,14 @@ class Request:
 
 
 def plan_study(request: Request) -> dict[str, Any]:
-    return mending(lambda verify: _plan(request, request.job(verify), _CAREFUL_PROBE_SECONDS)[2])
+    def plan(verify: bool) -> dict[str, Any]:
+        return _plan(request, request.job(verify), request.varied_jobs(verify), _CAREFUL_PROBE_SECONDS)[2]
+
+    return mending(plan)
 
 
 def run_study(request: Request) -> Result:
-    return mending(lambda verify: run_job(request, request.job(verify)))
+    return mending(lambda verify: run_job(request, request.job(verify), request.varied_jobs(verify)))
 
 
 def mending(attempt: Callable[[bool], Answer]) -> Answer:
@@ -75,30 +84,41 @@ def mending(attempt: Callable[[bool], Answer]) -> Answer:
     return attempt(True)
 
 
-def run_job(request: Request, job: Job) -> Result:
+def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
     meter, budget = request.meter, request.meter.budget
     probe_seconds = _QUICK_PROBE_SECONDS if budget.amount is None else _CAREFUL_PROBE_SECONDS
-    procedure, work, plan, noise = _plan(request, job, probe_seconds)
+    procedures, work, plan, noise = _plan(request, job, varied, probe_seconds)
     if plan["cpu_seconds"] > budget.seconds:
         raise BudgetError(
             f"The plan needs about {plan['money']:.4g} to finish, which is over the budget of {budget.amount:.4g}. "
             "Nothing was run. Raise --budget, or make the study smaller."
         )
 
-    ledger, specification = Ledger(job.store), procedure.specification()
-    procedure.record_trials(ledger)
-    ledger.record_specification(specification)
+    ledger, identities = Ledger(job.store), []
+    for procedure in procedures:
+        specification = procedure.specification()
+        procedure.record_trials(ledger)
+        ledger.record_specification(specification)
+        identities.append(specification.identity)
     with open_executor(plan["ray"], request.workers) as executor:
         dispatcher = Dispatcher(executor, meter, work.seconds)
-        outcome = procedure.run(dispatcher)
-        entries = {"specification": specification.identity, "cells": work.cells, "folds": plan["folds"]}
-        entries |= assess(job, outcome, dispatcher, ledger, specification.identity, noise)
+        outcome = procedures[0].run(dispatcher)
+        entries = {"specification": identities[0], "cells": work.cells, "folds": plan["folds"]}
+        runs = [describe_variant({}, job, outcome, identities[0])]
+        for number, variant in enumerate(varied, 1):
+            procedures[number].plan(dispatcher.workers, _QUICK_PROBE_SECONDS)  # To find what was just stored.
+            changes, ran = job.study.variations[number - 1], procedures[number].run(dispatcher)
+            runs.append(describe_variant(changes, variant, ran, identities[number]))
+            entries["variations"] = summarise_variants(runs)
+        entries |= assess(job, outcome, dispatcher, ledger, identities[0], noise)
         workers = dispatcher.workers
 
     result = build_result(job, outcome, ledger, work.trials, entries)
     summary = result.summary
-    judged = {name: summary["oos"][name] for name in ("sharpe", "sessions", "last_session")}
-    ledger.record_outcome(specification.identity, judged | {"verdict": summary["verdict"]})
+    for run in plain(runs):
+        judged = {name: run["oos"][name] for name in ("sharpe", "sessions", "last_session")}
+        verdict = summary["verdict"] if run["specification"] == identities[0] else None
+        ledger.record_outcome(run["specification"], judged | {"verdict": verdict})
     computed = min(meter.units_computed, work.units)
     counts = {
         "computed": computed,
@@ -110,12 +130,16 @@ def run_job(request: Request, job: Job) -> Result:
 
 
 def _plan(
-    request: Request, job: Job, probe_seconds: float
-) -> tuple[Procedure, Work, dict[str, Any], NoisePlan]:
-    procedure, workers = procedure_for(job), request.workers or local_cores()
-    work = procedure.plan(1 if request.ray == "off" else workers, probe_seconds)
+    request: Request, job: Job, varied: Sequence[Job], probe_seconds: float
+) -> tuple[list[Procedure], Work, dict[str, Any], NoisePlan]:
+    procedures, workers = [procedure_for(each) for each in (job, *varied)], request.workers or local_cores()
+    share_sweeps(procedures)
+    works = [
+        procedure.plan(1 if request.ray == "off" else workers, probe_seconds) for procedure in procedures
+    ]
+    work = reduce(Work.followed_by, works)
     noise = plan_noise(job)
     work = replace(work, seconds=work.seconds + noise.seconds, notes=(*work.notes, *noise.notes))
     ray = resolve_ray(request.ray, request.workers, work)
     plan = forecast(job, work, ray, workers, request.meter.cpu_seconds, request.meter)
-    return procedure, work, plan | {"noise": noise.size._asdict()}, noise
+    return procedures, work, plan | {"noise": noise.size._asdict()}, noise

@@ -71,11 +71,16 @@ class Rig:
     def tiles(self, cells: Cells, training: Span) -> Iterator[Array]:
         return self.evaluator(training).tiles(self.job.strategy_cells(cells))
 
-    def check_causality(self, cells: Cells, training: Span) -> None:
+    def check_causality(self, cells: Cells, training: Span, reruns: int = 1024) -> None:
         job = self.job
         own = job.strategy_cells(cells)
         check_causality(
-            job.strategy, self.seen, own, seed=job.study.search.seed, training=self.bars(training)
+            job.strategy,
+            self.seen,
+            own,
+            seed=job.study.search.seed,
+            training=self.bars(training),
+            reruns=reruns,
         )
 
 

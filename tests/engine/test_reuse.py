@@ -1,0 +1,127 @@
+"""Whatever the store holds, a run gives what it would on an empty one, and does only what is missing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wfo_dist
+from tests.bars import market
+from tests.studies import small_study
+from wfo_dist.engine import dispatcher
+from wfo_dist.engine.grid_walk import walk
+from wfo_dist.errors import BudgetError
+
+BARS = market(4, 600)
+UNITS_EACH = 4 * 9
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(study=None, bars=BARS, store="store", **options):
+        return wfo_dist.run(study or small_study(), bars, tmp_path / store, ray="off", **options)
+
+    return run
+
+
+def assert_same(result, other):
+    for name in ("oos", "folds", "trades"):
+        assert result.tables[name].equals(other.tables[name]), name
+    pd.testing.assert_frame_equal(result.surface, other.surface, rtol=1e-12)
+
+
+def test_a_second_run_computes_and_counts_nothing(run):
+    first, second = run(), run(small_study(name="renamed", validation={"reason": "none"}))
+    assert (first.summary["work"]["computed"], second.summary["work"]["computed"]) == (4 * UNITS_EACH, 0)
+    assert (second.summary["trials"]["global"], second.summary["specifications"]["global"]) == (36, 1)
+    assert_same(first, second)
+
+
+def test_writing_a_default_down_is_the_same_specification(run):
+    run()
+    spelt = small_study(
+        params={"short": False}, execution={"fill": "next_open"}, search={"where": "fast < slow"}
+    )
+    result = run(spelt)
+    assert (result.summary["work"]["computed"], result.summary["specifications"]["global"]) == (0, 1)
+    assert not result.folds["short"].any()
+
+
+def test_a_stop_is_one_trial_as_a_setting_or_as_an_axis(run):
+    fixed = run(small_study(execution={"stop_loss": 0.02}))
+    assert run(small_study(params={"stop_loss": [0.02]})).oos.equals(fixed.oos)
+    assert run(small_study(params={"stop_loss": [0, 0.02]})).summary["trials"]["global"] == 72
+
+
+def test_an_added_or_restated_instrument_costs_one(run):
+    run(bars={symbol: BARS[symbol] for symbol in list(BARS)[:3]})
+    assert run().summary["work"]["computed"] == UNITS_EACH
+    restated = BARS["S001"].copy()
+    restated.iloc[100, :4] *= 1.01
+    result = run(bars=BARS | {"S001": restated})
+    assert result.summary["work"]["computed"] == UNITS_EACH
+    assert_same(result, run(bars=BARS | {"S001": restated}, store="empty"))
+
+
+@pytest.mark.parametrize("kind", ["bars", "scores", "choices", "surfaces", ""])
+def test_damaged_objects_are_made_again(run, tmp_path, kind):
+    first = run()
+    damaged = [path for path in (tmp_path / "store/cache" / kind).rglob("*") if path.is_file()]
+    assert damaged
+    for path in damaged:
+        path.write_bytes(path.read_bytes()[:-40])
+    assert_same(run(), first)
+
+
+@pytest.mark.parametrize("scope", ["instrument", "portfolio"])
+def test_the_size_of_tasks_changes_nothing(run, monkeypatch, scope):
+    study = small_study(
+        params={"fast": list(range(2, 12)), "slow": list(range(12, 32))}, selection={"scope": scope}
+    )
+    whole = run(study)
+    monkeypatch.setattr(dispatcher, "task_seconds", lambda *_: 1e-9)
+    monkeypatch.setattr(walk.GridWalk, "measure", lambda *_: walk.Pace(0, 1e-9, 0))
+    split = run(study, store="split")
+    assert split.summary["work"]["tasks"] >= 100
+    assert_same(whole, split)
+
+
+def test_an_interrupted_run_keeps_its_finished_work(run, monkeypatch):
+    monkeypatch.setattr(dispatcher, "task_seconds", lambda *_: 1e-9)
+
+    def interrupt(progress):
+        if progress.done > progress.total / 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(progress=interrupt)
+    resumed = run()
+    assert resumed.summary["work"]["reused"] >= UNITS_EACH <= resumed.summary["work"]["computed"]
+    assert_same(resumed, run(store="empty"))
+
+
+def test_a_plan_over_budget_is_refused_and_counts_nothing(run, tmp_path):
+    with pytest.raises(BudgetError, match="Nothing was run"):
+        run(budget=1e-9, price=1)
+    assert wfo_dist.trials(tmp_path / "store")["trials"]["global"] == 0
+
+
+def test_a_plan_that_proves_wrong_stops_under_the_cap(run, monkeypatch):
+    """The clock is scripted: each cell scored costs a second, which is more than the plan foresaw."""
+    from wfo_dist.engine.grid_walk import tasks
+
+    clock, score = [0.0], tasks._score
+
+    def slow_score(*arguments, **named):
+        clock[0] += arguments[3][1] - arguments[3][0]
+        return score(*arguments, **named)
+
+    monkeypatch.setattr(tasks, "_score", slow_score)
+    monkeypatch.setattr("time.process_time", lambda: clock[0])
+    monkeypatch.setattr(walk.GridWalk, "measure", lambda *_: walk.Pace(0, 0.2 / 530, 0))
+    bars = market(20, 600)
+    with pytest.raises(BudgetError, match="more is needed"):
+        run(bars=bars, budget=150, price=3600)
+    assert 50 < clock[0] <= 150
+    finished = run(bars=bars)
+    assert finished.summary["work"]["reused"] > 0
+    assert np.isclose(clock[0], 20 * 9)

@@ -1,0 +1,65 @@
+"""Variants of a study that are run beside it. All are counted and shown; none replaces it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from wfo_dist.engine.figures import performance
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.outcome import Outcome
+from wfo_dist.errors import StudyError, suggestion
+from wfo_dist.study.study import Study
+
+MAX_VARIATIONS = 200
+_VARIABLE = ("name", "params", "search", "execution", "validation", "selection")
+
+
+def varied_studies(study: Study) -> list[Study]:
+    if len(study.variations) > MAX_VARIATIONS:
+        raise StudyError(
+            f"The study lists {len(study.variations)} variations. The limit is {MAX_VARIATIONS}."
+        )
+    variants = []
+    for number, changes in enumerate(study.variations, 1):
+        place = f"[[variations]] number {number}"
+        for table in changes.keys() - _VARIABLE:
+            raise StudyError(f"{place} cannot change {table!r}. {suggestion(table, _VARIABLE)}")
+        name = f"{study.name}: {_name(changes)}"
+        variant = study.changed({**changes, "name": name, "variations": ()}, place)
+        if variant.validation.holdout_from != study.validation.holdout_from:
+            raise StudyError(
+                f"{place} changes validation.holdout_from, which all variations share. Remove it."
+            )
+        variants.append(variant)
+    return variants
+
+
+def describe_variant(
+    changes: dict[str, Any], job: Job, outcome: Outcome, specification: str
+) -> dict[str, Any]:
+    period = {"first_session": outcome.sessions[0], "last_session": outcome.sessions[-1]}
+    return {
+        "name": _name(changes),
+        "changes": dict(_flattened(changes)),
+        "specification": specification,
+        "oos": period | performance(job, outcome.returns),
+    }
+
+
+def summarise_variants(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`runs` are in the order written, the study itself first, so that none stands out for being best."""
+    return {"share_positive": sum(run["oos"]["sharpe"] > 0 for run in runs) / len(runs), "runs": runs}
+
+
+def _name(changes: dict[str, Any]) -> str:
+    spelt = ", ".join(f"{key.partition('.')[2]} = {text}" for key, text in _flattened(changes))
+    return str(changes.get("name") or spelt or "as written")
+
+
+def _flattened(changes: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (f"{table}.{key}", json.dumps(value, default=lambda other: getattr(other, "__name__", str(other))))
+        for table, settings in changes.items()
+        if isinstance(settings, dict)
+        for key, value in settings.items()
+    ]
