@@ -13,6 +13,7 @@ _HOMES = {
     "holdout": "wfo_dist.api",
     "load": "wfo_dist.api",
     "trials": "wfo_dist.api",
+    "export": "wfo_dist.api",
     "Study": "wfo_dist.study.study",
     "strategy": "wfo_dist.strategies",
     "model": "wfo_dist.models",

@@ -17,6 +17,14 @@ def neighbourhood_scores(grid: Grid, scores: Floats) -> Floats:
     return means
 
 
+def best_first(scores: Floats, most: int) -> Ints:
+    """The rows of the highest scores that are not NaN, whatever their last bits. Ties go to the first row."""
+    defined = np.flatnonzero(~np.isnan(scores))
+    costs = -scores[defined].clip(-1e38, 1e38).astype(np.float32)
+    near = np.flatnonzero(costs <= (np.partition(costs, most)[most] if len(costs) > most else np.inf))
+    return defined[near[np.argsort(costs[near], kind="stable")[:most]]]
+
+
 @kernel
 def choose(ranking: Floats, scores: Floats, eligible: Bools) -> Ints:
     """Per fold, the eligible cell that ranks highest, or NO_CELL. An eligible cell has a defined score.

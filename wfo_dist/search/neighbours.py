@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.search.choice import best_first
 from wfo_dist.search.space import Space, first_of_each, rows_of
 
 LEADERS = 5
@@ -22,8 +23,7 @@ def most_neighbours(space: Space) -> int:
 
 def neighbours_of_leaders(space: Space, points: Floats, scores: Floats) -> Floats:
     """The neighbours of the best-scoring points that are not among `points`. NaN never leads."""
-    leaders = np.argsort(-scores.astype(np.float32), kind="stable")[:LEADERS]
-    around, _ = _around(space, points[leaders[~np.isnan(scores[leaders])]], has_diagonals(space))
+    around, _ = _around(space, points[best_first(scores, LEADERS)], has_diagonals(space))
     around = around[first_of_each(around)]
     return around[rows_of(around, points) < 0]
 

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from wfo_dist.arrays import Floats
+from wfo_dist.search.choice import best_first
 from wfo_dist.search.optuna_backend import suggest
 from wfo_dist.search.space import Space, first_of_each, point_keys
 
@@ -16,6 +17,8 @@ BLIND = 50  # TPE's first points are random.
 _EXPLORING = 5  # And so are this many of each later batch.
 # A suggestion's time grows with the history, so TPE sees the best points and a sample of the others.
 _BEST_SHOWN, _SHOWN = 12, 120
+# In turn, the best shown are this far apart. Shown only the very best, TPE stays on the first hill it finds.
+_SPACINGS, _RANKED = (0.0, 0.03, 0.1, 0.2), 2000
 _NUDGES = np.geomspace(1e-3, 0.5, 24)
 _FIRST_DRAW, _LISTED_AFTER, _LARGEST_DRAW = 2**8, 2**13, 2**18
 
@@ -43,10 +46,11 @@ class Sampler:
 
     def _learnt(self, tried: Floats, scores: Floats) -> list[Floats]:
         space, rng = self._space, np.random.default_rng([self._seed, len(tried)])
-        # Only ranks matter, and they must not turn on a score's last bits, which vary between processors.
-        ranked = np.argsort(-scores.astype(np.float32), kind="stable")
-        others = rng.permutation(ranked[_BEST_SHOWN:])[: _SHOWN - _BEST_SHOWN]
-        shown = space.to_units(tried[np.concatenate([ranked[:_BEST_SHOWN], others])])
+        ranked = best_first(scores, _RANKED)
+        spacing = _SPACINGS[len(tried) // BATCH % len(_SPACINGS)]
+        best = ranked[_apart(space.to_units(tried[ranked]), spacing)]
+        others = rng.choice(len(tried), min(len(tried), _SHOWN), replace=False)
+        shown = space.to_units(tried[np.concatenate([best, others[~np.isin(others, best)]])[:_SHOWN]])
         choices = [0 if axis in space.numeric else int(space.scales[axis].count) for axis in space.varied]
         units = suggest(shown, choices, BATCH - _EXPLORING, int(rng.integers(2**32)))
 
@@ -85,3 +89,12 @@ class Sampler:
         from scipy.stats import qmc
 
         return qmc.Sobol(len(self._space.varied), bits=64, rng=rng).random
+
+
+def _apart(units: Floats, spacing: float) -> list[int]:
+    """The first rows that are each more than `spacing` of the diagonal from all those before."""
+    free, rows = np.ones(len(units), bool), list[int]()
+    while len(rows) < _BEST_SHOWN and free.any():
+        rows.append(int(free.argmax()))
+        free &= np.square(units - units[rows[-1]]).sum(axis=1) > spacing**2 * units.shape[1] + 1e-15
+    return rows

@@ -20,6 +20,7 @@ from wfo_dist.evidence.overfitting import LOGIT_EDGES
 from wfo_dist.hashing import digest
 from wfo_dist.ledger import Counts
 from wfo_dist.search.grid import Grid
+from wfo_dist.study.cells import Cells
 
 _SAMPLED_CELLS, _SAMPLED_NEIGHBOURS, _SAMPLED_MEMBERS, _SAMPLED_INSTRUMENTS = 48, 12, 4, 64
 _ALIKE = 0.98  # The correlation at which two cells' Sharpe ratios differ by a fifth of one's standard error
@@ -44,7 +45,7 @@ def _deflated_best(
 ) -> dict[str, Any]:
     label, best = max(sweeps.items(), key=lambda item: item[1]["best_sharpe"])
     everyone = subjects(job)
-    task = LikenessTask(next(subject for subject in everyone if subject.label == label), best["best_row"])
+    task = LikenessTask(next(subject for subject in everyone if subject.label == label), best)
     found = job.store.get_json(task.key(job)) or dispatcher.run("Comparing cells", job, [task])[0]
 
     independent_subjects = 1.0
@@ -53,7 +54,7 @@ def _deflated_best(
         independent_subjects = evidence.effective_trials(sample, len(everyone))
     # The ledger's other trials are taken to be as alike as this study's.
     effective = (
-        found["effective_cells"] * independent_subjects * counts.trials / (len(job.grid) * len(everyone))
+        found["effective_cells"] * independent_subjects * counts.trials / (task.trials(job) * len(everyone))
     )
     variance = _variance(list(sweeps.values())) or 1 / best["sessions"]
 
@@ -65,7 +66,7 @@ def _deflated_best(
     return {
         "best_sharpe": best["best_sharpe"] * yearly,
         "symbol": None if task.subject.is_portfolio else label,
-        "parameters": job.grid.cells[best["best_row"]],
+        "parameters": task.cells(job)[best["best_row"]],
         "sessions": best["sessions"],
         "trials": counts.trials,
         "effective_trials": effective,
@@ -92,25 +93,37 @@ class LikenessTask:
     """Trade the best cell and a sample of the others again, since the sweep keeps no returns."""
 
     subject: Subject
-    best_row: int
+    sweep: dict[str, Any]
     seconds: float = 0.02
     label: str = "a sample of cells"
 
+    def cells(self, job: Job) -> Cells:
+        """A sampled search names some of its points, since any other would be a new trial."""
+        return Cells.of(self.sweep["examples"]) if job.study.search.is_sampled else job.grid.cells
+
+    def trials(self, job: Job) -> int:
+        return self.sweep["trials"] if job.study.search.is_sampled else len(job.grid)
+
     def key(self, job: Job) -> str:
         subject = identity.subject_key(job, self.subject, searched_span(self.subject)[1])
-        search = identity.grid_identity(job, identity.cell_identities(job, job.grid.cells))
-        return f"cache/likeness/{digest(identity.scoring_key(job), search, subject, self.best_row)}"
+        cells = identity.cell_identities(job, self.cells(job))
+        search = (
+            (cells, self.trials(job)) if job.study.search.is_sampled else identity.grid_identity(job, cells)
+        )
+        return f"cache/likeness/{digest(identity.scoring_key(job), search, subject, self.sweep['best_row'])}"
 
     def run(self, job: Job) -> dict[str, float]:
-        grid, span = job.grid, searched_span(self.subject)
+        cells, span = self.cells(job), searched_span(self.subject)
 
         def excess(subject: Subject, rows: Ints) -> Floats:
-            returns = Scorer(job, subject, span[1]).returns(grid.cells.take(rows), span)
+            returns = Scorer(job, subject, span[1]).returns(cells.take(rows), span)
             return returns[:, span[0] :] - job.scoring.rate
 
-        _, skew, kurtosis = evidence.moments(excess(self.subject, np.array([self.best_row]))[0])
-        sampled = np.random.default_rng(0).choice(len(grid), min(len(grid), _SAMPLED_CELLS), replace=False)
-        pairs = _neighbours(grid, sampled[:_SAMPLED_NEIGHBOURS])
+        _, skew, kurtosis = evidence.moments(excess(self.subject, np.array([self.sweep["best_row"]]))[0])
+        sampled = np.random.default_rng(0).choice(len(cells), min(len(cells), _SAMPLED_CELLS), replace=False)
+        pairs = np.empty((0, 2), np.int64)
+        if not job.study.search.is_sampled:
+            pairs = _neighbours(job.grid, sampled[:_SAMPLED_NEIGHBOURS])
         rows = np.array(sorted({*sampled.tolist(), *pairs.ravel().tolist()}))
         oldest = sorted(self.subject.symbols, key=lambda symbol: job.members[symbol].origin)[
             :_SAMPLED_MEMBERS
@@ -120,7 +133,9 @@ class LikenessTask:
         found = {
             "skew": skew,
             "kurtosis": kurtosis,
-            "effective_cells": evidence.effective_trials(returns[np.searchsorted(rows, sampled)], len(grid)),
+            "effective_cells": evidence.effective_trials(
+                returns[np.searchsorted(rows, sampled)], self.trials(job)
+            ),
             "neighbour_correlation": median([np.corrcoef(pair)[0, 1] for pair in varying] or [math.nan]),
         }
         job.store.put_json(self.key(job), found)
