@@ -27,7 +27,8 @@ def cells_of(axes, where):
 def neighbourhood_score(place, scores, axes):
     reaches = [0 if isinstance(values[0], bool | str) else 1 for values in axes.values()]
     around = product(*(range(at - reach, at + reach + 1) for at, reach in zip(place, reaches, strict=True)))
-    return mean([scores[other] for other in around if scores.get(other) is not None])
+    defined = [scores[other] for other in around if scores.get(other) is not None]
+    return mean(defined) if defined else None
 
 
 def highest(values):

@@ -41,6 +41,6 @@ def folds_of(calendar, validation):
         start, end = boundary(1, k), min(boundary(1, k + 1), len(calendar))
         if start >= len(calendar):
             return folds
-        first = boundary(0, 0 if validation.get("scheme") == "anchored" else k)
+        first = warmup if validation.get("scheme") == "anchored" else boundary(0, k)
         if start < end:
             folds.append(Fold(range(first, start - validation.get("purge", 0)), range(start, end)))

@@ -4,39 +4,55 @@ import math
 from typing import NamedTuple
 
 
+class Quote(NamedTuple):
+    """One leg's bar. `open` is None where there is no usable one."""
+
+    open: float | None
+    high: float
+    low: float
+    close: float
+    volume: float
+    roll_gap: float
+
+
 class Bar(NamedTuple):
     number: int
     session: int
     after_missed_session: bool
     ends_session: bool
-    open: float | None
-    high: float
-    low: float
-    close: float
-    row: dict
+    legs: list[Quote]
+    # What the closing value is multiplied by: other than 1 only on the day of a delisting.
+    recovery: float = 1.0
 
 
 def calendar_of(frames):
-    return sorted({day for frame in frames.values() for day in frame.index.date})
+    return sorted({day for frame in frames for day in frame.index.date})
 
 
-def bars_of(frame, calendar):
+def quote_of(row, roll_column):
+    opened, close = row.get("open", math.nan), row["close"]
+    known = [price for price in (opened, close) if not math.isnan(price)]
+    return Quote(
+        open=None if math.isnan(opened) else opened,
+        high=max(row.get("high", close), *known),
+        low=min(row.get("low", close), *known),
+        close=close,
+        volume=row.get("volume", math.nan),
+        roll_gap=row.get(roll_column, 0.0),
+    )
+
+
+def bars_of(legs, calendar, roll_column=None):
+    """`legs` are frames on the same times."""
     numbers = {day: number for number, day in enumerate(calendar)}
-    sessions = [numbers[day] for day in frame.index.date]
-    bars = []
-    for t, row in enumerate(frame.to_dict("records")):
-        opened, close = row.get("open", math.nan), row["close"]
-        bars.append(
-            Bar(
-                number=t,
-                session=sessions[t],
-                after_missed_session=t > 0 and sessions[t] - sessions[t - 1] > 1,
-                ends_session=sessions[t + 1 : t + 2] != [sessions[t]],
-                open=None if math.isnan(opened) else opened,
-                high=row.get("high", close),
-                low=row.get("low", close),
-                close=close,
-                row=row,
-            )
+    sessions = [numbers[day] for day in legs[0].index.date]
+    return [
+        Bar(
+            number=t,
+            session=sessions[t],
+            after_missed_session=t > 0 and sessions[t] - sessions[t - 1] > 1,
+            ends_session=sessions[t + 1 : t + 2] != [sessions[t]],
+            legs=[quote_of(row, roll_column) for row in rows],
         )
-    return bars
+        for t, rows in enumerate(zip(*(leg.to_dict("records") for leg in legs), strict=True))
+    ]

@@ -1,0 +1,93 @@
+"""An instrument of a study: when it is live, and the account of every cell."""
+
+import csv
+import math
+from bisect import bisect_left
+from datetime import date
+from pathlib import Path
+
+from tests.plain.account import Venue, simulate
+from tests.plain.folds import shifted
+from tests.plain.market import bars_of
+
+RULES = ("stop_loss", "take_profit", "trailing_stop", "atr_stop", "max_bars", "flat_at_close", "size")
+
+
+def spells_of(symbol, path):
+    """(first day, last day, delisting return) of each spell of membership."""
+    if path is None:
+        return [(date.min, date.max, 0.0)]
+    rows = [row for row in csv.DictReader(Path(path).read_text().splitlines()) if row["symbol"] == symbol]
+    return [
+        (
+            *(date.fromisoformat(row[end] or "9999-01-01") for end in ("start", "end")),
+            float(row["delisting_return"] or 0),
+        )
+        for row in rows
+    ]
+
+
+class Member:
+    def __init__(self, symbol, legs, calendar, study, per_year):
+        """`legs` are frames by name."""
+        data, self.frames, self.calendar = study.get("data", {}), list(legs.values()), calendar
+        self.validation, self.execution = study["validation"], study["execution"]
+        bars = bars_of(self.frames, calendar, data.get("roll_column"))
+        self.sessions, self.listed = sorted({bar.session for bar in bars}), set()
+        for first, last, loss in spells_of(symbol, data.get("universe")):
+            self.listed |= {session for session, day in enumerate(calendar) if first <= day <= last}
+            if loss and last <= calendar[-1]:
+                final = [bar for bar in bars if calendar[bar.session] <= last][-1]
+                bars[final.number :] = [final._replace(recovery=1 + loss)]
+        futures = bool(data.get("roll_column") or data.get("adjustment"))
+        self.venue = Venue(bars, list(legs), self.execution, per_year, futures)
+        warmup = self.validation["warmup"]
+        self.warm_from = next(
+            (at for at in range(self.sessions[0], len(calendar)) if self.sessions_before(at) >= warmup),
+            math.inf,
+        )
+        recent = {session + later for session in self.sessions for later in range(6)}
+        self.live = {session for session in recent & self.listed if session >= self.warm_from}
+        self.orders, self.records = {}, {}
+
+    def try_cell(self, place, cell, rule):
+        """Each bar acts on the target of the bar before."""
+        targets = rule(*self.frames, **{name: value for name, value in cell.items() if name not in RULES})
+        rows = zip(*(targets if len(self.frames) > 1 else [targets]), strict=True)
+        wanted = [[0.0 if math.isnan(target) else float(target) for target in row] for row in rows]
+        rules = {name: value for name, value in (self.execution | cell).items() if name in RULES}
+        self.orders[place] = [(row, rules) for row in [wanted[0], *wanted][: len(self.venue.bars)]]
+        self.records[place] = simulate(self.venue, self.orders[place])
+
+    def follow(self, places):
+        """The out-of-sample account, given the cell in force (or None) on each session since it joined."""
+
+        def order(bar):
+            if bar.session not in places:
+                return None
+            if places[bar.session] is None or bar.session not in self.listed:
+                return [0.0] * len(self.frames), {}
+            return self.orders[places[bar.session]][bar.number]
+
+        return simulate(self.venue, [order(bar) for bar in self.venue.bars], restart=False)
+
+    def sessions_before(self, session):
+        return bisect_left(self.sessions, session)
+
+    def has_history(self, session):
+        warmup, train, days = self.validation["warmup"], self.validation["train"], self.calendar
+        if isinstance(train, int):
+            return self.sessions_before(session) >= warmup + train
+        return (
+            self.sessions_before(session) > warmup
+            and shifted(days[self.sessions[warmup]], (1, train)) <= days[session]
+        )
+
+    def fills(self, place, window, counted):
+        """On the window's counted sessions, with a position carried into it or into the first live one."""
+        record, first = self.records[place], max(window.start, min(counted, default=0))
+        if first != min(self.live, default=None):
+            first = window.start
+        earlier = self.sessions_before(first)
+        carried = first in counted and earlier > 0 and record.holding[self.sessions[earlier - 1]]
+        return carried + sum(record.fill_counts[session] for session in counted)

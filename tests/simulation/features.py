@@ -1,0 +1,146 @@
+"""Random studies that use the account's optional features. Each function here adds one to a case."""
+
+import random
+
+import numpy as np
+
+from tests.bars import intraday_bars, market
+from tests.walk_forward.cases import add_scripts, random_case, scripted, scripted_legs
+
+PRICES = ["open", "high", "low", "close"]
+PRICE_STOPS = ("stop_loss", "take_profit", "trailing_stop", "atr_stop")
+
+
+def set_rule(case, rng, name, values):
+    """As a fixed setting, or as an axis."""
+    if rng.random() < 0.5:
+        case.study["execution"][name] = rng.choice([value for value in values if value])
+    else:
+        case.study["params"][name] = values
+
+
+def trailing_stop(case, rng, folder):
+    set_rule(case, rng, "trailing_stop", [0.0, 0.03])
+
+
+def atr_stop(case, rng, folder):
+    case.study["execution"]["atr_bars"] = rng.choice([3, 14])
+    set_rule(case, rng, "atr_stop", [0.5, 2.0])
+
+
+def time_exit(case, rng, folder):
+    set_rule(case, rng, "max_bars", [1, 4])
+
+
+def flat_at_close(case, rng, folder):
+    set_rule(case, rng, "flat_at_close", [False, True])
+
+
+def size(case, rng, folder):
+    set_rule(case, rng, "size", [0.5, 2.0])
+
+
+def volatility_sizing(case, rng, folder):
+    case.study["params"].pop("size", None)
+    case.study["execution"] |= {
+        "sizing": "volatility",
+        "size": 0.3,
+        "volatility_bars": 8,
+        "max_leverage": 1.2,
+    }
+
+
+def atr_sizing(case, rng, folder):
+    case.study["params"].pop("size", None)
+    case.study["execution"] |= {"sizing": "atr", "size": 0.01, "combine": rng.choice(["mean", "sum"])}
+
+
+def unit_costs(case, rng, folder):
+    own = {next(iter(case.frames)): {"cost_bps": 20, "multiplier": 50}}
+    case.study["execution"] |= {"cost_per_unit": 0.05, "instruments": own}
+
+
+def slippage(case, rng, folder):
+    case.study["execution"] |= rng.choice(
+        [{"slippage": 0.2}, {"slippage": 0.1, "slippage_ticks": 2, "tick": 0.01}]
+    )
+
+
+def borrowing(case, rng, folder):
+    case.study["execution"]["borrow_rate"] = 0.3
+
+
+def volume_floor(case, rng, folder):
+    case.study["execution"] |= {"min_volume": 1e6, "volume_bars": 5}
+
+
+def volume_cap(case, rng, folder):
+    case.study["execution"] |= {"max_volume_share": 0.01, "capital": 1e6, "volume_bars": 5}
+
+
+def rolls(case, rng, folder):
+    # A script reads no prices, so it is not changed by the adjustment that strategies see.
+    if case.study["strategy"]["use"] == "sma_cross":
+        case.study.update(strategy={"use": scripted}, params={"script": [0, 1, 2]}, search={})
+    case.study["data"]["roll_column"] = "gap"
+    for frame in case.frames.values():
+        frame["gap"] = [rng.uniform(-1, 3) if t and rng.random() < 0.05 else 0.0 for t in range(len(frame))]
+        frame[PRICES] = frame[PRICES].add(frame["gap"].cumsum(), axis=0)
+
+
+def closes_only(case, rng, folder):
+    case.study["execution"]["fill"] = rng.choice(["next_close", "close"])
+    for frame in case.frames.values():
+        del frame["open"], frame["high"], frame["low"]
+
+
+def legs(case, rng, folder):
+    options = rng.choice([{}, {"bars": intraday_bars, "minutes": 130}])
+    start = str(case.frames["S000"].index[0].date())
+    case.frames.clear()
+    for n, (name, frame) in enumerate(market(4, 170, rng.randrange(1000), start=start, **options).items()):
+        frame.loc[np.random.default_rng(n).random(len(frame)) < 0.03, "open"] = np.nan
+        case.frames[name] = add_scripts(frame, rng.randrange(1000))
+    case.study["data"]["legs"] = {"two": ["S000", "S001"], "three": ["S001", "S002", "S003"]}
+    case.study.update(
+        strategy={"use": scripted_legs}, params={"script": [0, 1, 2], "scale": [0.5, 3.0]}, search={}
+    )
+
+
+def universe(case, rng, folder):
+    lines = ["symbol,start,end,delisting_return"]
+    for n, (symbol, frame) in enumerate(case.frames.items()):
+        first, *days = frame.index.normalize().unique().date
+        join, leave, rejoin, end = sorted(rng.sample(days, 4))
+        ending = rng.choice([",", f"{end},", f"{end},-0.4"]) if n else ","
+        lines += [f"{symbol},{join if n else first},{leave},", f"{symbol},{rejoin if n else leave},{ending}"]
+    (folder / "universe.csv").write_text("\n".join(lines))
+    case.study["data"]["universe"] = str(folder / "universe.csv")
+
+
+# Those that replace the bars come first.
+FEATURES = [
+    *(legs, rolls, universe, trailing_stop, atr_stop, time_exit, flat_at_close, size, volatility_sizing),
+    *(atr_sizing, unit_costs, slippage, borrowing, volume_floor, volume_cap, closes_only),
+]
+# The engine sizes a leg as if a capped leg beside it had paid for its whole order; the twin does not.
+EXCLUDES = {legs: (universe, volume_cap), closes_only: (slippage, atr_stop, atr_sizing)}
+
+
+def case_with(features, seed, folder, *, wide=False):
+    case, rng = random_case(seed, wide=wide), random.Random(seed)
+    case.study.update(data={}, params=dict(case.study["params"]))
+    excluded = [other for feature in features for other in EXCLUDES.get(feature, ())]
+    for feature in sorted(features, key=FEATURES.index):
+        if feature not in excluded:
+            feature(case, rng, folder)
+    for name in PRICE_STOPS if legs in features else ():
+        case.study["execution"].pop(name, None)
+        case.study["params"].pop(name, None)
+    for name in case.study["params"]:
+        case.study["execution"].pop(name, None)
+    return case
+
+
+def mixed_case(seed, folder):
+    return case_with(random.Random(seed).sample(FEATURES, 4), seed, folder)

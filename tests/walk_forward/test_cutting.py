@@ -1,0 +1,75 @@
+"""Nothing dated after a session changes anything dated on or before it."""
+
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.bars import market
+from tests.simulation.features import mixed_case
+from tests.walk_forward.cases import Case, random_case, scripted
+from tests.walk_forward.comparing import comparable
+
+
+def cut(case, last):
+    frames = {symbol: frame[frame.index.normalize() <= last] for symbol, frame in case.frames.items()}
+    return Case(case.study, {symbol: frame for symbol, frame in frames.items() if len(frame)})
+
+
+def assert_unchanged_through(last, whole, part, names):
+    pd.testing.assert_series_equal(part.oos, whole.oos[:last], check_exact=True)
+    after = last + pd.Timedelta(days=1)
+    fills = [
+        trades[(trades["time"] < after) & (trades["reason"] != "carry")][["time", "units", "price", "cost"]]
+        for trades in (part.trades, whole.trades)
+    ]
+    np.testing.assert_array_equal(*fills)
+    early, late = (comparable(run.folds, names).set_index(["symbol", "fold"]) for run in (part, whole))
+    kept = early.columns.drop("test_end")
+    pd.testing.assert_frame_equal(early[kept], late.loc[early.index, kept], rtol=1e-9)
+
+
+def check_cuts(case, seed, folder, cuts=3):
+    whole = case.run(folder / "whole")
+    rng, starts = random.Random(seed), sorted(set(whole.folds["test_start"]))
+    later = whole.oos.index[whole.oos.index >= starts[0]]
+    for last in [rng.choice(starts), *rng.sample(list(later), cuts - 1)]:
+        part = cut(case, last).run(folder / str(last.date()))
+        assert_unchanged_through(last, whole, part, list(case.study["params"]))
+
+
+@pytest.mark.parametrize("seed", range(200, 212))
+def test_cutting_a_random_study(seed, tmp_path):
+    check_cuts(random_case(seed, wide=seed % 3 == 0), seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(300, 312))
+def test_cutting_a_study_with_optional_features(seed, tmp_path):
+    check_cuts(mixed_case(seed, tmp_path), seed, tmp_path, cuts=2)
+
+
+@pytest.mark.parametrize("seed", range(400, 404))
+def test_extending_a_stored_run_gives_what_a_fresh_one_does(seed, tmp_path):
+    case = random_case(seed, wide=seed % 2 == 0)
+    fresh = case.run(tmp_path / "fresh")
+    cut(case, fresh.oos.index[len(fresh.oos) // 2]).run(tmp_path / "extended")
+    extended = case.run(tmp_path / "extended")
+    pd.testing.assert_series_equal(extended.oos, fresh.oos, check_exact=True)
+    pd.testing.assert_frame_equal(extended.folds, fresh.folds, rtol=1e-9)
+
+
+def test_a_return_from_a_halt_adds_no_fill_to_the_windows_before_it(tmp_path):
+    frames = {symbol: frame.assign(script0=1.0) for symbol, frame in market(2, 100).items()}
+    frames["S001"] = frames["S001"].iloc[np.r_[:10, 70:100]]
+    study = {
+        "name": "halt",
+        "strategy": {"use": scripted},
+        "params": {"script": 0},
+        "execution": {"cost_bps": 0},
+        "validation": {"train": 20, "test": 20, "warmup": 0},
+        "selection": {"scope": "portfolio", "min_fills": 2},
+    }
+    folds = Case(study, frames).run(tmp_path).folds.query("symbol == 'S000'")
+    # Both enter in the first window. In the next three only one is live to carry a position in.
+    assert folds["train_score"].notna().tolist() == [True, False, False, False]
