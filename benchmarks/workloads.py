@@ -103,6 +103,7 @@ def own(name: str, signal: signals.Signal = signals.CROSS, **settings: Any) -> W
 
 STOPS = {"stop_loss": 0.05, "take_profit": 0.15}
 REFERENCE = Workload(instruments=200)
+PANDAS_RULE = own("pandas_cross", params=windows(4), instruments=4)
 RULES = {
     "sma_cross": Workload(),
     "channel_breakout": Workload(
@@ -144,7 +145,7 @@ RULES = {
         legs=2,
         peer_is_exact=False,
     ),
-    "pandas rule": own("pandas_cross", params=windows(4), instruments=4),
+    "a pandas rule, beyond its own code": PANDAS_RULE,
     "a trade on every bar": own("every_bar", signals.EVERY_BAR, instruments=4, peer_is_exact=False),
     "fractional targets": own("in_steps", signals.IN_STEPS, instruments=8, peer_is_exact=False),
     "long and short": Workload(
@@ -171,6 +172,17 @@ MINUTE_BARS = Workload(instruments=1, sessions=2520, minutes=1)
 MANY_INSTRUMENTS = Workload(params=windows(10), instruments=2000)
 # 20,000 cells.
 LARGE = Workload(params={"fast": span(1, 100, 1), "slow": span(101, 300, 1)}, instruments=500)
+LONG_JOBS = {
+    "200 instruments": Workload(params=windows(4), instruments=200),
+    "one instrument": Workload(instruments=1, minutes=15),
+}
+PLANNED = {
+    "sma_cross": Workload(instruments=100),
+    "a pandas rule": replace(PANDAS_RULE, instruments=8),
+    "long and short by Calmar": replace(RULES["long and short"], objective="calmar", instruments=30),
+    "a portfolio of RSI rules": replace(RULES["rsi_reversion"], scope="portfolio", instruments=60),
+    "15-minute bars with stops": Workload(instruments=3, minutes=15, stops=STOPS),
+}
 
 
 def anchored(folds: int, like: Workload) -> Workload:

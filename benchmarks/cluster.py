@@ -1,0 +1,49 @@
+"""Ray's workers, the plan's forecast, and a large study."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchmarks.bench import Bench
+from benchmarks.table import Row
+from benchmarks.workloads import LARGE, LONG_JOBS, PLANNED, Workload
+
+JOB_SECONDS = 60
+
+
+def worker_rows(bench: Bench) -> Iterator[Row]:
+    for name, workload in LONG_JOBS.items():
+        levels = 2 if bench.quick else _levels_for_a_long_job(bench, workload)
+        prepared = bench.prepare(_with_stops(workload, levels))
+        one, two = (prepared.run("--ray", "local", "--workers", workers).wall for workers in (1, 2))
+        basis = f"{one:.0f} s against {two:.0f} on the clock, start-up included; {len(prepared.workload.cells()):,} cells"
+        yield Row(f"Two Ray workers against one, {name}", one / two, "times as fast", basis, at_least=1.8)
+
+
+def _with_stops(workload: Workload, levels: int) -> Workload:
+    stops = [round(0.03 + 0.002 * level, 3) for level in range(levels)]
+    return replace(workload, params=workload.params | {"stop_loss": stops})
+
+
+def _levels_for_a_long_job(bench: Bench, workload: Workload) -> int:
+    """How many stop levels make the sweep last JOB_SECONDS on this machine, from a sample of it."""
+    sample = bench.prepare(replace(_with_stops(workload, 1), instruments=min(workload.instruments, 10)))
+    seconds = sample.nanoseconds(sample.sweep()[0]) * workload.size() / 1e9
+    return math.ceil(JOB_SECONDS / seconds)
+
+
+def plan_rows(bench: Bench) -> Iterator[Row]:
+    for name, workload in PLANNED.items():
+        prepared = bench.prepare(workload)
+        planned, actual = prepared.plan()["cpu_seconds"], prepared.run().cpu
+        basis = f"{planned:.1f} CPU-s against {actual:.1f}"
+        yield Row(f"Planned CPU time, {name}", planned / actual, "of the actual", basis, 0.75, 1.25)
+
+
+def large_rows(bench: Bench) -> Iterator[Row]:
+    for scope in ("instrument", "portfolio"):
+        prepared = bench.prepare(replace(LARGE, scope=scope))
+        usage = prepared.run("--ray", "local", "--workers", 2)
+        basis = f"{usage.cpu:.0f} CPU-s, {usage.wall:.0f} s on two workers; largest process {usage.largest_gb:.2f} GB"
+        what = f"The driver of 500 instruments by 5,040 bars by 20,000 cells, {scope} scope"
+        yield Row(what, usage.driver_gb, "GB", basis, at_most=1)

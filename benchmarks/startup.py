@@ -1,0 +1,33 @@
+"""How soon the command answers, beside importing a library."""
+
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from benchmarks.bench import Bench
+from benchmarks.measure import Usage, command, wfo
+from benchmarks.table import Row
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    def quickstart() -> Usage:
+        folder = Path(mkdtemp(dir=bench.folder))
+        return wfo("run", CONFIGS / "quickstart.toml", "--store", folder / "store", "--out", folder / "out")
+
+    def least(run: Callable[..., Usage], *arguments: str) -> float:
+        """The first run may have to fill a cache."""
+        return min(run(*arguments).cpu for _ in range(2 if bench.quick else 4))
+
+    if not (CONFIGS / "bars").is_dir():
+        runpy.run_path(str(CONFIGS / "demo_bars.py"), run_name="__main__")
+    for what, own, library in (
+        ("`wfo --help`", least(wfo, "--help"), "pandas"),
+        ("The quickstart on an empty store", least(quickstart), "vectorbt"),
+    ):
+        importing = least(command, sys.executable, "-c", f"import {library}")
+        basis = f"{own:.2f} CPU-s against {importing:.2f}"
+        yield Row(f"{what}, against `import {library}`", own / importing, "times as long", basis, at_most=1)
