@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,11 @@ class Entry:
     reason: str | None = None
     holdout_from: date | None = None
 
-    @property
+    @cached_property
     def first_session(self) -> date:
         return min(span.first_session for span in self.spans)
 
-    @property
+    @cached_property
     def last_session(self) -> date:
         return max(span.last_session for span in self.spans)
 

@@ -69,8 +69,8 @@ def describe(series: Series) -> dict[str, Any]:
 def _block_reason(block: BlockLength, sessions: int) -> str:
     if sessions < FEWEST_SESSIONS:
         return f"{sessions} sessions are too few to resample."
-    found = f"stands out up to lag {block.memory}" if block.memory else "stands out at no short lag"
-    return f"Autocorrelation {found}, so the Politis-White rule gives blocks of {block.length:.1f} sessions."
+    found = f"stands out up to lag {block.memory}" if block.memory else "is faint"
+    return f"Autocorrelation {found}, and the Politis-White rule gives blocks of {block.length:.1f} sessions."
 
 
 def _intervals(series: Series, block: float) -> dict[str, Any]:
