@@ -22,11 +22,11 @@ def positions(table: pa.Table, name: str, values: Sequence[Value]) -> Ints:
     """Where each row's value stands in `values`, which must hold it."""
     column = table[name].combine_chunks()
     if pa.types.is_dictionary(column.type):
-        return locate(_values(column.dictionary), values)[_values(column.indices)]
-    return locate(_values(column), values)
+        return _locate(_values(column.dictionary), values)[_values(column.indices)]
+    return _locate(_values(column), values)
 
 
-def locate(found: Array, values: Sequence[Value]) -> Ints:
+def _locate(found: Array, values: Sequence[Value]) -> Ints:
     known = np.array([value.encode() if isinstance(value, str) else value for value in values])
     order = np.argsort(known)
     return order[np.searchsorted(known[order], found).clip(max=len(known) - 1)]
@@ -36,6 +36,11 @@ def distinct(values: Array) -> Array:
     """In order. `np.unique` would import `numpy.ma`."""
     ordered = np.sort(values)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+
+
+def spaced(length: int, most: int) -> Ints:
+    """At most `most` evenly spaced positions below `length`. The last is always among them."""
+    return np.linspace(length - 1, 0, min(length, max(most, 1))).round().astype(np.int64)[::-1]
 
 
 def _values(column: pa.Array) -> Array:

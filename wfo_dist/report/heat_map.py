@@ -15,7 +15,7 @@ from wfo_dist.engine.result import plain
 from wfo_dist.report import style
 from wfo_dist.report.axes import Scale
 from wfo_dist.report.blocks import Selector
-from wfo_dist.report.columns import distinct, is_null, positions, read
+from wfo_dist.report.columns import distinct, is_null, positions, read, spaced
 from wfo_dist.report.packing import Varying
 from wfo_dist.report.style import BLUE, ORANGE, PALE_BLUE, Spec, axis, dots, figure, label, line
 
@@ -70,7 +70,7 @@ def heat_map(
     most_folds = min(
         most_folds, _MOST_FRAMES // (owners * len(views)), _MOST_ROWS * len(every_fold) // len(scores)
     )
-    folds = every_fold[np.linspace(len(every_fold) - 1, 0, max(most_folds, 1)).round().astype(int)[::-1]]
+    folds = every_fold[spaced(len(every_fold), most_folds)]
     cells, chosen = (_rows(table, scales, folds, symbols) for table in (scores, choices))
     values = {name: read(scores, name)[cells.kept] for name in _SCORES}
 
@@ -91,7 +91,7 @@ def heat_map(
 
     selectors = {"instrument": Selector("Instrument", symbols)} if symbols else {}
     selectors["axes"] = Selector("Axes", [", ".join(scale.name for scale in view[::-1]) for view in views])
-    selectors["fold"] = Selector("Fold, and its training window", options, len(folds) - 1)
+    selectors["fold"] = Selector("Fold, and what it trained on", options, len(folds) - 1)
     merged = len(scales) > 2 or any(scale.length > most_steps or not scale.is_listed for scale in scales)
     notes = ["Where a tile covers several cells, it shows the best of them."] * merged
     notes += [f"{len(folds):,} of {len(every_fold):,} folds are shown."] * (len(folds) < len(every_fold))

@@ -1,13 +1,15 @@
 """Sections as one HTML file that needs nothing else."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from wfo_dist.errors import WfoError
-from wfo_dist.report.blocks import Chart, Section
+from wfo_dist.report.blocks import Block, Chart, Section
 from wfo_dist.report.packing import packed
 from wfo_dist.report.style import TEMPLATE
 from wfo_dist.report.terminal import count
@@ -70,8 +72,16 @@ def _subject(summary: Mapping[str, Any]) -> str:
 
 def _section(number: int, section: Section) -> str:
     heading = f"<h2>{escape(section.title)}</h2>" if section.title else ""
-    blocks = "\n".join(block.html() for block in section.blocks if block)
+    blocks = "\n".join(block.html() for block in _paired(section.blocks))
     return f'<section id="part-{number}">{heading}<div class="blocks">{blocks}</div></section>\n'
+
+
+def _paired(blocks: Iterable[Any]) -> Iterator[Block]:
+    """A half-width block with none beside it takes the whole width."""
+    for half, run in groupby(filter(None, blocks), lambda block: getattr(block, "half", False)):
+        *before, last = run
+        yield from before
+        yield replace(last, half=False) if half and len(before) % 2 == 0 else last
 
 
 def _plotly() -> bytes:

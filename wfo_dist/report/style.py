@@ -22,6 +22,7 @@ _AXIS = {
     "zerolinecolor": PALE_GREY,
     "zerolinewidth": 1,
     "automargin": True,
+    "ticks": "",
     "title": {"standoff": 8, "font": {"size": 12}},
 }
 TEMPLATE = {
@@ -123,3 +124,16 @@ def growth_axis(*curves: Floats, **more: Any) -> Spec:
         {"type": "log", "tickformat": ",~r"} | ({"dtick": "D2"} if high < 1000 * low else {}) if wide else {}
     )
     return axis(title, hoverformat=",.3f", **scale, **more)
+
+
+def against(names: Sequence[str], trained: Floats, tested: Floats, across: Spec, upright: Spec) -> Spec:
+    """Tests against the training that led to them, with the line on which they would be equal."""
+    ends = floats([np.fmin.reduce(trained, initial=0), np.fmax.reduce(trained, initial=0)])
+    hover = {"text": list(names), "hovertemplate": "%{text}: %{x}, then %{y}<extra></extra>"}
+    traces = [
+        line("", ends, ends, GREY, 1, line={"dash": "dot"}, hoverinfo="skip"),
+        dots("", trained, tested, marker={"opacity": 0.8}, **hover),
+    ]
+    return figure(
+        traces, xaxis=across | {"zeroline": True}, yaxis=upright, showlegend=False, margin={"t": 10}
+    )

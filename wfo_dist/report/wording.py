@@ -4,10 +4,22 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from wfo_dist.report.blocks import Column
 from wfo_dist.report.terminal import number, percent
 
 whole = partial(number, decimals=0)
 whole_percent = partial(percent, decimals=0)
+
+PERFORMANCE = {
+    "sessions": Column("Sessions", whole),
+    "sharpe": Column("Sharpe", number),
+    "annual_return": Column("Return a year", percent),
+    "max_drawdown": Column("Largest drawdown", percent),
+}
+
+
+def significant(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3g}"
 
 
 def span(interval: Sequence[float | None] | None, show: Callable[[Any], str] = number) -> str:
@@ -39,6 +51,9 @@ def assignments(values: Mapping[str, Any]) -> str:
 
 
 def objective(summary: Mapping[str, Any]) -> str:
+    """What the cells were scored by."""
+    if "model" in summary:
+        return summary["model"]["score"].replace("_", " ")
     return str(summary["settings"]["selection"]["objective"])
 
 
@@ -49,6 +64,11 @@ def period(summary: Mapping[str, Any]) -> str:
 
 def fold_names(summary: Mapping[str, Any]) -> dict[int, str]:
     return {
-        fold["fold"]: f"{fold['fold']}: {fold['train_start']} to {fold['train_end']}"
+        fold["fold"]: f"{fold['fold']}: "
+        + (
+            f"without {fold['held_out']}"
+            if "held_out" in fold
+            else f"{fold['train_start']} to {fold['train_end']}"
+        )
         for fold in summary["folds"]
     }

@@ -10,8 +10,10 @@ from wfo_dist.report.sections.folds import folds
 from wfo_dist.report.sections.headline import headline
 from wfo_dist.report.sections.instruments import instruments
 from wfo_dist.report.sections.luck import luck
+from wfo_dist.report.sections.model import model
 from wfo_dist.report.sections.record import data, specification
 from wfo_dist.report.sections.returns import returns, trading
+from wfo_dist.report.sections.schemes import events, groups, instrument_groups, paths, purged_splits
 from wfo_dist.report.sections.surface import surface
 from wfo_dist.report.sections.variations import variations
 
@@ -19,6 +21,13 @@ _SECTIONS = (
     headline,
     surface,
     folds,
+    paths,
+    groups,
+    events,
+    model,
+    events,
+    purged_splits,
+    instrument_groups,
     luck,
     returns,
     trading,

@@ -52,7 +52,10 @@ def _tiles(summary: dict[str, Any]) -> Tiles:
 
 
 def _equity(result: Result) -> Chart:
-    table, starts = result.tables["oos"], [fold["test_start"] for fold in result.summary.get("folds", ())]
+    table, starts = (
+        result.tables["oos"],
+        sorted({fold["test_start"] for fold in result.summary.get("folds", ())}),
+    )
     sessions = read(table, "session")
     days = np.append(sessions[0] - 1, sessions)
     own, held = (np.cumprod(np.append(1.0, 1 + read(table, name))) for name in ("return", "buy_and_hold"))
@@ -74,8 +77,8 @@ def _equity(result: Result) -> Chart:
     ]
     ruled = len(starts) <= _MOST_RULED_FOLDS
     marks = {"showgrid": True, "gridcolor": "#dfe3e8"} if ruled else {"ticks": "outside", "tickcolor": GREY}
-    folds = {"minor": {"tickmode": "array", "tickvals": starts, **marks}} if starts else {}
-    boundaries = f"; each {'upright line' if ruled else 'tick'} starts a new fold" if starts else ""
+    folds = {"minor": {"tickmode": "array", "tickvals": starts, **marks}} if starts[1:] else {}
+    boundaries = f"; each {'upright line' if ruled else 'tick'} starts a new fold" if starts[1:] else ""
     return Chart(
         "equity",
         f"{period(result.summary)} equity and drawdown",

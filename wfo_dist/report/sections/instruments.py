@@ -1,13 +1,14 @@
 """Each instrument by itself."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from wfo_dist.engine.result import Result
 from wfo_dist.report.axes import varied
 from wfo_dist.report.blocks import Chart, Column, Section, Selector, Table
-from wfo_dist.report.columns import distinct, positions, read
+from wfo_dist.report.columns import distinct, positions, read, spaced
 from wfo_dist.report.heat_map import heat_map
 from wfo_dist.report.packing import Varying
 from wfo_dist.report.style import BLUE, GREY, axis, date_axis, figure, line
@@ -29,7 +30,7 @@ def instruments(result: Result) -> Section | None:
     return Section("Instruments", "Which instruments carry it?", blocks)
 
 
-def _rows(result: Result) -> list[dict]:
+def _rows(result: Result) -> list[dict[str, Any]]:
     """The best first."""
     summary = result.summary
     rows = summary.get("evidence", {}).get("instruments") or [
@@ -80,7 +81,7 @@ def own_curve(result: Result, symbols: Sequence[str], note: str = "") -> Chart |
         return None
     sessions, owner = read(table, "session"), positions(table, "symbol", symbols)
     days = distinct(sessions)
-    kept = np.linspace(0, len(days) - 1, min(len(days), max(_POINTS // len(symbols), 2))).round().astype(int)
+    kept = spaced(len(days), _POINTS // len(symbols))
     traces, place = [], np.searchsorted(days, sessions)
     for name, title, colour, width in (
         ("buy_and_hold", "Buy and hold", GREY, 1.1),

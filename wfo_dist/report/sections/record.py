@@ -7,7 +7,7 @@ from wfo_dist.engine.result import Result
 from wfo_dist.report.blocks import Code, Column, Facts, Section, Sentences, Table
 from wfo_dist.report.wording import setting, whole
 
-_MOST_SUSPECTS = 1000
+_MOST_SUSPECTS, _MOST_IN_HALF = 1000, 12
 
 
 def data(result: Result) -> Section | None:
@@ -35,7 +35,9 @@ def data(result: Result) -> Section | None:
 def specification(result: Result) -> Section:
     summary = result.summary
     tables = [
-        Facts(f"[{name}]", rows) for name, table in summary["settings"].items() if (rows := _settings(table))
+        Facts(f"[{name}]", rows, half=len(rows) <= _MOST_IN_HALF)
+        for name, table in summary["settings"].items()
+        if (rows := _settings(table))
     ]
     tables.sort(key=lambda facts: len(facts.rows))
     identity = [
@@ -50,7 +52,7 @@ def specification(result: Result) -> Section:
     blocks = [
         Sentences("The stated reason for the scheme", [reason]) if "reason" in summary else None,
         *tables,
-        Facts("Identity and versions", identity),
+        Facts("Identity and versions", identity, half=False),
         Code("To reproduce this run", command or "It was run from Python, with the settings above."),
     ]
     return Section("Specification", "What exactly was run?", blocks)

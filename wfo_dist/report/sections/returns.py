@@ -38,7 +38,9 @@ def trading(result: Result) -> Section | None:
     if not (trades := result.summary.get("trades")):
         return None
     oos = result.summary["oos"]
-    held = f"{number(trades['holding_sessions'], 1)} sessions, {number(trades['holding_bars'], 1)} bars"
+    held = f"{number(trades['holding_sessions'], 1)} sessions"
+    if trades["holding_bars"] != trades["holding_sessions"]:
+        held += f", {number(trades['holding_bars'], 1)} bars"
     rows = [
         ("Holdings", whole(trades["count"])),
         ("Fills", whole(len(result.tables["trades"]))),

@@ -3,8 +3,7 @@
 from wfo_dist.engine.result import Result
 from wfo_dist.report.blocks import Chart, Column, Section, Table
 from wfo_dist.report.style import BLUE, PALE_BLUE, axis, bars, figure, floats, label
-from wfo_dist.report.terminal import number, percent
-from wfo_dist.report.wording import assignments, whole, whole_percent
+from wfo_dist.report.wording import PERFORMANCE, assignments, whole_percent
 
 
 def variations(result: Result) -> Section | None:
@@ -33,17 +32,11 @@ def variations(result: Result) -> Section | None:
         ),
         height=80 + 26 * len(runs),
     )
-    columns = {
-        "sessions": Column("Sessions", whole),
-        "sharpe": Column("Sharpe", number),
-        "annual_return": Column("Return a year", percent),
-        "max_drawdown": Column("Largest drawdown", percent),
-    }
     table = Table(
         "variation_runs",
         "What each one changes",
         "Every variation is a whole walk-forward of its own.",
-        [Column("Variation"), Column("Changes"), *columns.values()],
-        [[run["name"], assignments(run["changes"]), *map(run["oos"].get, columns)] for run in runs],
+        [Column("Variation"), Column("Changes"), *PERFORMANCE.values()],
+        [[run["name"], assignments(run["changes"]), *map(run["oos"].get, PERFORMANCE)] for run in runs],
     )
     return Section("Variations", "Does it survive other settings?", [chart, table])

@@ -1,0 +1,159 @@
+"""What only some schemes have: CPCV's paths, held-out groups of instruments, and events."""
+
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.engine.result import Result
+from wfo_dist.report import style
+from wfo_dist.report.blocks import Chart, Column, Facts, Section, Table
+from wfo_dist.report.columns import read, spaced
+from wfo_dist.report.style import BLUE, PALE_BLUE, axis, bars, date_axis, figure, floats, line
+from wfo_dist.report.terminal import count, number, percent
+from wfo_dist.report.wording import PERFORMANCE, assignments, objective, significant, whole
+
+_MOST_PATHS, _PATH_POINTS = 40, 1000
+
+
+def paths(result: Result) -> Section | None:
+    if not (cpcv := result.summary.get("cpcv")):
+        return None
+    table = Table(
+        "path_results",
+        "Path by path",
+        "Every path covers the same dates, with choices from different splits.",
+        [Column("Path", whole), *PERFORMANCE.values()],
+        [[path["path"], *map(path.get, PERFORMANCE)] for path in cpcv["paths"]],
+    )
+    blocks = [_path_equity(result), _splits(result.summary), _embargo(cpcv["embargo"]), table]
+    return Section("Paths", "Does it depend on the path?", blocks)
+
+
+def groups(result: Result) -> Section | None:
+    if not (found := result.summary.get("instrument_kfold")):
+        return None
+    rows, score = found["folds"], objective(result.summary)
+    names = [row["fold"] for row in rows]
+    trained, held_out = (
+        floats([row[side]["objective"] for row in rows]) for side in ("training", "validation")
+    )
+    chart = Chart(
+        "groups",
+        f"Training against the held-out instruments: {score}",
+        "A choice that carries over to other instruments keeps most of its pale bar's height.",
+        figure(
+            [bars("Training", names, trained, PALE_BLUE), bars("Held out", names, held_out)],
+            xaxis={"title": {"text": "Fold"}, "type": "category", "nticks": 20},
+            yaxis=axis("Score"),
+            hovermode="x",
+        ),
+    )
+    figures = {"regressed_annual_return": "Regressed return", "max_drawdown": "Largest drawdown"}
+    sides = {"training": "training", "validation": "held out"}
+    table = Table(
+        "group_folds",
+        "What each fold chose",
+        "Folds that climb different peaks of the surface disagree about the best parameters.",
+        [
+            *(Column("Fold", whole), Column("Group", whole), Column("Choice"), Column("Scale", significant)),
+            *(Column(f"{title}, {side}", percent) for title in figures.values() for side in sides.values()),
+            *(Column("Local peaks", whole), Column("Its peak")),
+        ],
+        [
+            [
+                *(row["fold"], row["group"], assignments(row["parameters"] or {}), row["scale"]),
+                *(row[side][key] for key in figures for side in sides),
+                *(
+                    row["local_maxima_count"],
+                    row["peak"] and ("another" if row["other_peak"] else "the common one"),
+                ),
+            ]
+            for row in rows
+        ],
+    )
+    members = [(f"Group {group}", ", ".join(symbols)) for group, symbols in enumerate(found["groups"])]
+    blocks = [chart, table, Facts("The groups", members, half=False)]
+    return Section("Groups", "Does it carry over to other instruments?", blocks)
+
+
+def events(result: Result) -> Section | None:
+    if not (found := result.summary.get("events")):
+        return None
+    titles = {
+        "events": "Events",
+        "folds": "Folds",
+        "traded": "Folds traded",
+        "test_sessions": "Sessions tested",
+    }
+    table = Table(
+        "events",
+        f"{count(found['events'], 'event')}, of which {found['traded']:,} led to a choice",
+        f"Parameters are chosen on the {count(found['train'], 'session')} after an event, and traded until the next.",
+        [Column("Symbol"), *(Column(title, whole) for title in titles.values())],
+        [[row["symbol"], *map(row.get, titles)] for row in found["instruments"]],
+    )
+    return Section("Events", "How many events is it based on?", [table])
+
+
+def _path_equity(result: Result) -> Chart:
+    oos, total = result.tables["oos"], len(result.summary["cpcv"]["paths"])
+    kept, shown = spaced(len(oos), _PATH_POINTS), spaced(total, _MOST_PATHS)
+    days, mean = read(oos, "session")[kept], np.cumprod(1 + read(oos, "return"))[kept]
+    curves = np.cumprod(1 + read(result.tables["paths"], "return").reshape(total, -1)[shown], axis=1)[:, kept]
+    traces = [
+        line(f"Path {path}", days, curve, PALE_BLUE, 1, showlegend=False)
+        for path, curve in zip(shown.tolist(), curves, strict=True)
+    ]
+    return Chart(
+        "paths",
+        f"Equity along {count(total, 'path')}",
+        "Each pale line is one way through the splits; a narrow fan means the result owes little to which.",
+        figure(
+            [*traces, line("Their mean", days, mean, BLUE, 2)],
+            xaxis=date_axis(),
+            yaxis=style.growth_axis(*curves),
+            showlegend=True,
+        ),
+        height=340,
+        note=f"{len(shown)} of the paths are drawn." * (len(shown) < total),
+    )
+
+
+def _splits(summary: dict[str, Any]) -> Chart:
+    splits, score = summary["cpcv"]["splits"], style.label(objective(summary))
+    trained, tested = (floats([split[key] for split in splits]) for key in ("train_score", "test_score"))
+    names = [f"Split {split['fold']}" for split in splits]
+    return Chart(
+        "in_and_out_of_sample",
+        "In sample against out of sample",
+        "Each dot is a split; those below the dotted line scored less than in training.",
+        style.against(names, trained, tested, axis(f"Training: {score}"), axis("Its test groups")),
+        half=True,
+        note="Training scores are a mean over instruments; a test score is that of their combined returns."
+        * (len(summary["instruments"]) > 1 and summary["settings"]["selection"]["scope"] == "instrument"),
+    )
+
+
+def _embargo(embargo: dict[str, Any]) -> Chart:
+    length, threshold = embargo["sessions"], embargo["threshold"]
+    shapes = [style.marker_line(length, f"Embargo: {count(length, 'session')}", style.ORANGE)]
+    return Chart(
+        "embargo",
+        "How long the past lingers",
+        f"The embargo should reach the lag at which autocorrelation dies away, here below {number(threshold)}.",
+        figure(
+            [
+                line(
+                    "Autocorrelation",
+                    floats(embargo["lags"]),
+                    floats(embargo["autocorrelation"]),
+                    showlegend=False,
+                )
+            ],
+            shapes=shapes,
+            xaxis=axis("Lag, sessions", hoverformat="d"),
+            yaxis=axis("Autocorrelation"),
+            showlegend=True,
+        ),
+        half=True,
+    )
