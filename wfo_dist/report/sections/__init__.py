@@ -13,7 +13,7 @@ from wfo_dist.report.sections.luck import luck
 from wfo_dist.report.sections.model import model
 from wfo_dist.report.sections.record import data, specification
 from wfo_dist.report.sections.returns import returns, trading
-from wfo_dist.report.sections.schemes import events, groups, instrument_groups, paths, purged_splits
+from wfo_dist.report.sections.schemes import events, instrument_groups, purged_splits
 from wfo_dist.report.sections.surface import surface
 from wfo_dist.report.sections.variations import variations
 
@@ -21,13 +21,10 @@ _SECTIONS = (
     headline,
     surface,
     folds,
-    paths,
-    groups,
-    events,
-    model,
     events,
     purged_splits,
     instrument_groups,
+    model,
     luck,
     returns,
     trading,

@@ -15,7 +15,7 @@ from wfo_dist.report.wording import PERFORMANCE, assignments, objective, signifi
 _MOST_PATHS, _PATH_POINTS = 40, 1000
 
 
-def paths(result: Result) -> Section | None:
+def purged_splits(result: Result) -> Section | None:
     if not (cpcv := result.summary.get("cpcv")):
         return None
     table = Table(
@@ -29,7 +29,7 @@ def paths(result: Result) -> Section | None:
     return Section("Paths", "Does it depend on the path?", blocks)
 
 
-def groups(result: Result) -> Section | None:
+def instrument_groups(result: Result) -> Section | None:
     if not (found := result.summary.get("instrument_kfold")):
         return None
     rows, score = found["folds"], objective(result.summary)
