@@ -148,6 +148,16 @@ def test_a_restated_bar_or_a_damaged_search_is_searched_again(tmp_path):
     assert_same(*(api.run(study(), restated, tmp_path / name) for name in "ab"))
 
 
+def test_a_stop_is_another_search_and_a_default_written_out_is_not(tmp_path):
+    bars, stopped = {"S000": BARS["S000"]}, study(trials=30, execution={"stop_loss": 0.01})
+    plain = api.run(study(trials=30), bars, tmp_path / "a").summary
+    spelt = study("tpe", 30, {"short": False} | WIDE, search={"where": "(fast<slow)"})
+    spelt = api.run(spelt, bars, tmp_path / "a").summary
+    assert all(spelt[entry] == plain[entry] for entry in ("specification", "trials", "oos"))
+    assert_same(*(api.run(stopped, bars, tmp_path / name) for name in "ab"))
+    assert api.trials(tmp_path / "a")["specifications"]["global"] == 2
+
+
 def test_a_huge_space_is_never_listed_and_its_evidence_adds_no_trial(tmp_path, monkeypatch, evaluated):
     monkeypatch.setattr(Grid, "build", None)
     params = {"period": {"from": 2, "to": 101}, "entry": {"from": 0, "to": 50, "step": 0.0005}}
@@ -203,6 +213,7 @@ def test_the_plan_says_when_the_grid_is_cheaper(tmp_path):
         (study("grid", 10), "remove `trials`"),
         (study("tpe", 10**6), "search.trials"),
         (study("grid", None), "has no `step`"),
+        (study() | {"validation": {"scheme": "cpcv"}}, "rolling and anchored"),
     ],
 )
 def test_impossible_searches_are_refused(tmp_path, settings, message):

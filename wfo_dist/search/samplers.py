@@ -59,7 +59,7 @@ class Sampler:
         around = units[:, None] + noise * np.append(0, _NUDGES)[:, None]
         points = space.from_units(around.reshape(-1, units.shape[1]))
         keys, allowed = point_keys(points).tolist(), space.allows(points).tolist()
-        batch = []
+        batch: list[Floats] = []
         for rows in np.arange(len(points)).reshape(len(units), -1).tolist():
             batch += islice((points[row] for row in rows if allowed[row] and self._is_new(keys[row])), 1)
         return batch

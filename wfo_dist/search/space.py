@@ -16,6 +16,7 @@ from wfo_dist.search.scales import scale_of
 from wfo_dist.search.where import allowed
 from wfo_dist.study.axes import Axis, Interval
 from wfo_dist.study.cells import Cells
+from wfo_dist.study.search import MAX_TRIALS
 
 _SURVEYED = 2**15
 _RAREST = 10_000  # Drawing must find an allowed point once in this many tries, unless they can be listed.
@@ -35,12 +36,19 @@ class Space:
 
     @cached_property
     def identity(self) -> str:
+        """Of the axes that vary, and of `where` however it is spaced."""
         axes = [
             (name, astuple(axis) if isinstance(axis, Interval) else np.asarray(axis))
-            for name, axis in self.axes.items()
+            for (name, axis), scale in zip(self.axes.items(), self.scales, strict=True)
+            if scale.count > 1
         ]
-        self.allows(self.from_units(np.zeros((1, len(self.varied)))))  # Explains a faulty `where`.
+        self.allows(self.lowest)  # Explains a faulty `where`.
         return digest(axes, self.where and ast.unparse(ast.parse(f"({self.where}\n)")))
+
+    @property
+    def lowest(self) -> Floats:
+        """One point, at the start of every axis."""
+        return self.from_units(np.zeros((1, len(self.varied))))
 
     def from_units(self, units: Floats) -> Floats:
         """`units` has a column for each varied axis."""
@@ -106,14 +114,15 @@ class Space:
 
     @cached_property
     def survey(self) -> tuple[Floats, float]:
-        """Some allowed points, whatever the seed, and about how many there are in all."""
+        """Some allowed points, whatever the seed, and how many there are: an estimate, unless they are few."""
         rng = np.random.default_rng(0)
         if self.combinations > _SURVEYED:
             for tries in (_SURVEYED // 8, _SURVEYED, 8 * _SURVEYED):
                 if len(points := self.draw(rng, tries)) >= 256:
                     break
-            if len(points) >= 256 or (not self.is_listable and len(points) * _RAREST >= tries):
-                return points, self.combinations * len(points) / tries
+            count = self.combinations * (len(points) / tries)
+            if (count > MAX_TRIALS) if self.is_listable else (len(points) * _RAREST >= tries):
+                return points, count
         if not self.is_listable:
             raise StudyError(
                 f"search.where = {self.where!r} allows fewer than 1 in {_RAREST:,} points, too few to sample. "

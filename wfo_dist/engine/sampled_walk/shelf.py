@@ -32,7 +32,7 @@ class Place(NamedTuple):
     is_finished: bool  # With this study's budget and way of choosing
     trials: int
     key: str
-    index: int
+    row: int  # In the run
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,10 @@ class Searches:
 
 
 def sequence_identity(job: Job) -> str:
-    """All that decides the order of a fold's points, but their scores."""
-    search = job.study.search
-    return digest(job.space.identity, search.sampler, search.seed)
+    """All that decides a fold's cells and their order, but their scores."""
+    search, space = job.study.search, job.space
+    fixed = identity.cell_identities(job, space.cells(space.lowest))  # With the defaults and the stops.
+    return digest(space.identity, fixed, search.sampler, search.seed)
 
 
 def counted_as(job: Job, subject: Subject) -> str:
@@ -67,7 +68,7 @@ class Shelf:
     @classmethod
     def of(cls, job: Job) -> "Shelf":
         versions = samplers.VERSION, job.study.search.sampler == "tpe" and tpe_version()
-        search = digest(identity.scoring_key(job), sequence_identity(job), versions)
+        search = digest(identity.scoring_key(job), sequence_identity(job), list(job.axes), versions)
         return cls(search, job.trials_per_fold, job.study.selection.pick)
 
     def run_key(self, searches: Searches, first: int, count: int) -> str:
@@ -118,16 +119,17 @@ def read_run(store: Store, key: str) -> tuple[list[FoldSearch], str]:
     if (stored := store.get_arrays(key)) is None:
         raise WorkLost(f"{store.uri}/{key} keeps being lost or damaged. Check the disk or the server.")
     (arrays, meta), found, start = stored, [], 0
-    for size, *counts in meta["folds"]:
-        found.append(FoldSearch(*(arrays[name][start : start + size] for name in _ARRAYS), *counts))
+    for size, sampled, used, chosen in meta["folds"]:
+        own = {name: arrays[name][start : start + size] for name in _ARRAYS}
+        found.append(FoldSearch(**own, sampled=sampled, used=used, chosen=chosen))
         start += size
     return found, meta["counted"]
 
 
 def read_folds(store: Store, places: Sequence[Place | None]) -> Iterator[tuple[FoldSearch, str]]:
     """The search at each place, and how it was counted. One run is in memory at a time."""
-    for key, together in groupby(places, lambda place: place and place.key):
+    for key, together in groupby(places, lambda place: place.key if place else None):
         if key is None:
             raise WorkLost(f"A search keeps being lost from {store.uri}. Check the disk or the server.")
         found, counted = read_run(store, key)
-        yield from ((found[place.index], counted) for place in together if place)
+        yield from ((found[place.row], counted) for place in together if place)

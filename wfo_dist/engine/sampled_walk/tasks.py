@@ -53,7 +53,7 @@ class SearchTask:
             subject, found = searches.subject, []
             for index in range(first, first + count):
                 fold, place = subject.folds[index], searches.places[index]
-                earlier = read(place.key)[0][place.index] if place else FoldSearch.empty(job)
+                earlier = read(place.key)[0][place.row] if place else FoldSearch.empty(job)
                 found.append(search_fold(Scorer(job, subject, fold.train_end), fold, earlier))
             # The ledger first: no score may be stored for a point that has not been counted.
             _count(job, subject, np.concatenate([_trials(job, each) for each in found]))

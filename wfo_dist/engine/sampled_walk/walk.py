@@ -25,18 +25,12 @@ from wfo_dist.ledger import Ledger, Specification
 from wfo_dist.search.neighbours import MOST_AXES_WITH_DIAGONALS, has_diagonals
 
 MAX_POINTS = 10_000_000  # Over all of one subject's folds
-_WALKED_SCHEMES = ("rolling", "anchored")
 _REQUESTS_A_RUN = 6  # Four for the ledger, a write and a read
 _CONFIRMING_CELLS = 4  # What confirming one choice costs, in cells scored
 
 
 class SampledWalk:
     def __init__(self, job: Job) -> None:
-        if job.study.validation.scheme not in _WALKED_SCHEMES:
-            raise StudyError(
-                f"search.sampler = {job.study.search.sampler!r} works with rolling or anchored folds, not with "
-                f"{job.study.validation.scheme!r}. Use a grid."
-            )
         self.job, self.subjects = job, subjects(job)
         self._sampled, self._neighbours = points_per_fold(job)
         if (self._sampled + self._neighbours) * len(job.folds) > MAX_POINTS:
@@ -50,13 +44,8 @@ class SampledWalk:
         self._pace = SearchPace(0, 0)
 
     @cached_property
-    def searches(self) -> list[Searches]:
+    def _searches(self) -> list[Searches]:
         return self.shelf.find(self.job, self._choosing)
-
-    def conclusions(self) -> list[dict[str, Any] | None]:
-        """Those that the store holds, in the order of `searches`."""
-        keys = [self.shelf.conclusion_key(self.job, searches) for searches in self.searches]
-        return list(self.job.store.each(self.job.store.get_json, keys))
 
     def specification(self) -> Specification:
         job = self.job
@@ -68,19 +57,20 @@ class SampledWalk:
 
     def plan(self, workers: int, probe_seconds: float) -> Work:
         job, points = self.job, self._sampled + self._neighbours
-        self._concluded = self.conclusions()
-        missing = sum(len(searches.missing) for searches in self.searches)
+        keys = [self.shelf.conclusion_key(job, searches) for searches in self._searches]
+        self._concluded = list(job.store.each(job.store.get_json, keys))
+        missing = sum(len(searches.missing) for searches in self._searches)
         notes = list(self._notes())
         if missing or not all(self._concluded):
             refuse_look_ahead(job, job.folds[0].training)
             typical = sorted(self._choosing, key=lambda each: len(each.folds))[len(self._choosing) * 2 // 3]
             self._pace = measure_search_pace(job, typical, probe_seconds / 4)
-        searching = sum(self._searching(each, index) for each in self.searches for index in each.missing)
-        concluding = sum(map(self._concluding, self._unconcluded(self.searches)))
+        searching = sum(self._searching(each, index) for each in self._searches for index in each.missing)
+        concluding = sum(map(self._concluding, self._unconcluded(self._searches)))
         if missing and (advice := cheaper_grid(job, self._choosing, searching + concluding)):
             notes.append(advice)
         searchers = self._search_tasks(task_seconds(searching, workers))
-        concluders = self._conclude_tasks(self.searches, task_seconds(concluding, workers))
+        concluders = self._conclude_tasks(self._searches, task_seconds(concluding, workers))
         units, point_bytes = sum(len(each.folds) for each in self._choosing), 8 * len(job.axes) + 17
         size = job.space.survey[1]
         return Work(
@@ -103,7 +93,7 @@ class SampledWalk:
         return replay(self.job, self.select(dispatcher), dispatcher, self._replay_pace)
 
     def select(self, dispatcher: Dispatcher) -> Selection:
-        job, searches = self.job, self.searches
+        job, searches = self.job, self._searches
         seconds = sum(self._searching(each, index) for each in searches for index in each.missing)
         if tasks := self._search_tasks(dispatcher.task_seconds(seconds)):
             dispatcher.run("Searching", job, tasks)
@@ -125,7 +115,7 @@ class SampledWalk:
         search = {
             "sampler": job.study.search.sampler,
             "trials_per_fold": job.trials_per_fold,
-            "space": None if math.isinf(size) else size,
+            "space": None if math.isinf(size) else round(size),
             "evaluations": sum(conclusion["evaluations"] for _, conclusion in concluded),
             "surface_symbols": [symbol for each in shown for symbol in each.subject.symbols],
             "pbo_points": max((sweep["cells"] for sweep in sweeps.values()), default=0),
@@ -149,7 +139,7 @@ class SampledWalk:
 
     def _notes(self) -> Iterator[str]:
         job, size = self.job, self.job.space.survey[1]
-        space = "a continuous space" if math.isinf(size) else f"a space of about {size:,.3g}"
+        space = "a continuous space" if math.isinf(size) else f"a space of about {size:,.0f}"
         neighbours = ", and the neighbours of the leading ones" if self._neighbours else ""
         yield f"Each fold tries {self._sampled:,} points of {space} by {job.study.search.sampler}{neighbours}."
         if self._neighbours and not has_diagonals(job.space):
@@ -177,7 +167,7 @@ class SampledWalk:
         return [each for each, conclusion in zip(searches, self._concluded, strict=True) if not conclusion]
 
     def _search_tasks(self, longest: float) -> list[SearchTask]:
-        units = [(each, index) for each in self.searches for index in each.missing]
+        units = [(each, index) for each in self._searches for index in each.missing]
         tasks = []
         for batch, seconds in batched(units, [self._searching(*unit) for unit in units], longest):
             runs = []
