@@ -24,11 +24,7 @@ def read_result(uri: str | Path) -> Reported:
     name = "summary.json"
     try:
         summary = json.loads(_content(place, name))
-        if (
-            not isinstance(summary, dict)
-            or summary.get("format_version") != FORMAT_VERSION
-            or "files" not in summary
-        ):
+        if not isinstance(summary, dict) or summary.get("format_version") != FORMAT_VERSION:
             raise ValueError("it was not written by this version of wfo_dist")
         found: dict[str, Any] = {}
         for name in summary["files"]:
@@ -39,7 +35,7 @@ def read_result(uri: str | Path) -> Reported:
                 if kind == "json"
                 else parquet.ParquetFile(pa.BufferReader(content)).read()
             )
-    except (ValueError, OSError, pa.ArrowException) as error:
+    except (ValueError, KeyError, OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {name} in {uri}: {error}. {_AGAIN}") from None
     coming = found.pop("next")
     return Reported(summary, found, coming)

@@ -32,10 +32,9 @@ def folds(result: Result) -> Section | None:
         return None
     summary, shown = result.summary, listed[:: -(-len(listed) // _MOST_FOLDS)]
     note = f"{len(shown):,} of {len(listed):,} folds are shown." * (len(shown) < len(listed))
-    if "cpcv" in summary or summary.get("instrument_kfold", {}).get("same_dates"):
-        return None  # These folds do not follow one another, and have sections of their own.
     choices, held_up = choices_chart(result), _held_up(summary)
-    blocks = [timeline(result, shown, note), choices, held_up, _table(summary, shown, note)]
+    table = None if "held_out" in listed[0] else _table(summary, shown, note)  # Such schemes have their own.
+    blocks = [timeline(result, shown, note), choices, held_up, table]
     return Section("Folds", "Did the choices hold up?", blocks)
 
 
@@ -119,7 +118,6 @@ def _table(summary: dict[str, Any], rows: list[dict[str, Any]], note: str) -> Ta
         "fold": Column("Fold", whole),
         "test_start": Column("Test from"),
         "test_end": Column("Test to"),
-        "held_out": Column("Held out"),
         "train": Column("Growth in training", percent),
         "test": Column("Growth in test", percent),
         "count": Column("Holdings", whole),

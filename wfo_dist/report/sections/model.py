@@ -25,7 +25,7 @@ _OUTCOMES = {
 def model(result: Result) -> Section | None:
     if not (found := result.summary.get("model")):
         return None
-    blocks = [_learning(found), _gates(found), _hits(found), _facts(found)]
+    blocks = [_learning(found), _gates(found), _hits(found), _errors(found), _facts(found)]
     return Section("Model", "Did the model learn anything?", blocks)
 
 
@@ -113,6 +113,25 @@ def _hits(found: Model) -> Chart | None:
             yaxis=axis("Share", "~%"),
             hovermode="x",
         ),
+        half=True,
+    )
+
+
+def _errors(found: Model) -> Chart | None:
+    if len(periods := found["periods"]) < 2:
+        return None
+    days = np.array([period["start"] for period in periods], "M8[D]")
+    bias, error, size = (floats([row[key] for row in periods]) for key in ("bias", "error", "label_size"))
+    traces = [
+        bars("Bias", days, bias, style.PALE_ORANGE),
+        style.dots("Error", days, error),
+        style.dots("Error of forecasting zero", days, size, GREY, marker={"symbol": "x-thin-open"}),
+    ]
+    return Chart(
+        "forecast_errors",
+        "Bias and error by period",
+        "Bias is the mean of forecast less label. A useful model errs by less than a forecast of zero.",
+        figure(traces, xaxis=date_axis(), yaxis=axis(hoverformat=".3~r"), hovermode="x"),
         half=True,
     )
 

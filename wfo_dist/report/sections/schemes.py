@@ -10,7 +10,7 @@ from wfo_dist.report.blocks import Chart, Column, Facts, Section, Table
 from wfo_dist.report.columns import read, spaced
 from wfo_dist.report.style import BLUE, PALE_BLUE, axis, bars, date_axis, figure, floats, line
 from wfo_dist.report.terminal import count, number, percent
-from wfo_dist.report.wording import PERFORMANCE, assignments, objective, significant, whole
+from wfo_dist.report.wording import PERFORMANCE, assignments, objective, setting, significant, whole
 
 _MOST_PATHS, _PATH_POINTS = 40, 1000
 
@@ -47,32 +47,11 @@ def instrument_groups(result: Result) -> Section | None:
             yaxis=axis("Score"),
             hovermode="x",
         ),
-    )
-    figures = {"regressed_annual_return": "Regressed return", "max_drawdown": "Largest drawdown"}
-    sides = {"training": "training", "validation": "held out"}
-    table = Table(
-        "group_folds",
-        "What each fold chose",
-        "Folds that climb different peaks of the surface disagree about the best parameters.",
-        [
-            *(Column("Fold", whole), Column("Group", whole), Column("Choice"), Column("Scale", significant)),
-            *(Column(f"{title}, {side}", percent) for title in figures.values() for side in sides.values()),
-            *(Column("Local peaks", whole), Column("Its peak")),
-        ],
-        [
-            [
-                *(row["fold"], row["group"], assignments(row["parameters"] or {}), row["scale"]),
-                *(row[side][key] for key in figures for side in sides),
-                *(
-                    row["local_maxima_count"],
-                    row["peak"] and ("another" if row["other_peak"] else "the common one"),
-                ),
-            ]
-            for row in rows
-        ],
+        note="Both sides share the same dates, so correlated markets pass luck between them."
+        * found["same_dates"],
     )
     members = [(f"Group {group}", ", ".join(symbols)) for group, symbols in enumerate(found["groups"])]
-    blocks = [chart, table, Facts("The groups", members, half=False)]
+    blocks = [chart, _group_figures(rows), _peaks(rows), Facts("The groups", members, half=False)]
     return Section("Groups", "Does it carry over to other instruments?", blocks)
 
 
@@ -93,6 +72,57 @@ def events(result: Result) -> Section | None:
         [[row["symbol"], *map(row.get, titles)] for row in found["instruments"]],
     )
     return Section("Events", "How many events is it based on?", [table])
+
+
+def _group_figures(rows: list[dict[str, Any]]) -> Table:
+    figures = {
+        "objective": Column("Objective", number),
+        "regressed_annual_return": Column("Regressed return", percent),
+        "max_drawdown": Column("Drawdown", percent),
+    }
+    sides = ("training", "validation", "change")
+    return Table(
+        "group_folds",
+        "Fold by fold",
+        "Each figure in training, then on the held-out group at its scaled size, then the difference.",
+        [
+            *(Column("Fold", whole), Column("Group", whole), Column("Scale", significant)),
+            *(
+                Column(name, show)
+                for title, show in figures.values()
+                for name in (title, "Held out", "Change")
+            ),
+        ],
+        [
+            [row["fold"], row["group"], row["scale"], *(row[side][key] for key in figures for side in sides)]
+            for row in rows
+        ],
+    )
+
+
+def _peaks(rows: list[dict[str, Any]]) -> Table:
+    return Table(
+        "group_peaks",
+        "Which peak each fold chose",
+        "A fold on another peak than the rest means that a few instruments decide the choice.",
+        [
+            Column("Fold", whole),
+            Column("Chose"),
+            Column("Peak"),
+            Column("Local maxima", whole),
+            Column("Next highest"),
+        ],
+        [
+            [
+                row["fold"],
+                assignments(row["parameters"] or {}),
+                row["peak"] and ("another" if row["other_peak"] else "the common one"),
+                row["local_maxima_count"],
+                "; ".join(assignments(top["parameters"]) for top in row["local_maxima"][1:3]),
+            ]
+            for row in rows
+        ],
+    )
 
 
 def _path_equity(result: Result) -> Chart:
@@ -137,10 +167,12 @@ def _splits(summary: dict[str, Any]) -> Chart:
 def _embargo(embargo: dict[str, Any]) -> Chart:
     length, threshold = embargo["sessions"], embargo["threshold"]
     shapes = [style.marker_line(length, f"Embargo: {count(length, 'session')}", style.ORANGE)]
+    level = {"xref": "paper", "x0": 0, "x1": 1, "yref": "y", "y0": threshold, "y1": threshold}
+    shapes.append(style.marker_line(0, "", style.GREY, "dot") | level)
     return Chart(
         "embargo",
         "How long the past lingers",
-        f"The embargo should reach the lag at which autocorrelation dies away, here below {number(threshold)}.",
+        "Training should resume after a test only once the autocorrelation has fallen to the dotted line.",
         figure(
             [
                 line(
@@ -156,4 +188,5 @@ def _embargo(embargo: dict[str, Any]) -> Chart:
             showlegend=True,
         ),
         half=True,
+        note=f"The longest memory found: {setting(embargo['measured_on'])}.",
     )
