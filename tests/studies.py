@@ -7,6 +7,8 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
+from wfo_dist.cli import dispatch
+
 SMALL = {
     "strategy": {"use": "sma_cross"},
     "params": {"fast": [3, 5, 8], "slow": [12, 20, 30]},
@@ -39,13 +41,9 @@ def write_study(path, study):
 
 def wfo(*arguments):
     """Run the command in this process."""
-    from wfo_dist.cli import dispatch
-    from wfo_dist.engine.dispatcher import Meter
-
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["wfo", *map(str, arguments)]),
-        mock.patch.object(Meter, "owns_process", False),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

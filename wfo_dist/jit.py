@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from numba.core.runtime import rtsys
 
 from wfo_dist.hashing import digest
 
@@ -81,5 +82,12 @@ def _cached(function: Function, **options: Any) -> Function:
         with numba.core.compiler_lock.global_compiler_lock, lock:
             return compile_unlocked(signature)
 
+    def load_without_compiler(signature: Any, context: Any) -> Any:
+        # Numba would first import its whole compiler and SciPy: a third of a second that cached code never uses.
+        rtsys.initialize(context)
+        return dispatcher._cache._load_overload(signature, context)
+
     dispatcher.compile = compile_locked
+    if hasattr(dispatcher._cache, "_load_overload"):
+        dispatcher._cache.load_overload = load_without_compiler
     return cast(Function, dispatcher)

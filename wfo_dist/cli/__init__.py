@@ -39,9 +39,7 @@ def wfo(
 
 
 def main() -> None:
-    # Idle BLAS threads spin, and imports make many objects but no garbage: both are paid for in CPU time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin, which is paid for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         dispatch()

@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
+import gc
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -29,15 +31,23 @@ def folder_name(name: str) -> str:
 @contextmanager
 def working() -> Iterator[None]:
     """Around the engine's work. What a strategy prints must not spoil the JSON on standard output."""
-    from wfo_dist.engine.dispatcher import Meter
-
-    Meter.owns_process = True
     try:
+        _load_engine()
         with redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept: the same command carries on from there.", err=True)
         raise
+
+
+def _load_engine() -> None:
+    """Imports make many objects but no garbage, so the collector is kept away from them."""
+    if "wfo_dist.api" not in sys.modules:
+        gc.disable()
+        import_module("wfo_dist.api")
+        gc.freeze()
+        gc.enable()
+        import_module("wfo_dist.engine.dispatcher").Meter.owns_process = True
 
 
 def emit(document: dict[str, Any], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:

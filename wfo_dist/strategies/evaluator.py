@@ -52,7 +52,7 @@ class Evaluator:
         self.memo = memo or Memo(len(instrument))
         self.bars = Bars(instrument, self.memo)
         self.fits: dict[tuple[Any, ...], Any] = {}
-        self._function = self._call_fitted if strategy.is_fitted else strategy.declared.function
+        self._plain = None if strategy.is_fitted else strategy.declared.function
         self._one_row = None if instrument.legs else (len(instrument),)
         # Inside this context indicators use the memo, and NaN arithmetic raises no warning.
         self._context = copy_context()
@@ -165,7 +165,7 @@ class Evaluator:
     def rows(self, parameters: Parameters) -> Array:
         """What the function returns for a cell, checked for shape and type only."""
         try:
-            result = self._context.run(self._function, self.bars, **parameters)
+            result = self._context.run(self._plain or self._call_fitted, self.bars, **parameters)
             if type(result) is ndarray and result.shape == self._one_row and result.dtype.kind in "bif":
                 return result
             return as_rows(result, self.instrument)
@@ -177,7 +177,7 @@ class Evaluator:
     def call(self, parameters: Parameters) -> Any:
         """What the function returns for a cell, whatever that is."""
         try:
-            return self._context.run(self._function, self.bars, **parameters)
+            return self._context.run(self._plain or self._call_fitted, self.bars, **parameters)
         except (Exception, SystemExit) as error:
             raise self._failed(error, parameters) from error
 

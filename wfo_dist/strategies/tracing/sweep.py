@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 
@@ -64,7 +65,8 @@ class _Run:
     """One program, and the addresses of its leaves in each of its cells."""
 
     def __init__(self, sweep: Sweep, group: Group, program: Program) -> None:
-        self._sweep, self.group, self._program = sweep, group, program
+        # A cycle would keep the instrument's indicators in memory until the next collection.
+        self._sweep, self.group, self._program = proxy(sweep), group, program
         self.rows, self._block = group.row_list, min(BLOCK, max(sweep.shape[1], 1))
         self._addresses = np.empty((len(self.rows), len(program.leaves)), np.int64)
         self._kept: list[Array] = []
