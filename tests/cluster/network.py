@@ -49,6 +49,7 @@ class Network:
         self.folder = folder
         self.cleanup = ExitStack()
         self.hosts = []
+        shutil.copytree(Path(wfo_dist.__file__).parent, folder / "engine/wfo_dist")
         self.variables = {
             **{
                 name: os.environ[name]
@@ -70,7 +71,6 @@ class Network:
         ip("-n", self.switch, "link", "add", "bridge0", "type", "bridge")
         ip("-n", self.switch, "address", "add", f"{BRIDGE}/24", "dev", "bridge0")
         ip("-n", self.switch, "link", "set", "bridge0", "up")
-        shutil.copytree(Path(wfo_dist.__file__).parent, self.folder / "engine/wfo_dist")
         self.s3 = Seaweed(self)
         self.head = Host(self, "head", HEAD)
         self.head.boot("--head", "--port=6379", "--num-cpus=0", "--include-dashboard=false")
@@ -84,23 +84,24 @@ class Network:
         return name
 
     def spawn(self, namespace, log, *command):
-        """A process tree that one kill ends."""
+        """A process tree that one kill ends, as does the death of the tests."""
         with (self.folder / f"{log}.log").open("a") as output:
             process = subprocess.Popen(
-                ["ip", "netns", "exec", namespace, *UNSHARE, *command],
+                ["setpriv", "--pdeathsig=KILL", "ip", "netns", "exec", namespace, *UNSHARE, *command],
                 env=self.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                start_new_session=True,
             )
         self.cleanup.callback(end, process)
         return process
 
-    def add_worker(self, cpus=1, prepare=lambda host: None):
+    def add_worker(self, *variables, prepare=lambda host: None):
         number = len(self.hosts)
         host = Host(self, f"worker{number}", f"10.77.0.{10 + number}")
         prepare(host)
-        host.boot(f"--address={RAY_ADDRESS}", f"--num-cpus={cpus}")
+        host.boot(f"--address={RAY_ADDRESS}", "--num-cpus=1", variables=variables)
         return host
 
     def python(self, program):
@@ -112,6 +113,7 @@ class Network:
 class Host:
     def __init__(self, network, name, address):
         self.network, self.name, self.address = network, name, address
+        self.working = True
         self.namespace = network.namespace(name)
         ip("-n", network.switch, "link", "add", name, "type", "veth", "peer", "eth0", "netns", self.namespace)
         ip("-n", network.switch, "link", "set", name, "master", "bridge0", "up")
@@ -120,11 +122,13 @@ class Host:
         self.disk = network.folder / name
         shutil.copytree(network.folder / "engine", self.disk / "engine")
         shutil.copy(HERE / "start_ray.py", self.disk)
+        if (kernels := network.folder / ".cache/wfo_dist/kernels").exists():  # spares each host a compilation
+            shutil.copytree(kernels, self.disk / ".cache/wfo_dist/kernels")
         # With this file at home, Ray does not ask metadata addresses which cloud it is in.
         (self.disk / "ray_bootstrap_config.yaml").write_text("{}")
         network.hosts.append(self)
 
-    def boot(self, *options):
+    def boot(self, *options, variables=()):
         """Ray's health checks and keep-alives stay at their defaults."""
         mounts = ["sh", "-c", BOOT, "boot", self.disk, self.network.folder, self.name]
         ray = [
@@ -135,7 +139,7 @@ class Host:
             "--object-store-memory=200000000",
             *options,
         ]
-        self.process = self.network.spawn(self.namespace, self.name, *mounts, *ray)
+        self.process = self.network.spawn(self.namespace, self.name, *mounts, "env", *variables, *ray)
         log = self.network.folder / f"{self.name}.log"
         wait_for(
             lambda: "Ray runtime started" in log.read_text() or self.process.poll() is not None, self.name
@@ -157,9 +161,11 @@ class Host:
         return process
 
     def kill(self):
+        self.working = False
         end(self.process)
 
     def unplug(self):
+        self.working = False
         ip("-n", self.network.switch, "link", "set", self.name, "down")
 
 

@@ -48,6 +48,8 @@ class LocalRay:
             tempfile.mkdtemp(prefix="wfo-", dir=parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp")
         )
         self._node: Any = None
+        self._counted: list[psutil.Process] = []
+        self._counted_until = 0.0
 
     def start(self, cpus: int | None) -> None:
         # With this file in their home, Ray's processes do not ask metadata addresses which cloud they are in.
@@ -91,8 +93,11 @@ class LocalRay:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def cpu_seconds(self) -> float:
+        # Asked after every task, and finding the processes means reading all of the machine's.
+        if time.monotonic() > self._counted_until:
+            self._counted, self._counted_until = self._processes(), time.monotonic() + 2
         total = 0.0
-        for process in self._processes():
+        for process in self._counted:
             with suppress(psutil.Error):
                 total += sum(process.cpu_times()[:4])
         return total
