@@ -18,6 +18,7 @@ _RESULT_COLUMNS = (
     *("symbol", "fold", "train_start", "train_end", "test_start", "test_end"),
     *("train_score", "neighbourhood_score", "held_out"),
 )
+MAX_LEGS = 8  # Sizing an order tries both directions of each leg.
 _PRICE_STOPS = ("stop_loss", "take_profit", "trailing_stop")
 
 
@@ -65,6 +66,8 @@ def check_terms(job: Job, entries: Sequence[Entry]) -> None:
 
     stops = [name for name in _PRICE_STOPS if job.uses_rule(name)]
     for entry in entries:
+        if len(entry.legs) > MAX_LEGS:
+            raise StudyError(f"data.legs.{entry.symbol} has {len(entry.legs)} legs. The limit is {MAX_LEGS}.")
         if entry.legs and (stops or job.uses_rule("atr_stop")):
             raise StudyError(
                 f"{entry.symbol} has several legs, so no one price for a stop. Exit in the strategy, or by max_bars."
