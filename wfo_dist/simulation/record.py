@@ -47,10 +47,11 @@ def follow(market: Market, targets: Floats, rules: Floats, rule_of_bar: Ints, st
     ruin = int(market.session[np.argmin(by_bar)]) if tally[0, 0, RUINS] else None
     equity = np.cumprod(np.where(by_bar > -1, 1 + by_bar, 1.0))
     shares, trips, position = _review(fills, market.mark, equity, market.session, market.last_bar)
-    traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.mark[:, -1]
+    traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.close[:, -1]
     final = min(traded, 0.0) if ruin is not None else equity[-1]
-    if market.accrues:  # One last row for interest and borrowing, so that the rows add up to the equity.
-        fills = np.vstack([fills, [bars - 1, 0, 0.0, market.mark[0, -1], traded - final, CARRY, position[0]]])
+    # One last row for interest, borrowing and a delisting, so that the rows add up to the equity.
+    if market.accrues or market.mark[0, -1] != market.close[0, -1]:
+        fills = np.vstack([fills, [bars - 1, 0, 0.0, market.close[0, -1], traded - final, CARRY, position[0]]])
     exposure, invested, turnover = shares
     return Record(returns[0], exposure, invested, turnover, fills, trips, position, float(final), ruin)
 
