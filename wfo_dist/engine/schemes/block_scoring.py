@@ -44,8 +44,7 @@ class BlockScorer(Scorer):
             earnings = self._simulate(cells.take(share), exact=True)
             for index, row in rows.items():
                 if share.start <= row < share.stop:
-                    own = slice(row - share.start, row - share.start + 1)
-                    windows[index] = earnings.returns(self._folds[index], own)[0]
+                    windows[index] = earnings.returns(self._folds[index], row - share.start, 1)[0]
         return windows
 
     @cached_property
@@ -119,9 +118,13 @@ class BlockScorer(Scorer):
             total = earnings.total
             found.moments[:, :, share] = _moments(total.returns, total.tallies, blocks, scoring.rate)
             for index, fold in enumerate(self._folds):
-                returns = earnings.returns(fold, slice(None))
-                sheet = Scoresheet(scoring, [(0, returns.shape[1])], len(returns))
-                sheet.add_returns(0, returns, earnings.tallies(fold))
+                tallies = earnings.tallies(fold)
+                sheet = Scoresheet(
+                    scoring, [(0, sum(end - start for start, end in fold.spans))], len(tallies)
+                )
+                for first in range(0, len(tallies), BATCH_CELLS):  # Few enough to stay in the CPU's cache
+                    batch = tallies[first : first + BATCH_CELLS]
+                    sheet.add_returns(first, earnings.returns(fold, first, len(batch)), batch)
                 found.scores[index, share], found.eligible[index, share] = sheet.scores[0], sheet.eligible[0]
 
     def _simulate(self, cells: Cells, exact: bool = False) -> "_Earnings":
@@ -129,6 +132,7 @@ class BlockScorer(Scorer):
         found = _Earnings(
             Portfolio(len(cells), self.end, edges),
             np.zeros((groups, len(cells), self.end)),
+            np.zeros((groups, len(cells)), np.int64),
             np.zeros((groups + 1, 2, len(cells), len(edges) - 1)),
         )
         alone = [(np.arange(self.end) >= self.members[0].origin).astype(float)]
@@ -142,7 +146,9 @@ class BlockScorer(Scorer):
             )
             found.total.returns += own.returns
             found.total.tallies += own.tallies
-            trades.set_aside(own.returns, weights * self.job.scoring.rate, edges, carried, found.aside)
+            trades.set_aside(
+                own.returns, weights * self.job.scoring.rate, edges, carried, found.aside, found.reach
+            )
             cell, stretch = np.indices(carried.shape[:2])
             counts = np.moveaxis(_counts(carried, edges, own.tallies), 0, -1)
             found.counts[carried[..., trades.GROUP], :, cell, stretch] += counts
@@ -155,15 +161,16 @@ class _Earnings:
 
     total: Portfolio
     aside: Floats  # [group, cell, session]
+    reach: Ints  # [group, cell]: the session from which nothing is set aside
     counts: Floats  # [group, positions held or closing fills, cell, stretch]
 
-    def returns(self, fold: BlockFold, cells: slice) -> Floats:
-        joined = np.hstack([self.total.returns[cells, start:end] for start, end in fold.spans])
-        at = 0
-        for start, end in fold.spans:
-            for group in fold.tested:
-                joined[:, at : at + end - start] -= self.aside[group, cells, start:end]
-            at += end - start
+    def returns(self, fold: BlockFold, first: int, cells: int) -> Floats:
+        spans = np.array(fold.spans)
+        tests = np.array(
+            [(group, test[0]) for group, test in zip(fold.tested, fold.tests, strict=False)], int
+        )
+        joined = np.empty((cells, sum(end - start for start, end in fold.spans)))
+        trades.join(self.total.returns, self.aside, self.reach, spans, tests.reshape(-1, 2), first, joined)
         return joined
 
     def tallies(self, fold: BlockFold) -> Floats:

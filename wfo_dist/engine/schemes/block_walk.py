@@ -18,13 +18,13 @@ from wfo_dist.engine.replay import replay, replay_seconds, trade
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes.block_layout import BlockLayout
 from wfo_dist.engine.schemes.block_scoring import BlockScorer
-from wfo_dist.engine.scoring import Scorer
 from wfo_dist.engine.subjects import Subject
 from wfo_dist.simulation.record import COST, POSITION, UNITS, Record
 from wfo_dist.simulation.scoresheet import score_series
 from wfo_dist.validation.cpcv import Span
 
 _MOST_LAGS_SHOWN = 200
+_SECONDS_TO_JOIN = 1e-9  # For a split, a cell and a session
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,12 @@ class BlockWalk(GridWalk):
     scorer = BlockScorer
 
     def measure(self, subject: Subject, seconds: float) -> Pace:
+        if not subject.is_portfolio:
+            return measure_pace(self.job, subject, self.job.grid.cells, seconds, BlockScorer)
         # A portfolio pays for its splits once, which a probe on one member would multiply.
-        scorer = Scorer if subject.is_portfolio else BlockScorer
-        return measure_pace(self.job, subject, self.job.grid.cells, seconds, scorer)
+        pace = super().measure(subject, seconds)
+        joining = _SECONDS_TO_JOIN * len(subject.folds) / len(subject.symbols)
+        return replace(pace, cell=2 * pace.cell + joining)
 
     def trading_seconds(self) -> float:
         return replay_seconds(self.job, self.pace, len(_layout(self.job).paths))
@@ -79,7 +82,7 @@ def mean_account(paths: Sequence[Account]) -> MeanAccount:
     )
     times = np.concatenate([path.fill_times for path in paths])
     return MeanAccount(
-        **vars(paths[0]) | {"record": mean, "fill_times": times},
+        **vars(replace(paths[0], record=mean, fill_times=times)),
         path_returns=np.array([record.returns for record in records]),
         fill_paths=np.repeat(np.arange(len(paths)), [len(record.fills) for record in records]),
     )

@@ -85,14 +85,38 @@ def leave_out(returns: Floats, edges: Ints, origin: int, carried: Array, rate: f
 
 
 @kernel
-def set_aside(returns: Floats, flat: Floats, edges: Ints, carried: Array, aside: Floats) -> None:
-    """Add what carried trades earn beyond `flat[session]` to `aside[group, cell, session]`."""
+def set_aside(returns: Floats, flat: Floats, edges: Ints, carried: Array, aside: Floats, reach: Ints) -> None:
+    """Add what carried trades earn beyond `flat` to `aside[group, cell, :reach[group, cell]]`."""
     for cell in range(len(returns)):
         for stretch in range(len(edges) - 1):
             group = carried[cell, stretch, GROUP]
             if group >= 0:
-                for session in range(edges[stretch], min(carried[cell, stretch, UNTIL], edges[stretch + 1])):
-                    aside[group, cell, session] += returns[cell, session] - flat[session]
+                until = min(carried[cell, stretch, UNTIL], edges[stretch + 1])
+                into, own = aside[group, cell], returns[cell]
+                for session in range(np.uint64(edges[stretch]), np.uint64(until)):
+                    into[session] += own[session] - flat[session]
+                reach[group, cell] = max(reach[group, cell], until)
+
+
+@kernel
+def join(
+    returns: Floats, aside: Floats, reach: Ints, spans: Ints, tests: Ints, first: int, joined: Floats
+) -> None:
+    """For the cells from `first` on, the spans end to end, less what was set aside from the tested groups.
+
+    Each row of `tests` has a group and its first session.
+    """
+    for row in range(len(joined)):
+        cell, at = first + row, 0
+        for start, end in spans:
+            into, own = joined[row, at:], returns[cell, start:end]
+            for session in range(len(own)):
+                into[session] = own[session]
+            for group, opens in tests:
+                spoilt = aside[group, cell, start : min(end, reach[group, cell]) * (opens < start)]
+                for session in range(len(spoilt)):
+                    into[session] -= spoilt[session]
+            at += end - start
 
 
 @kernel

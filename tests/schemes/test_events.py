@@ -1,0 +1,79 @@
+"""Event windows, held to a walk that is put together by hand from single backtests."""
+
+import numpy as np
+import pytest
+
+import wfo_dist
+from tests.bars import market, ragged_market
+from tests.schemes.studies import CELLS, account, followed, score, study, targets, write_events
+from wfo_dist.errors import StudyError
+
+POSITIONS = {"S000": [20, 60, 130, 135, 210], "S001": [90, 200, 292]}
+
+
+@pytest.fixture
+def frames():
+    return market(3, 300, seed=7)
+
+
+@pytest.fixture
+def events(frames, tmp_path):
+    dates = {symbol: frames[symbol].index[rows] for symbol, rows in POSITIONS.items()}
+    return {"scheme": "events", "train": 12, "events": write_events(tmp_path / "events.csv", dates)}
+
+
+def test_it_trains_after_each_event_and_trades_until_the_next(frames, events):
+    result = wfo_dist.run(study(events, short=True), frames)
+    traded = []
+    for symbol, windows in {
+        "S000": [(61, 131), (136, 211), (211, 300)],
+        "S001": [(91, 201), (201, 293)],
+    }.items():
+        frame, wanted = frames[symbol], np.zeros(300)
+        accounts = [account(frame, cell, True).oos.to_numpy() for cell in CELLS]
+        folds = result.folds[result.folds.symbol == symbol].itertuples()
+        for fold, (start, end) in zip(folds, windows, strict=True):
+            scores = [score("sharpe", returns[start : start + 12]) for returns in accounts]
+            assert fold.train_score == pytest.approx(max(scores))
+            assert (fold.train_start, fold.test_end) == (frame.index[start], frame.index[end - 1])
+            bars = slice(start + 11, end - 1)
+            wanted[bars] = targets(frame, fold._asdict(), True)[bars]
+        traded.append(followed(frame, wanted).to_numpy())
+    joined = np.where(np.arange(300) < 103, 1, 2)
+    np.testing.assert_allclose(result.oos, (sum(traded) / joined)[73:], atol=1e-13)
+    assert result.next["S000"]["target"] != 0
+    assert (result.next["S001"]["parameters"], result.next["S001"]["target"]) == (None, 0)
+    assert (result.summary["events"]["events"], result.summary["events"]["folds"]) == (8, 5)
+    assert "No events for S002." in result.summary["notes"]
+
+
+def test_neither_later_bars_nor_later_events_matter(tmp_path):
+    frames, rng = ragged_market(4, 400, seed=1), np.random.default_rng(0)
+    dates = {symbol: frames["S000"].index[np.sort(rng.choice(400, 9, replace=False))] for symbol in frames}
+    events = {"scheme": "events", "train": 8, "purge": 1, "events": write_events(tmp_path / "all.csv", dates)}
+    whole = wfo_dist.run(study(events, short=True), frames)
+    eve = frames["S000"].index[frames["S000"].index.get_loc(dates["S000"][-2]) - 1]
+    for cut in (eve, dates["S000"][-2], whole.oos.index[200]):
+        path = write_events(
+            tmp_path / "known.csv", {symbol: days[days < cut] for symbol, days in dates.items()}
+        )
+        known = {symbol: frame[:cut] for symbol, frame in frames.items()}
+        part = wfo_dist.run(study(events | {"events": path}, short=True), known)
+        assert part.oos.equals(whole.oos[:cut])
+        assert part.summary["specification"] == whole.summary["specification"]
+
+
+def test_a_portfolio_needs_dates_common_to_all(frames, events, tmp_path):
+    with pytest.raises(StudyError, match="one set of dates for all"):
+        wfo_dist.run(study(events, selection={"scope": "portfolio"}), frames)
+    (tmp_path / "meetings.csv").write_text("date\n2000-04-04\n2000-09-05\n")
+    common = study(events | {"events": "meetings.csv"}, selection={"scope": "portfolio"}) | {
+        "folder": tmp_path
+    }
+    folds = wfo_dist.run(common, frames).folds
+    assert len(folds) == 6 and len(folds.drop(columns="symbol").drop_duplicates()) == 2
+
+
+def test_events_of_other_symbols_are_named(frames, events):
+    with pytest.raises(StudyError, match="The file has S000, S001; the data has OTHER"):
+        wfo_dist.run(study(events), {"OTHER": frames["S000"]})

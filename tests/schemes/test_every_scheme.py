@@ -1,0 +1,136 @@
+"""What the schemes share with rolling folds, and what they refuse."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import wfo_dist
+from tests.bars import market, ragged_market
+from tests.schemes.studies import study, write_events
+from wfo_dist.engine import pipeline, scoring
+from wfo_dist.engine.executors import open_executor
+from wfo_dist.errors import StudyError
+from wfo_dist.report.terminal import describe_plan, describe_result
+from wfo_dist.store import Store
+
+FRAMES = ragged_market(4, 400, seed=3) | {"A": market(1, 400)["S000"]}
+KFOLD = {"scheme": "instrument_kfold", "groups": 2}
+CPCV = {"scheme": "cpcv", "groups": 5}
+STUDIES = {
+    "Events": study({"scheme": "events", "train": 10}),
+    "Paths": study(CPCV),
+    "Embargo": study(CPCV, selection={"scope": "portfolio"}),
+    "Groups": study(KFOLD),
+    "last period": study(KFOLD | {"walk_forward": "anchored", "train": "6m", "test": "3m"}),
+}
+
+
+@pytest.fixture(params=STUDIES)
+def case(request, tmp_path):
+    found = STUDIES[request.param] | {"evidence": {"noise_paths": 2}}
+    if request.param == "Events":
+        path = write_events(
+            tmp_path / "e.csv", {symbol: frame.index[::50] for symbol, frame in FRAMES.items()}
+        )
+        found["validation"] = found["validation"] | {"events": path}
+    return request.param, found
+
+
+def test_it_is_planned_counted_once_and_resumed(case, tmp_path, monkeypatch):
+    (shown, chosen), store = case, tmp_path / "store"
+    plan = wfo_dist.plan(chosen, FRAMES, store)
+    assert "Folds" in describe_plan(plan) and not Store(store).list("ledger/")
+    first = wfo_dist.run(chosen, FRAMES, store, out=tmp_path / "out")
+    assert shown in describe_result(first.summary, None)
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert {"Events": 'id="events"', "Paths": 'id="paths"', "Embargo": 'id="embargo"'}.get(
+        shown, 'id="groups"'
+    ) in page
+    assert first.summary["work"]["computed"] == plan["work"]["to_compute"] > 0
+
+    Store(store).delete(Store(store).list("cache/choices/"))
+    again = wfo_dist.run(chosen, FRAMES, store)
+    assert again.summary["work"]["computed"] == 0
+    assert again.summary["trials"]["global"] == plan["trials"]["study"]
+    assert again.summary["specifications"]["global"] == 1
+
+    monkeypatch.setattr(scoring, "PORTFOLIO_BYTES", 2**13)
+    cramped = wfo_dist.run(chosen, FRAMES, tmp_path / "other")
+    for other in (again, cramped):
+        assert other.oos.equals(first.oos) and other.folds.equals(first.folds)
+
+
+def test_ray_gives_the_same_bits(tmp_path, monkeypatch):
+    with open_executor("local", 2) as started:  # Once for both studies
+        monkeypatch.setattr(
+            pipeline,
+            "open_executor",
+            lambda ray, _: nullcontext(started) if ray == "local" else open_executor(ray, 1),
+        )
+        for name in ("Paths", "last period"):
+            here, there = (
+                wfo_dist.run(STUDIES[name], FRAMES, tmp_path / ray, ray=ray) for ray in ("off", "local")
+            )
+            assert there.summary["work"]["workers"] == 2
+            assert all(
+                getattr(here, table).equals(getattr(there, table)) for table in ("oos", "folds", "trades")
+            )
+
+
+@pytest.mark.parametrize("validation", [CPCV, KFOLD])
+def test_only_a_holdout_can_pass_a_scheme_that_trains_on_its_test_dates(validation):
+    @wfo_dist.strategy(warmup=0)
+    def told(bars, sign: int):
+        return sign * bars["hint"]
+
+    frames = market(4, 600)
+    for frame in frames.values():
+        frame["hint"] = np.sign(frame.close - frame.open).shift(-1, fill_value=0)
+    start = frames["S000"].index[400]
+    sure = study(validation | {"holdout_from": start.date()}) | {"strategy": {"use": told}}
+    sure["params"] = {"sign": [-1, 1]}
+    before = wfo_dist.run(sure, frames)
+    assert before.summary["oos"]["sharpe"] > 5 and before.summary["verdict"] == "inconclusive"
+    assert "cannot pass" in before.summary["reasons"][0]
+    assert wfo_dist.holdout(sure, frames).summary["verdict"] == "pass"
+    after = wfo_dist.run(sure, frames)
+    assert after.folds.train_end.max() < start <= after.oos.index[-1]
+    assert after.oos[before.oos.index].equals(before.oos)
+
+
+@pytest.mark.parametrize(
+    ("validation", "tables", "message"),
+    [
+        ({"train": 50, "test": 50, "embargo": 3}, {}, 'embargo is no setting of scheme = "rolling"'),
+        (CPCV | {"train": 50}, {}, 'train is no setting of scheme = "cpcv"'),
+        (CPCV | {"scale": 2}, {}, 'use scheme = "instrument_kfold"'),
+        (CPCV | {"test_groups": 5}, {}, "none of 5 groups"),
+        (CPCV | {"groups": 16, "test_groups": 8}, {}, "over 2,000 splits"),
+        (CPCV | {"groups": 100, "test_groups": 1}, {}, "too short for 100 groups"),
+        (CPCV | {"embargo": 300}, {}, "nothing to train on"),
+        (CPCV, {"search": {"sampler": "tpe", "trials": 3}}, "rolling and anchored"),
+        (KFOLD | {"purge": 2}, {}, 'add walk_forward = "rolling"'),
+        (KFOLD | {"walk_forward": "rolling"}, {}, "validation.train is missing"),
+        (KFOLD | {"groups": 6}, {}, "5 instruments"),
+        (KFOLD | {"scale": 0}, {}, "a factor above 0"),
+        (KFOLD | {"stratify": "sectors"}, {}, "sectors is missing"),
+        (KFOLD | {"sectors": {"a": ["S00O"]}}, {}, "no sector for A, S000"),
+        (KFOLD | {"sectors": {"a": ["A"], "b": ["A"]}}, {}, "A in both a and b"),
+        (KFOLD, {"selection": {"scope": "instrument"}}, "Remove selection.scope"),
+        ({"scheme": "events", "train": 5}, {}, "events is missing"),
+        ({"scheme": "events", "events": "e.csv", "train": "1w"}, {}, "number of sessions"),
+        ({"scheme": "events", "events": "e.csv", "train": 5, "test": 5}, {}, "test is no setting"),
+    ],
+)
+def test_refusals(validation, tables, message):
+    with pytest.raises(StudyError, match=message):
+        wfo_dist.plan(study(validation, **tables), FRAMES)
+
+
+def test_defaults_written_out_are_the_same_specification_but_another_seed_is_not():
+    plain, spelt, reseeded = (
+        wfo_dist.run(study(KFOLD | more, search=search), FRAMES).summary["specification"]
+        for more, search in (({}, {}), ({"scale": "count", "stratify": "none"}, {}), ({}, {"seed": 1}))
+    )
+    assert plain == spelt != reseeded
