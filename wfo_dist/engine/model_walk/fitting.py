@@ -82,11 +82,15 @@ def explained(job: Job, lesson: Lesson) -> Iterator[None]:
         ) from error
 
 
-def read_fit(store: Store, lesson: Lesson, key: str) -> Fit:
-    if (stored := store.get_arrays(key)) is None:
-        store.delete([key])
-        raise WorkLost(f"{store.uri}/{key} keeps being lost or damaged. Check the disk or the server.")
-    arrays, meta = stored
+def read_fits(store: Store, lessons: Sequence[Lesson], keys: Sequence[str]) -> list[Fit]:
+    stored = store.each(store.get_arrays, keys)
+    if lost := [key for key, found in zip(keys, stored, strict=True) if found is None]:
+        store.delete(lost)
+        raise WorkLost(f"{store.uri}/{lost[0]} keeps being lost or damaged. Check the disk or the server.")
+    return [_fit(lesson, *found) for lesson, found in zip(lessons, stored, strict=True) if found]
+
+
+def _fit(lesson: Lesson, arrays: dict[str, Array], meta: dict[str, Any]) -> Fit:
     forecasts = {}
     if "forecasts" in arrays:
         pieces = map(Forecasts, arrays["first_bars"].tolist(), np.split(arrays["forecasts"], arrays["ends"]))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from wfo_dist.arrays import Floats
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.model_walk.fitting import RERUNS, explained
 from wfo_dist.engine.model_walk.lessons import Classroom, Lesson
@@ -18,7 +19,7 @@ from wfo_dist.models.training import FEWEST_FITTED
 from wfo_dist.strategies import causality
 
 _CHECKED_FEATURE_SETS, _CHECKED_INSTRUMENTS = 4, 2
-_TIMED_TEACHERS, _TIMED_PASSES = 8, 3
+_TIMED_TEACHERS, _TIMED_PASSES = 8, 4
 _SECONDS_A_LESSON = 1e-3
 
 
@@ -66,22 +67,22 @@ def measure_fit(room: Classroom, lessons: Sequence[Lesson]) -> FitPace:
 
     candidate, passes = room.candidates[len(room.candidates) // 2], settings.passes
     features, timed_passes = samples.features[candidate.feature_set], passes and min(passes, _TIMED_PASSES)
-    answers = []
-    for _ in range(2):
-        started = time.process_time()
+    answers: list[list[Floats]] = [[], []]
+    for forecasts in answers:
         with explained(job, lesson), noting_warnings(), repeatable(trainer.seed), threadpool_limits(1):
+            clock = [time.process_time()]
             estimator = configured(trainer.estimator, candidate.arguments, trainer.seed)
-            answers.append(
-                [each(features) for each in stages(estimator, features, samples.labels, timed_passes)]
-            )
-    one_fit = (time.process_time() - started) * (passes or 1) / (timed_passes or 1)
+            for forecaster in stages(estimator, features, samples.labels, timed_passes):
+                forecasts.append(forecaster(features))
+                clock.append(time.process_time())
+    one_fit = clock[1] - clock[0] + ((passes or 1) - 1) * np.diff(clock).min()
     if not np.array_equal(answers[0], answers[1], equal_nan=True):
         raise StrategyError(
             f"The estimator of {room.model.name} gives two answers to the same samples. Give it a `random_state` "
             "parameter and draw its random numbers from that, which the study's seed then fills in."
         )
     # Shuffling stops at the first rival that does as well, so on noise it takes about this many.
-    comparisons = 1 + (math.log(settings.shuffles) + 1 if settings.has_gate("shuffled") else 0)
+    comparisons = 1 + (math.log(settings.shuffles) + np.euler_gamma if settings.has_gate("shuffled") else 0)
     return FitPace(
         samples=sample_count(job, lesson),
         fitting=one_fit * (len(room.candidates) * comparisons + 1),

@@ -104,7 +104,7 @@ def _curves(curves: Any) -> Columns:
 
 def _forecasts(job: Job, fits: Sequence[Fit], dispatcher: Dispatcher) -> tuple[Columns, Days]:
     """Those that were acted on inside a test window, and the session in which each was."""
-    pieces = defaultdict(list)
+    pieces: dict[str, list[tuple[int, int, Floats]]] = defaultdict(list)
     for fit in fits:
         for symbol, own in fit.forecasts.items():
             pieces[symbol] += [(fit.lesson.number, *piece) for piece in own]

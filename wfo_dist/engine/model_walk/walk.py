@@ -15,7 +15,7 @@ from wfo_dist.arrays import Array, Floats, Hashes
 from wfo_dist.engine import identity
 from wfo_dist.engine.dispatcher import Dispatcher, batched, task_seconds
 from wfo_dist.engine.job import Job
-from wfo_dist.engine.model_walk.fitting import Fit, FitTask, read_fit
+from wfo_dist.engine.model_walk.fitting import Fit, FitTask, read_fits
 from wfo_dist.engine.model_walk.lessons import Classroom, Lesson, lesson_key, lessons_of, model_of
 from wfo_dist.engine.model_walk.probe import FitPace, measure_fit, refuse_look_ahead, sample_count
 from wfo_dist.engine.model_walk.review import review
@@ -82,7 +82,8 @@ class ModelWalk:
         cells = job.strategy_cells(job.grid.cells).identities(self.model.defaults)
         search = identity.grid_identity(job, cells), job.study.selection.pick
         versions = _FIT_VERSION, ARITHMETIC_VERSION, version("scikit-learn")
-        return f"cache/fits/{digest(versions, self.model.code, search, self.settings.model_dump(exclude=_TRADING_ONLY))}/"
+        training = self.settings.model_dump(exclude=_TRADING_ONLY)
+        return f"cache/fits/{digest(versions, self.model.code, search, training)}/"
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -139,8 +140,7 @@ class ModelWalk:
         job = self.job
         tasks = self._tasks(dispatcher.task_seconds(sum(self._seconds())))
         dispatcher.meter.units_computed += sum(dispatcher.run("Fitting", job, tasks))
-        pairs = zip(self.lessons, self._keys, strict=True)
-        fits = job.store.each(lambda pair: read_fit(job.store, *pair), pairs)
+        fits = read_fits(job.store, self.lessons, self._keys)
         if all(fit.status == TOO_FEW for fit in fits):
             raise _too_few_samples(fits)
         described, tables = review(job, fits, dispatcher)
