@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import cluster, reference, rules, scale, startup
+from benchmarks import cluster, reference, rules, sampling, scale, startup
 from benchmarks.bench import Bench
 from benchmarks.table import show
 
@@ -17,6 +17,8 @@ PARTS = {
     "copy": ("A user's own file", rules.copied_rows),
     "scale": ("Scale", scale.rows),
     "startup": ("Start-up", startup.rows),
+    "sampling": ("Sampled searches", sampling.timing_rows),
+    "search": ("Finding the top 0.1% of a million cells in 1,000 trials", sampling.quality_rows),
     "workers": ("Workers", cluster.worker_rows),
     "plan": ("The plan's forecast", cluster.plan_rows),
     "large": ("A large study", cluster.large_rows),

@@ -1,11 +1,10 @@
-"""How well and how fast samplers search: `python -m benchmarks.sampling [quality] [timing]`.
+"""How well and how fast samplers search.
 
-The bars are the S&P 500 and NASDAQ that `arch` ships. `quality` adds some from `$WFO_MARKET_DATA`, if set.
+The bars are the S&P 500 and NASDAQ that `arch` ships. `quality_rows` adds some from `$WFO_MARKET_DATA`, if set.
 """
 
 import json
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,8 +15,9 @@ import numpy as np
 import pandas as pd
 from arch.data import nasdaq, sp500
 
+from benchmarks.bench import Bench
 from benchmarks.measure import Usage, timed, wfo
-from benchmarks.table import Row, show
+from benchmarks.table import Row
 from benchmarks.workloads import COST_BPS, USER_RULES
 from wfo_dist import api
 from wfo_dist.engine.prepare import prepare
@@ -27,7 +27,7 @@ from wfo_dist.store import Store
 from wfo_dist.study.study import Study
 
 TRAIN, TEST, BUDGET, TOP_SHARE = 756, 252, 1000, 0.001
-RACE_TRIALS, RACE_FOLDS = 300, 2
+RACE_TRIALS, RACE_FOLDS, QUICK_TRIALS = 300, 2, 10
 Tables = dict[str, dict[str, Any]]
 
 
@@ -49,6 +49,7 @@ def sampled(tables: Tables, sampler: str, trials: int) -> Tables:
     return tables | {"search": tables["search"] | {"sampler": sampler, "trials": trials}}
 
 
+BEST: Tables = {"selection": {"pick": "best"}}
 FIVE_AXES = f"{USER_RULES}:filtered_cross"
 MILLIONS = {
     "sma_cross": study("sma_cross", "fast < slow", fast=steps(1, 1414), slow=steps(2, 1415)),
@@ -102,22 +103,26 @@ def thresholds(tables: Tables, store: Path) -> np.ndarray:
     return best.min(axis=1)
 
 
-def quality(folder: Path) -> Iterator[Row]:
+def quality_rows(bench: Bench) -> Iterator[Row]:
+    folder = Path(tempfile.mkdtemp(dir=bench.folder))
     files, total = index_files(folder) + other_files(), {"tpe": [], "random": []}
-    for name, tables in MILLIONS.items():
+    spaces, budget = MILLIONS, BUDGET
+    if bench.quick:
+        files, spaces, budget = files[:1], {"sma_cross": RACE}, QUICK_TRIALS
+    for name, tables in spaces.items():
         hits = {sampler: [] for sampler in total}
         for path in files:
-            own = tables | {"data": {"path": str(path), "start": "1999-01-01"}, "selection": {"pick": "best"}}
+            own = tables | {"data": {"path": str(path), "start": "1999-01-01"}} | BEST
             floors = thresholds(own, folder / "store")
             for sampler, found in hits.items():
-                settings = sampled(own, sampler, BUDGET) | {"evidence": {"noise_paths": 0}}
+                settings = sampled(own, sampler, budget) | {"evidence": {"noise_paths": 0}}
                 scores = api.run(settings, store=folder / "store", ray="off").folds["train_score"]
                 found += (scores.to_numpy() >= floors - 1e-9).tolist()
         for sampler, found in hits.items():
             total[sampler] += found
             yield _hit_rate(f"{name}, {sampler}", found, len(files))
-    yield _hit_rate("All four spaces, tpe", total["tpe"], len(files))._replace(at_least=90)
-    yield _hit_rate("All four spaces, random", total["random"], len(files))
+    yield _hit_rate("All spaces, tpe", total["tpe"], len(files))._replace(at_least=90)
+    yield _hit_rate("All spaces, random", total["random"], len(files))
 
 
 def _hit_rate(what: str, hits: list[bool], instruments: int) -> Row:
@@ -141,7 +146,7 @@ def _toml(value: Any) -> str:
     return json.dumps(value, separators=(", ", " = "))
 
 
-def optuna_with_vectorbt(close: pd.Series) -> float:
+def optuna_with_vectorbt(close: pd.Series, trials: int) -> float:
     """Trials a CPU-second, as that pair is usually written. Its imports and compiling are not counted."""
     import optuna
     import vectorbt
@@ -160,17 +165,18 @@ def optuna_with_vectorbt(close: pd.Series) -> float:
             return sharpe(fast, trial.suggest_int("slow", fast + 1, 200), start)
 
         sampler = optuna.samplers.TPESampler(seed=0)
-        optuna.create_study(direction="maximize", sampler=sampler).optimize(objective, RACE_TRIALS)
+        optuna.create_study(direction="maximize", sampler=sampler).optimize(objective, trials)
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sharpe(10, 50, 200)
     seconds = sum(timed(search, 200 + fold * TEST)[0] for fold in range(RACE_FOLDS))
-    return RACE_FOLDS * RACE_TRIALS / seconds
+    return RACE_FOLDS * trials / seconds
 
 
-def timing(folder: Path) -> Iterator[Row]:
-    bars, huge = index_files(folder)[0], sampled(TRILLION, "tpe", RACE_TRIALS)
-    small = sampled(MILLIONS["five axes"], "tpe", RACE_TRIALS)
+def timing_rows(bench: Bench) -> Iterator[Row]:
+    folder, trials = Path(tempfile.mkdtemp(dir=bench.folder)), QUICK_TRIALS if bench.quick else RACE_TRIALS
+    bars, huge = index_files(folder)[0], sampled(TRILLION, "tpe", trials) | BEST
+    small = sampled(MILLIONS["five axes"], "tpe", trials) | BEST
     smaller, _ = command("run", small, bars)  # Also compiles whatever the others need.
     api.plan(small, bars, folder / "store")
     started = time.perf_counter()
@@ -183,22 +189,10 @@ def timing(folder: Path) -> Iterator[Row]:
         "Memory, 10^12 points over 10^6", larger.largest_gb / smaller.largest_gb, "times", basis, at_most=1.2
     )
 
-    usage, summary = command("run", sampled(RACE, "tpe", RACE_TRIALS), bars)
+    usage, summary = command("run", sampled(RACE, "tpe", trials), bars)
     ours, theirs = (
-        len(summary["folds"]) * RACE_TRIALS / usage.cpu,
-        optuna_with_vectorbt(sp500.load()["Close"]),
+        len(summary["folds"]) * trials / usage.cpu,
+        optuna_with_vectorbt(sp500.load()["Close"], trials),
     )
     basis = f"{ours:,.0f} a CPU-second in all of `wfo run`, against {theirs:,.0f}"
     yield Row("TPE trials, over Optuna driving vectorbt", ours / theirs, "times", basis, at_least=5)
-
-
-PARTS = {
-    "quality": (f"Finding the top {TOP_SHARE:.1%} of a million cells in {BUDGET:,} trials", quality),
-    "timing": ("Sampled searches", timing),
-}
-
-if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        title, rows = PARTS[part]
-        with tempfile.TemporaryDirectory() as scratch:
-            show(title, rows(Path(scratch)))

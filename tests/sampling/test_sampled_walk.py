@@ -196,6 +196,15 @@ def test_noise_is_compared_with_the_real_search_of_the_same_fold(tmp_path):
     assert not set(noise["best_sharpes"]) & set(noise["real_best_sharpes"])
 
 
+def test_a_surface_that_would_be_too_large_names_the_instruments_it_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr("wfo_dist.engine.sampled_walk.surface.MOST_ROWS", 100)
+    settings = study("random", 20, selection={"pick": "best"})
+    both, first = (api.run(settings, bars, tmp_path) for bars in (BARS, {"S000": BARS["S000"]}))
+    assert both.summary["search"]["surface_symbols"] == ["S000"]
+    assert any("1 of the 2 instruments" in note for note in both.summary["notes"])
+    pd.testing.assert_frame_equal(surface(both), surface(first))
+
+
 def test_the_default_warmup_is_the_slowest_cells_whatever_the_search(tmp_path):
     for trials, seed in ((5, 0), (90, 7)):
         settings = study("random", trials, search={"seed": seed, "where": "fast + slow <= 57"})
