@@ -13,6 +13,8 @@ _HOMES = {
     "holdout": "wfo_dist.api",
     "load": "wfo_dist.api",
     "trials": "wfo_dist.api",
+    "revalidate": "wfo_dist.api",
+    "runs": "wfo_dist.api",
     "export": "wfo_dist.api",
     "Study": "wfo_dist.study.study",
     "strategy": "wfo_dist.strategies",

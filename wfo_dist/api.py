@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from wfo_dist.engine.assessment.holdout import holdout_study
 from wfo_dist.engine.backtest import backtest_study
 from wfo_dist.engine.closeups import Address
 from wfo_dist.engine.dispatcher import Budget, Listener, Meter
+from wfo_dist.engine.nightly.history import listing
+from wfo_dist.engine.nightly.night import Night, broken, revalidate_study
 from wfo_dist.engine.pipeline import Request, plan_study, run_study
 from wfo_dist.engine.rescoring import rescore
-from wfo_dist.engine.result import Result
+from wfo_dist.engine.result import Result, as_json
 from wfo_dist.engine.sampled_walk.export import export_searches
 from wfo_dist.errors import InputError
 from wfo_dist.ledger import Ledger
@@ -21,7 +24,7 @@ from wfo_dist.ledger.history import history
 from wfo_dist.report.reported import Reported
 from wfo_dist.report.stored import read_result
 from wfo_dist.store import Store
-from wfo_dist.store.locations import write_files
+from wfo_dist.store.locations import folder_name, write_files
 from wfo_dist.study.cells import Value
 from wfo_dist.study.study import Study, StudySource
 
@@ -98,6 +101,54 @@ def holdout(
     return _saved(_signed(holdout_study(request, force), "holdout", study, data, store), out)
 
 
+def revalidate(
+    study: StudySource,
+    data: Any = None,
+    store: Place = None,
+    *,
+    out: Place = None,
+    as_of: date | str | None = None,
+    ray: str = "auto",
+    workers: int | None = None,
+    budget: float | None = None,
+    price: float | None = None,
+    progress: Listener | None = None,
+) -> Night:
+    """Run on today's data and compare with the previous run of that name. `as_of` stands for today's date.
+
+    A study that breaks raises nothing: see the night's `exit_status`, and the "error" in its `document`.
+    """
+    today = date.fromisoformat(str(as_of)[:10]) if as_of else None
+    try:
+        request = _request(study, data, store, Meter(Budget(budget, price), progress), ray, workers)
+    except Exception as error:
+        return broken(str(study) if isinstance(study, str | Path) else "study", error)
+
+    def publish(result: Result, changes: dict[str, Any]) -> Result:
+        return _saved(_signed(result, "run", study, data, store), out, as_json(changes).encode())
+
+    return revalidate_study(request, today, publish)
+
+
+def revalidate_each(studies: Sequence[StudySource], out: str, **options: Any) -> Iterator[Night]:
+    """`revalidate` one after another, each into a folder of its name under `out`."""
+    taken: dict[str, StudySource] = {}
+    for study in studies:
+        try:
+            folder = folder_name(Study.load(study).name)
+            if (first := taken.setdefault(folder.casefold(), study)) != study:
+                raise InputError(f"It has the name of {first}, and would replace its results. Rename one.")
+        except Exception as error:
+            yield broken(str(study), error)
+        else:
+            yield revalidate(study, out=f"{out.rstrip('/')}/{folder}", **options)
+
+
+def runs(name: str | None = None, store: Place = None) -> dict[str, Any]:
+    """Each study's latest run or, given a name, all that its runs published."""
+    return listing(_store(store), name)
+
+
 def export(
     study: StudySource,
     out: str | Path,
@@ -170,12 +221,12 @@ def _signed(result: Result, verb: str, study: StudySource, data: Any, store: Pla
     return result
 
 
-def _saved(result: Result, out: Place) -> Reported:
+def _saved(result: Result, out: Place, changes: bytes | None = None) -> Reported:
     result.summary["files"] = [*(f"{name}.parquet" for name in result.tables), "next.json"]
     reported, page = Reported(result.summary, result.tables, result.next), None
     if out is not None:
         try:
             page = reported.html()
         finally:  # The figures are kept even if their report cannot be drawn.
-            write_files(out, result.files() | {"report.html": page})
+            write_files(out, result.files() | {"report.html": page, "changes.json": changes})
     return reported

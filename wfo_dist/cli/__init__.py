@@ -12,6 +12,7 @@ from wfo_dist.cli.export import export
 from wfo_dist.cli.holdout import holdout
 from wfo_dist.cli.init import init
 from wfo_dist.cli.report import report
+from wfo_dist.cli.revalidate import revalidate, runs
 from wfo_dist.cli.store import store
 from wfo_dist.cli.studies import backtest, plan, run
 from wfo_dist.cli.trials import trials
@@ -21,7 +22,7 @@ from wfo_dist.version import __version__
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (init, data, plan, run, backtest, holdout, report, trials, export, store):
+for command in (init, data, plan, run, backtest, revalidate, runs, holdout, report, trials, export, store):
     app.command()(command)
 
 

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import gc
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -21,11 +20,6 @@ Workers = Annotated[int | None, typer.Option(min=1, help="How many Ray workers t
 Price = Annotated[float | None, typer.Option(help="What a CPU-hour costs.")]
 Budget = Annotated[float | None, typer.Option(help="The most to spend, in the money of --price.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-
-
-def folder_name(name: str) -> str:
-    """A study's name as one harmless step of a path."""
-    return re.sub(r"[^\w-]+", "_", name).strip("_")[:100] or "study"
 
 
 @contextmanager

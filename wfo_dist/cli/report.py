@@ -25,13 +25,13 @@ def report(
     """Write a run's report again from its files. Nothing is counted."""
     with options.working():
         from wfo_dist import api
-        from wfo_dist.store.locations import write_files
+        from wfo_dist.store.locations import folder_name, write_files
 
         result, place = api.load(results), out or results
         if symbol is None:
             name, page = "report.html", result.html()
         else:
-            name = f"report-{options.folder_name(symbol)}.html"
+            name = f"report-{folder_name(symbol)}.html"
             page = api.instrument_report(result, symbol, store, study, data)
         write_files(place, {name: page})
     options.emit({"report": f"{place.rstrip('/')}/{name}"}, as_json, lambda document: document["report"])

@@ -25,9 +25,10 @@ def run(
         from wfo_dist import api
         from wfo_dist.report.progress import progress_display
         from wfo_dist.report.terminal import describe_result
+        from wfo_dist.store.locations import folder_name
         from wfo_dist.study.study import Study
 
-        out = out or f"out/{options.folder_name(Study.load(study).name)}"
+        out = out or f"out/{folder_name(Study.load(study).name)}"
         with progress_display() as progress:
             result = api.run(
                 study,

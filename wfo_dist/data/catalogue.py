@@ -25,6 +25,7 @@ class Reading(NamedTuple):
     named_by_stem: bool
     columns: dict[str, str]
     remarks: list[str]
+    last_line: str = ""  # See `Table.last_line`.
 
 
 @dataclass
@@ -38,11 +39,19 @@ class Catalogue:
     @classmethod
     def load(cls, store: Store, settings: str, place: str) -> "Catalogue":
         """That of this place or, the first time, of the last one read the same way: folders get copied."""
-        found = store.get_arrays(_key(settings, place))
+        found = cls.read(store, _key(settings, place))
         if found is None and (latest := store.get_json(_key(settings, None))):
-            found = store.get_arrays(_key(settings, latest))
-        if found is None:
-            return cls()
+            found = cls.read(store, _key(settings, latest))
+        return found or cls()
+
+    def save(self, store: Store, settings: str, place: str) -> None:
+        self.write(store, _key(settings, place))
+        store.put_json(_key(settings, None), place)
+
+    @classmethod
+    def read(cls, store: Store, key: str) -> "Catalogue | None":
+        if (found := store.get_arrays(key)) is None:
+            return None
         arrays, meta = found
         records = {}
         for symbol, (plain, spans) in meta["records"].items():
@@ -56,7 +65,7 @@ class Catalogue:
             {name: Reading(*reading) for name, reading in meta["files"].items()}, records, meta["empty"]
         )
 
-    def save(self, store: Store, settings: str, place: str) -> None:
+    def write(self, store: Store, key: str) -> None:
         parts: dict[str, list[Array]] = {name: [] for name in _ARRAYS}
         filled = dict.fromkeys(_ARRAYS, 0)
         calendars: dict[bytes, Any] = {}
@@ -79,10 +88,7 @@ class Catalogue:
             for symbol, r in self.records.items()
         }
         arrays = {name: np.concatenate(values) for name, values in parts.items() if values}
-        store.put_arrays(
-            _key(settings, place), arrays, {"files": self.files, "records": records, "empty": self.empty}
-        )
-        store.put_json(_key(settings, None), place)
+        store.put_arrays(key, arrays, {"files": self.files, "records": records, "empty": self.empty})
 
 
 def _key(settings: str, place: str | None) -> str:

@@ -100,13 +100,15 @@ def assemble(
     seen = {symbol: record.through(last_day) for symbol, record in ingested.records.items()}
     universe = read_universe(settings.universe, settings.day_first) if settings.universe else None
     entries, outsiders = {}, []
+    endings = {s: file.last_line for file in ingested.files.values() if file.last_line for s in file.symbols}
     for name, symbols in sorted(instruments.items()):
         record = seen[name] if whole[name] is ingested.records.get(name) else whole[name].through(last_day)
         membership = None if universe is None else _membership(universe, symbols, last)
         if len(record.sessions) and membership and not membership.spans:
             outsiders.append(name)
         elif len(record.sessions):
-            entries[name] = _entry(name, record, {symbol: seen[symbol] for symbol in symbols}, membership)
+            last_line = min((endings[symbol] for symbol in symbols if symbol in endings), default="")
+            entries[name] = _entry(name, record, {s: seen[s] for s in symbols}, membership, last_line)
     if not entries:
         raise DataError(_why_empty(settings, before, outsiders))
     used = {symbol: seen[symbol] for name in entries for symbol in instruments[name]}
@@ -142,7 +144,9 @@ def _membership(
     )
 
 
-def _entry(name: str, record: Record, parts: Mapping[str, Record], membership: Membership | None) -> Entry:
+def _entry(
+    name: str, record: Record, parts: Mapping[str, Record], membership: Membership | None, last_line: str
+) -> Entry:
     return Entry(
         name,
         record,
@@ -153,6 +157,7 @@ def _entry(name: str, record: Record, parts: Mapping[str, Record], membership: M
         legs=tuple(parts) if len(parts) > 1 else (),
         membership=membership.spans if membership else None,
         delisting_return=membership.delisting_return if membership else None,
+        last_line=last_line,
     )
 
 

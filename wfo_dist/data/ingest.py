@@ -200,7 +200,8 @@ class _Job:
             for symbol, rows in symbols.items():
                 found.setdefault(symbol or table.stem, []).append(rows)
         remarks = [remark for table in tables for remark in table.remarks]
-        return found, Reading(None, "", 0, tables[0].body, list(found), by_stem, columns, remarks)
+        body, last_line = tables[0].body, tables[0].last_line
+        return found, Reading(None, "", 0, body, list(found), by_stem, columns, remarks, last_line)
 
     def _note(self, source: Source, reading: Reading) -> None:
         self.readings[source.location] = self.catalogue.files[source.key] = reading

@@ -14,6 +14,7 @@ from wfo_dist.engine.forecast import forecast, local_cores, resolve_ray
 from wfo_dist.engine.grid_walk import share_sweeps
 from wfo_dist.engine.grid_walk.shelf import WorkLost
 from wfo_dist.engine.job import Job
+from wfo_dist.engine.nightly.recording import now, record_run
 from wfo_dist.engine.prepare import prepare
 from wfo_dist.engine.procedure import Procedure, Work
 from wfo_dist.engine.procedures import procedure_for
@@ -71,7 +72,13 @@ def plan_study(request: Request) -> dict[str, Any]:
 
 
 def run_study(request: Request) -> Result:
-    return mending(lambda verify: run_job(request, request.job(verify), request.varied_jobs(verify)))
+    def run(verify: bool) -> Result:
+        started, job = now(), request.job(verify)
+        result = run_job(request, job, request.varied_jobs(verify))
+        record_run(job, result, started)
+        return result
+
+    return mending(run)
 
 
 def mending(attempt: Callable[[bool], Answer]) -> Answer:

@@ -114,6 +114,12 @@ def table(columns: Mapping[str, Any]) -> pa.Table:
     return pa.Table.from_arrays(arrays, names=list(columns), metadata=metadata)
 
 
+def numbers(values: pa.ChunkedArray, kind: type) -> Array:
+    """The reverse of `column`, for fixed-width values without nulls. `to_numpy` would import pandas."""
+    whole = values.combine_chunks()
+    return np.frombuffer(whole.buffers()[1], kind)[whole.offset : whole.offset + len(whole)]
+
+
 def column(values: Array, missing: Array | None = None) -> pa.Array:
     """NaN becomes null. Built from buffers, because `pa.array` imports pandas, which doubles a small run."""
     kind = pa.from_numpy_dtype(values.dtype)

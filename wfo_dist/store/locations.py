@@ -29,6 +29,11 @@ def normalise(uri: str | Path) -> str:
     return str(Path(text).expanduser().absolute())
 
 
+def folder_name(name: str) -> str:
+    """A study's name as one harmless step of a path."""
+    return re.sub(r"[^\w-]+", "_", name).strip("_")[:100] or "study"
+
+
 def open_location(uri: str | Path) -> "tuple[S3Store | LocalStore, str]":
     """An obstore store, which retries by itself, and the path within it that `uri` names."""
     from obstore.store import LocalStore

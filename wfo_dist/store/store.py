@@ -81,9 +81,12 @@ class Store:
         return None if content is None else bytes(content)
 
     def create_json(self, key: str, value: Any) -> bool:
+        return self.create_bytes(key, json.dumps(value).encode())
+
+    def create_bytes(self, key: str, content: bytes) -> bool:
         """Write only if the key is free. Of any number of callers, exactly one is told True."""
         self._prove_create_only()
-        sealed = b"".join(format.seal([json.dumps(value).encode()], nonce=os.urandom(16).hex()))
+        sealed = b"".join(format.seal([content], nonce=os.urandom(16).hex()))
         # S3 also refuses a write while a rival's is under way, and that one may yet fail.
         for attempt in range(8):
             self._count(writes=1, bytes_written=len(sealed))

@@ -9,6 +9,7 @@ from pydantic import Field, PlainValidator, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from wfo_dist.errors import StudyError
+from wfo_dist.study.alerts import AlertSettings
 from wfo_dist.study.axes import Axis, parse_axis
 from wfo_dist.study.data import DataSettings
 from wfo_dist.study.evidence import EvidenceSettings
@@ -50,6 +51,7 @@ class Study(Section):
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
     selection: SelectionSettings = Field(default_factory=SelectionSettings)
     evidence: EvidenceSettings = Field(default_factory=EvidenceSettings)
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
     variations: tuple[dict[str, Any], ...] = ()
     folder: Path = Field(default_factory=Path.cwd)
 

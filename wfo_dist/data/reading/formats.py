@@ -34,7 +34,7 @@ def tables_in(data: Bytes, source: str, stem: str, partitions: Mapping[str, str]
         ) from error
     for table in tables:
         if unpacked is not data or table.source != source:
-            table.body = None
+            table.body, table.last_line = None, ""  # An archive that was cut short cannot be opened.
     return tables
 
 

@@ -30,6 +30,7 @@ class Table:
     first_line: int | None = None
     body: int | None = None  # The first row's offset, in a text file whose bytes are read as they stand.
     remarks: list[str] = field(default_factory=list)
+    last_line: str = ""  # If it has no line end: "cut" if it was left out, "open" if it was taken as whole.
 
     def error(self, problem: str, row: int | None = None) -> DataError:
         return DataError(f"{self.place(row)}: {problem}.")

@@ -48,6 +48,9 @@ def text_table(data: Bytes, source: str, stem: str) -> Table:
     table = Table(source, stem, header, kinds, body.columns, first + 1)
     if body.drop_half_written_line():
         table.remarks.append("its last line is cut short, as if still being written, and was left out")
+        table.last_line = "cut"
+    elif not text[-8:].rstrip(b"\x1a \t").endswith((b"\n", b"\r")):
+        table.last_line = "open"
     elif skipped is not None and text[-1:] == b"\n":
         table.body = skipped + offsets[first]
     if header and len(PRICES) < len(header[-1]) < width and set(shapes[-1]) == {"000"} and kinds[0] != "text":

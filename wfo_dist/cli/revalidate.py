@@ -1,0 +1,71 @@
+"""`wfo revalidate` and `wfo runs`."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from wfo_dist.cli import options
+
+_WORST_FIRST = (1, 2, 3, 4, 0)
+
+
+def revalidate(
+    studies: Annotated[list[str], typer.Argument(metavar="STUDY...", help="Study files.")],
+    store: options.StoreUri = None,
+    out: Annotated[
+        str | None,
+        typer.Option(help="A folder or an s3:// URI. Several studies each get OUT/NAME. Default: out/NAME"),
+    ] = None,
+    data: options.DataPath = None,
+    as_of: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The date to take as today's.")
+    ] = None,
+    ray: options.Ray = "auto",
+    workers: options.Workers = None,
+    budget: options.Budget = None,
+    price: options.Price = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run studies on today's data and say what changed. Status 4 means an alert."""
+    documents = []
+    with options.working():
+        from wfo_dist import api
+        from wfo_dist.engine.dispatcher import Meter
+        from wfo_dist.engine.nightly.history import FORMAT_VERSION
+        from wfo_dist.report.nights import describe_night
+        from wfo_dist.report.progress import progress_display
+
+        given: dict[str, Any] = {"data": data, "store": store, "as_of": as_of, "ray": ray}
+        given |= {"workers": workers, "budget": budget, "price": price}
+        with progress_display() as progress:
+            if out is not None and len(studies) == 1:
+                nights = iter([api.revalidate(studies[0], out=out, progress=progress, **given)])
+            else:
+                nights = api.revalidate_each(studies, out or "out", progress=progress, **given)
+            for night in nights:
+                documents.append(night.document)
+                Meter.owns_process = False  # The next study's budget is its own.
+                if error := night.document["error"]:
+                    typer.echo(f"Error in {night.document['name']}: {error}", err=True)
+    status = min((document["exit_status"] for document in documents), key=_WORST_FIRST.index)
+    options.emit(
+        {"format_version": FORMAT_VERSION, "exit_status": status, "studies": documents},
+        as_json,
+        lambda _: "\n\n".join(map(describe_night, documents)),
+    )
+    raise typer.Exit(status)
+
+
+def runs(
+    name: Annotated[
+        str | None, typer.Argument(help="A study's name. Default: each one's latest run.")
+    ] = None,
+    store: options.StoreUri = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the runs of studies, as they were published."""
+    from wfo_dist import api
+    from wfo_dist.report.nights import describe_runs
+
+    options.emit(api.runs(name, store), as_json, describe_runs)

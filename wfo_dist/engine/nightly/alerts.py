@@ -1,0 +1,138 @@
+"""What calls for a person. An alert has a `kind`, a `message` and the `symbols` that it concerns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.data.calendar import schedule
+from wfo_dist.data.reading.names import PRICES
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.nightly.history import Run
+from wfo_dist.engine.nightly.recording import series_of
+from wfo_dist.engine.nightly.withholding import REASONS
+from wfo_dist.engine.result import Result
+from wfo_dist.evidence.monitoring import watch_drawdown, watch_returns
+
+Alert = dict[str, Any]
+_VERDICTS = ("fail", "inconclusive", "pass")
+_NAMED = 8
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
+
+
+def of_changes(changes: Mapping[str, Any], job: Job) -> Iterator[Alert]:
+    if (verdict := changes["verdict"]) and _VERDICTS.index(verdict["to"]) < _VERDICTS.index(verdict["from"]):
+        yield _alert("verdict", f"The verdict has gone from {verdict['from']} to {verdict['to']}.")
+    if folds := changes["folds"]:
+        validation = job.study.validation
+        pinned = validation.first_test and isinstance(validation.test, str)
+        remedy = "Correct the data" if pinned else _pinning(validation.first_test or folds["first_test"])
+        yield _alert(
+            "folds",
+            f"The folds have moved: a test that started on {folds['from']} now starts on {folds['to']}, "
+            f"because {' and '.join(folds['causes']) or 'past sessions were added or removed'}. {remedy}.",
+        )
+    # Vendors revise volumes all the time, which matters only if the result depends on them.
+    corrected = {
+        symbol: how
+        for symbol, how in changes["restated"].items()
+        if how["kind"] == "corrected" and (changes["figures"] or {"time", *PRICES} & set(how["columns"]))
+    }
+    if corrected:
+        listed = some([f"{symbol} from {how['since']}" for symbol, how in corrected.items()])
+        yield _alert("restated", f"History was restated beyond a rescaling: {listed}.", list(corrected))
+    if unknown := [symbol for symbol, how in changes["restated"].items() if how["kind"] == "unknown"]:
+        why = "The earlier bars are no longer in the store, so this may be only a rescaling"
+        yield _alert("restated", f"History was restated: {some(unknown)}. {why}.", unknown)
+    if (removed := changes["removed"]) and not job.study.data.symbols:
+        what = "They have no target, and their past has left the result. Restore their files"
+        yield _alert("restated", f"No longer in the data: {some(removed)}. {what}.", removed)
+
+
+def of_withheld(withheld: Mapping[str, Mapping[str, str]]) -> Iterator[Alert]:
+    for reason, words in REASONS.items():
+        if symbols := [symbol for symbol, why in withheld.items() if why["reason"] == reason]:
+            yield _alert("incomplete", f"No target for {some(symbols)}: {words}.", symbols)
+
+
+def of_staleness(job: Job, previous: Run | None, today: date) -> Iterator[Alert]:
+    missed, allowed = _sessions_missed(job, np.datetime64(today)), job.study.alerts.stale_sessions
+    if missed > allowed:
+        cause = "Check the download"
+        if job.study.data.end and job.coming > np.datetime64(job.study.data.end):
+            cause = "data.end hides any later bars"
+        elif (held := job.study.validation.holdout_from) and job.calendar[-1] < np.datetime64(
+            held
+        ) <= job.coming:
+            cause = "The holdout hides any later bars until `wfo holdout` has looked at them"
+        yield _alert(
+            "stale", f"The data ends on {job.calendar[-1]}, {missed:,} sessions before {today}. {cause}."
+        )
+        return
+    was_live = {symbol for symbol, own in previous["instruments"].items() if own["live"]} if previous else ()
+    behind = [
+        symbol
+        for symbol, member in job.members.items()
+        if len(job.calendar) - 1 - member.own[-1] + missed > allowed
+        and (member.live[-1] or symbol in was_live)
+        and (member.listed is None or member.listed[-1])
+    ]
+    if behind:
+        listed = some([f"{symbol} since {job.members[symbol].entry.sessions[-1]}" for symbol in behind])
+        yield _alert(
+            "stale", f"No new bars: {listed}. Check the download, unless trading has stopped.", behind
+        )
+
+
+def of_performance(
+    job: Job, result: Result, previous: Run | None, through: str
+) -> tuple[list[Alert], dict[str, Any]]:
+    """The alarms of the sessions new since `previous`, or else of the last month, and where each test stands."""
+    (sessions, returns), year, limits = series_of(result), job.scoring.sessions_per_year, job.study.alerts
+    returns = returns[sessions <= np.datetime64(through)]
+    if not len(returns):
+        return [], {}
+    since = np.datetime64(previous["through"]) if previous else np.datetime64(through) - 31
+    watches = {
+        "returns": watch_returns(returns - job.scoring.rate, year, limits.shortfall),
+        "drawdown": watch_drawdown(returns, year, limits.drawdown),
+    }
+    alerts, standing = [], {}
+    for kind, watch in watches.items():
+        alarms = sessions[watch.alarms]
+        standing[kind] = {"level": watch.level[-1], "last_alarm": alarms[-1] if len(alarms) else None}
+        for alarm in watch.alarms[alarms > since][-1:]:
+            equity = np.cumprod(np.append(1.0, 1 + returns[alarm + 1 - watch.window : alarm + 1]))
+            found = {
+                "returns": f"The {watch.window} sessions to {sessions[alarm]} returned {equity[-1] - 1:.1%}",
+                "drawdown": f"On {sessions[alarm]} equity was {1 - equity[-1] / equity.max():.1%} below its "
+                "peak of the last quarter",
+            }
+            alerts.append(_alert(kind, f"{found[kind]}, which the earlier record makes implausible."))
+    return alerts, standing
+
+
+def _sessions_missed(job: Job, today: np.datetime64) -> int:
+    """Those expected after the data's last, up to and including today."""
+    if today < job.coming:
+        return 0
+    year, calendar = job.scoring.sessions_per_year, job.study.data.calendar
+    first, last = int(job.coming.astype(np.int64)), int(today.astype(np.int64))
+    if not 200 < year < 300:
+        return int((last - first) * year / 365) + 1
+    if calendar and last - first < 31:
+        sessions = schedule(calendar, first, last).sessions
+        return int(np.count_nonzero((sessions >= first) & (sessions <= last)))
+    return int(np.busday_count(job.coming, today + 1))
+
+
+def _pinning(first_test: object) -> str:
+    return f'To pin them, set validation.first_test = {first_test} and calendar lengths, as in test = "6m"'
+
+
+def _alert(kind: str, message: str, symbols: Sequence[str] = ()) -> Alert:
+    return {"kind": kind, "message": message, "symbols": list(symbols)}

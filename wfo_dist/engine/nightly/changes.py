@@ -1,0 +1,94 @@
+"""What differs between a run and the one before it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.data.records import BarsLost, Record
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.nightly.history import Run
+from wfo_dist.engine.nightly.recording import bars_hash, figures
+from wfo_dist.engine.nightly.restatement import compare
+from wfo_dist.engine.result import Result
+
+
+def changes_since(
+    previous: Run, run: Run, job: Job, result: Result, seen: Mapping[str, Record]
+) -> dict[str, Any]:
+    """`seen` has the previous run's bars. `figures` are both runs' over the sessions that it had."""
+    old, new = previous["instruments"], run["instruments"]
+    kept = [symbol for symbol in new if symbol in old]
+    edited = [table for table, mark in run["settings"].items() if previous["settings"].get(table) != mark]
+
+    def moved(name: str) -> dict[str, Any]:
+        pairs = {symbol: _change(old[symbol][name], new[symbol][name]) for symbol in kept}
+        return {symbol: pair for symbol, pair in pairs.items() if pair}
+
+    return {
+        "previous": previous["number"],
+        "specification": _change(previous["specification"], run["specification"]),
+        "settings": edited,
+        "verdict": _change(previous["verdict"], run["verdict"]),
+        "parameters": moved("parameters"),
+        "targets": moved("target"),
+        "added": [symbol for symbol in new if symbol not in old],
+        "removed": [symbol for symbol in old if symbol not in new],
+        "ended": [symbol for symbol in kept if old[symbol]["live"] and not new[symbol]["live"]],
+        "restated": dict(_restated(job, {symbol: old[symbol] for symbol in kept}, seen)),
+        "figures": _change(previous["oos"], figures(job, result, np.datetime64(previous["through"]))),
+        "folds": None if "validation" in edited else _moved_folds(previous, run, job, seen),
+    }
+
+
+def _change(before: Any, after: Any) -> dict[str, Any] | None:
+    return None if before == after else {"from": before, "to": after}
+
+
+def _restated(
+    job: Job, old: Mapping[str, Any], seen: Mapping[str, Record]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    for symbol, before in old.items():
+        entry = job.members[symbol].entry
+        if bars_hash(entry, before["through"]) == before["hash"]:
+            continue
+        try:
+            earlier = replace(entry, record=seen[symbol]).load(job.store)
+        except (KeyError, BarsLost):
+            yield symbol, {"kind": "unknown", "since": None}
+            continue
+        settings = job.study.alerts.restated_tolerance, job.study.data.adjustment == "difference"
+        found = compare(earlier, entry.load(job.store), before["through"], *settings)
+        if found["kind"] != "same":
+            yield symbol, found
+        elif (first := str(entry.sessions[0])) != before["first"]:
+            yield symbol, {"kind": "start_moved", "since": min(first, before["first"])}
+
+
+def _moved_folds(previous: Run, run: Run, job: Job, seen: Mapping[str, Record]) -> dict[str, Any] | None:
+    last = min(previous["last_session"], run["last_session"])
+    before, after = ([day for day in each["test_starts"] if day <= last] for each in (previous, run))
+    # Folds that fall off the start of the data leave the others in place.
+    if not before or not after or before[-len(after) :] == after[-len(before) :]:
+        return None
+    moved = next((old, new) for old, new in zip(before, after, strict=False) if old != new)
+    causes = list(_causes(previous, run, job, seen, last))
+    return {"from": moved[0], "to": moved[1], "first_test": before[0], "causes": causes}
+
+
+def _causes(previous: Run, run: Run, job: Job, seen: Mapping[str, Record], last: str) -> Iterator[str]:
+    if previous["first_session"] != run["first_session"]:
+        first = next(s for s, own in run["instruments"].items() if own["first"] == run["first_session"])
+        yield f"the data now starts on {run['first_session']} ({first}), not {previous['first_session']}"
+    if not seen:
+        return
+    span = np.array([max(previous["first_session"], run["first_session"]), last], "M8[D]").view(np.int64)
+    old = {symbol: record.sessions for symbol, record in seen.items()}
+    new = {symbol: member.entry.record.sessions for symbol, member in job.members.items()}
+    for having, lacking, words in ((new, old, "has added"), (old, new, "no longer has")):
+        only = np.setdiff1d(*(np.concatenate(list(each.values())) for each in (having, lacking)))
+        if len(only := only[(only >= span[0]) & (only <= span[1])]):
+            symbol = next(symbol for symbol, sessions in having.items() if only[0] in sessions)
+            more = f" (one of {len(only):,} such dates)" if len(only) > 1 else ""
+            yield f"{symbol} {words} {only[0].astype('M8[D]')}, a date that no other symbol gives{more}"

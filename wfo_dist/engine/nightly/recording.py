@@ -1,0 +1,149 @@
+"""A result as an entry of the history, and the bars it saw, for the next run to compare with.
+
+cache/seen/<name>/<number>-<state>   where the latest run's bars are: their chunks' names, and their last rows
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from wfo_dist.arrays import Days
+from wfo_dist.data.catalogue import Catalogue
+from wfo_dist.data.entry import Entry
+from wfo_dist.data.records import VERSION, Record
+from wfo_dist.engine.figures import performance
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.nightly.history import FORMAT_VERSION, History, Run
+from wfo_dist.engine.result import Result, plain
+from wfo_dist.engine.tables import numbers
+from wfo_dist.hashing import digest
+
+_HASH_DIGITS = 12
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def record_run(job: Job, result: Result, started: str) -> None:
+    """A plain run, which compares nothing but is what the next revalidation compares with."""
+    history = History(job.store, job.study.name)
+
+    def entry(previous: Run | None) -> Run | None:
+        run = describe_run(job, result, previous, started)
+        if previous is None:
+            return run
+        if previous["state"] == run["state"]:
+            return previous
+        return None if has_later_data(previous, started) else run | {"alerts": history.untold(previous)}
+
+    append(history, job, entry)
+
+
+def append(history: History, job: Job, entry: Callable[[Run | None], Run | None]) -> Run | None:
+    """Add `entry(latest)`, made again whenever a rival gets in first. It may also be the latest itself, or None."""
+    while True:
+        previous = history.latest()
+        if (run := entry(previous)) is None:
+            return None
+        key = _seen_key(history, run)
+        if not job.store.exists(key):
+            seen = {symbol: _located(member.entry.record) for symbol, member in job.members.items()}
+            Catalogue(records=seen).write(job.store, key)
+        if run is previous or history.append(run):
+            kept = job.store.list(f"cache/seen/{history.folder}/")
+            job.store.delete(other for other in kept if other < key.rpartition("-")[0])
+            return run
+
+
+def has_later_data(previous: Run, started: str) -> bool:
+    """Whether a run began after this one did, and yet finished first. A clock that was wrong does not count."""
+    return bool(started < previous["started"] <= now())
+
+
+def seen_by(history: History, run: Run) -> dict[str, Record]:
+    """Empty if the cache has been pruned since."""
+    found = Catalogue.read(history.store, _seen_key(history, run))
+    return found.records if found else {}
+
+
+def describe_run(job: Job, result: Result, previous: Run | None, started: str) -> Run:
+    summary, (sessions, returns) = result.summary, series_of(result)
+    instruments = {
+        symbol: {
+            "parameters": result.next[symbol]["parameters"],
+            "target": result.next[symbol]["target"],
+            "live": bool(member.live[-1]),
+            **_extent(member.entry),
+        }
+        for symbol, member in job.members.items()
+    }
+    # A session that is still open is published on the night that completes it.
+    is_open = any(m.entry.unfinished and m.own[-1] == len(job.calendar) - 1 for m in job.members.values())
+    through = job.calendar[-1 - is_open]
+    whole = sessions <= through
+    new = whole & (sessions > np.datetime64(previous["through"] if previous else through - 1))
+    state = {
+        "specification": summary["specification"],
+        "settings": {
+            table: digest(settings)[:_HASH_DIGITS] for table, settings in summary["settings"].items()
+        },
+        "first_session": job.calendar[0],
+        "last_session": job.calendar[-1],
+        "through": through,
+        "session": job.coming,
+        "test_starts": []
+        if job.layout
+        else job.calendar[[f.test_start for f in job.folds if not f.is_pending]],
+        "verdict": summary["verdict"],
+        "oos": figures(job, result, through),
+    }
+    state = plain(state) | {"instruments": instruments}
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": job.study.name,
+        "number": previous["number"] + 1 if previous else 1,
+        "command": "run",
+        "started": started,
+        "state": digest(state, returns),
+        **state,
+        "returns": dict(zip(map(str, sessions[new]), plain(returns[new]), strict=True)),
+        "alerts": [],
+    }
+
+
+def series_of(result: Result) -> tuple[Days, Any]:
+    oos = result.tables["oos"]
+    return numbers(oos["session"], np.int32).astype("M8[D]"), numbers(oos["return"], np.float64)
+
+
+def figures(job: Job, result: Result, through: np.datetime64) -> dict[str, Any] | None:
+    sessions, returns = series_of(result)
+    if sessions[0] > through:
+        return None
+    found = performance(job, returns[sessions <= through])
+    return plain({name: found[name] for name in ("sessions", "sharpe", "total_return", "max_drawdown")})
+
+
+def bars_hash(entry: Entry, through: str) -> str:
+    return entry.fingerprint(np.datetime64(through))[:_HASH_DIGITS]
+
+
+def _extent(entry: Entry) -> dict[str, str]:
+    """`through` is its last session that was known to be whole."""
+    doubtful = entry.unfinished or entry.last_line == "open"
+    through = str(entry.sessions[-1] - doubtful)
+    first, last = map(str, entry.sessions[[0, -1]])
+    return {"first": first, "last": last, "through": through, "hash": bars_hash(entry, through)}
+
+
+def _located(record: Record) -> Record:
+    """Enough to load the bars."""
+    return replace(record, hashes=record.hashes[:0], events=record.events[:0])
+
+
+def _seen_key(history: History, run: Run) -> str:
+    return f"cache/seen/{history.folder}/{run['number']:08d}-{digest(VERSION, run['state'])}"
