@@ -21,7 +21,8 @@ from wfo_dist.report.style import BLUE, ORANGE, PALE_BLUE, Spec, axis, dots, fig
 
 _SCORES = {"train_score": "Training score", "neighbourhood_score": "Neighbourhood score"}
 _MOST_VIEWS, _MOST_STEPS, _FEWEST_STEPS = 15, 400, 40
-_MOST_MARKS, _MOST_FRAMES, _MOST_ROWS = 12, 3000, 4_000_000
+_MOST_FRAMES, _MOST_ROWS = 2000, 4_000_000
+_MARKS_A_FRAME, _MOST_MARKS = 12, 6000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ def heat_map(
 
     options = [fold_names.get(fold, str(fold)) for fold in folds.tolist()]
     options += ["Mean of these folds"] * (len(folds) > 1)
-    figures = []
+    figures, most_marks = [], min(max(_MOST_MARKS // (owners * len(options) * len(views)), 1), _MARKS_A_FRAME)
     for view in views:
         steps = [min(scale.length, most_steps) for scale in view]
         places, shape = (
@@ -86,7 +87,7 @@ def heat_map(
         best = {title: _best(values[name], places, shape) for name, title in _SCORES.items()}
         best = {title: each for title, each in best.items() if not np.isnan(each).all()} or best
         names = [scale.labels(count) for scale, count in zip(view, steps, strict=True)]
-        marks = _marks(chosen, chosen.tiles(view, steps), shape)
+        marks = _marks(chosen, chosen.tiles(view, steps), shape, most_marks)
         figures.append(_draw(view, names, best, marks, bool(symbols)))
 
     selectors = {"instrument": Selector("Instrument", symbols)} if symbols else {}
@@ -134,7 +135,7 @@ def _best(values: Floats, places: Ints, shape: tuple[int, ...]) -> Floats:
     return np.concatenate([best, mean], axis=1)
 
 
-def _marks(chosen: _Rows, tiles: Ints, shape: tuple[int, ...]) -> list[list[list[_Mark]]]:
+def _marks(chosen: _Rows, tiles: Ints, shape: tuple[int, ...], most: int) -> list[list[list[_Mark]]]:
     """By instrument and fold, as `_best`: the tiles chosen most."""
     owners, folds = shape[:2]
     counts: list[list[Counter[int]]] = [
@@ -147,7 +148,7 @@ def _marks(chosen: _Rows, tiles: Ints, shape: tuple[int, ...]) -> list[list[list
             own[-1][tile] += 1
 
     def commonest(owner: int, fold: int) -> list[_Mark]:
-        found = counts[owner][fold].most_common(_MOST_MARKS)
+        found = counts[owner][fold].most_common(most)
         return [_Mark(owner, fold, tile, times / found[0][1]) for tile, times in found]
 
     return [[commonest(owner, fold) for fold in range(len(counts[0]))] for owner in range(owners)]

@@ -1,5 +1,6 @@
 """Figures as the page writes them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -27,8 +28,8 @@ def span(interval: Sequence[float | None] | None, show: Callable[[Any], str] = n
 
 
 def probability(value: float | None) -> str:
-    """Never 100%, which no test can show."""
-    return "over 99.9%" if value is not None and value > 0.999 else percent(value)
+    """Rounded down, as in the verdict, so that it never reads as a threshold just missed or as 100%."""
+    return percent(value and min(math.floor(value * 1000), 999) / 1000)
 
 
 def setting(value: Any) -> str:

@@ -84,8 +84,11 @@ def _quartiles(values: Array, fold: Ints, numbers: Ints) -> list[Array]:
 
 def _value_axis(scale: Scale) -> Spec:
     shared = axis(label(scale.name), hoverformat=".6~g", zeroline=False)
+    if not scale.is_listed and scale.values["log"]:
+        marks = np.geomspace(scale.values["low"], scale.values["high"], 3)
+        return shared | {"type": "log", "tickvals": marks.tolist(), "tickformat": ".2~r"}
     if scale.is_numeric:
-        return shared | ({"type": "log"} if not scale.is_listed and scale.values["log"] else {})
+        return shared
     ticks = {"tickvals": list(range(scale.length)), "ticktext": scale.labels(scale.length)}
     return shared | ticks | {"range": [-0.3, scale.length - 0.7]}
 

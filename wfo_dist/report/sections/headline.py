@@ -23,7 +23,10 @@ def headline(result: Result) -> Section:
         verdict = Verdict("backtest", reasons)
     else:
         verdict = Verdict(summary["verdict"], summary["reasons"])
-    lists = {"Cautions": summary.get("cautions"), "Notes": summary["notes"]}
+    cautions = list(summary.get("cautions", ()))
+    if suspects := summary.get("suspects"):
+        cautions.append(f"The data has {count(len(suspects), 'suspect place')}, listed under Data.")
+    lists = {"Cautions": cautions, "Notes": summary["notes"]}
     remarks = [Sentences(title, found, half=all(lists.values())) for title, found in lists.items() if found]
     return Section("Verdict", "", [verdict, _tiles(summary), _equity(result), *remarks])
 
@@ -57,7 +60,7 @@ def _equity(result: Result) -> Chart:
         sorted({fold["test_start"] for fold in result.summary.get("folds", ())}),
     )
     sessions = read(table, "session")
-    days = np.append(sessions[0] - 1, sessions)
+    days = np.append(sessions[0] - (np.diff(sessions).min() if len(sessions) > 1 else 1), sessions)
     own, held = (np.cumprod(np.append(1.0, 1 + read(table, name))) for name in ("return", "buy_and_hold"))
     below = {"yaxis": "y2", "fill": "tozeroy", "showlegend": False}
     traces = [

@@ -9,7 +9,7 @@ from wfo_dist.report.heat_map import heat_map
 from wfo_dist.report.terminal import count
 from wfo_dist.report.wording import fold_names, objective, whole_percent
 
-TILES = 360_000  # About 2 MB of the page
+TILES = 340_000  # About 2 MB of the page
 
 
 def surface(result: Result) -> Section | None:
@@ -22,9 +22,11 @@ def surface(result: Result) -> Section | None:
         notes.append(
             f"Scores are averaged over {count(many, 'instrument')}, each of which chooses on its own."
         )
-    notes.append("Dots mark up to a dozen of the commonest choices, the larger the commoner.")
+        notes.append("Only the commonest choices have a dot.")
     if settings["search"]["sampler"] != "grid":
-        notes.append("The sampler tried nothing where it is blank.")
+        notes.append(
+            "The sampler tried nothing where it is blank, and scored neighbourhoods only for leaders."
+        )
     chart = Chart(
         "surface",
         f"Training score of every cell: {objective(summary)}",

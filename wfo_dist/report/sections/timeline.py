@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,10 @@ def timeline(result: Result, rows: list[dict[str, Any]], note: str) -> Chart:
     first = np.datetime64(min(each["first_session"] for each in summary["instruments"].values()))
     begins = np.datetime64(min(row[key] for row in rows for key in ("train_start", "test_start")))
     last = np.datetime64(summary["oos"]["last_session"]) + 1
-    # Before a study's first event there is more than the warm-up.
-    shapes = (
-        [style.band(str(first), str(begins), "Warm-up")] if first < begins and "events" not in summary else []
-    )
+    # Older bars play no part, and would crowd the folds into a corner.
+    warmup_days = validation["warmup"] * 365.25 / summary["settings"]["data"]["sessions_per_year"]
+    first = max(first, begins - round(warmup_days))
+    shapes = [style.band(str(first), str(begins), "Warm-up")] if first < begins else []
     if held := validation.get("holdout_from"):
         # A result does not say where the held-back bars end.
         last = max(last, np.datetime64(held) + (last - first) // 15)
@@ -75,20 +76,21 @@ def _of_walk(rows: list[dict[str, Any]], purged: bool) -> Iterator[Stretch]:
 
 
 def _of_splits(result: Result, rows: list[dict[str, Any]]) -> Iterator[Stretch]:
-    """What lies between a split's stretches is embargoed if it follows a test, and otherwise purged."""
+    """A test is purged on both sides, and the embargo follows the purge after it."""
     cpcv, shown = result.summary["cpcv"], {row["fold"] for row in rows}
-    sessions = read(result.tables["oos"], "session").astype(str).tolist()
-    place = {day: number for number, day in enumerate(sessions)}
+    sessions, purge = read(result.tables["oos"], "session"), cpcv["purge"] or 0
+    groups = np.searchsorted(sessions, np.array(cpcv["groups"], "M8[D]")).tolist()
     splits = [split for split in cpcv["splits"] if split["fold"] in shown]
     for split in splits:
-        own = [(*dates, "Training") for dates in split["training"]]
-        own += [(*cpcv["groups"][group], "Test") for group in split["tested"]]
-        reached, gap = 0, "Purge"
-        for first, last, kind in sorted(own):
-            if place.get(first, 0) > reached:
-                yield gap, split["fold"], sessions[reached], sessions[place[first] - 1]
-            yield kind, split["fold"], first, last
-            reached, gap = place.get(last, -1) + 1, "Embargo" if kind == "Test" else "Purge"
+        yield from (("Training", split["fold"], *dates) for dates in split["training"])
+        for group in split["tested"]:
+            first, end = groups[group][0], groups[group][1] + 1
+            edges = [first - purge, first, end, end + purge, end + purge + cpcv["embargo"]["sessions"]]
+            spans = pairwise(np.clip(edges, 0, groups[-1][1] + 1).tolist())
+            # Tests are drawn last, so one that follows at once covers the rest.
+            for kind, (start, stop) in zip(("Purge", "Test", "Purge", "Embargo"), spans, strict=True):
+                if start < stop:
+                    yield kind, split["fold"], sessions[start], sessions[stop - 1]
     split_numbers = {split["fold"] for split in splits}
     yield from _of_walk([row for row in rows if row["fold"] not in split_numbers], bool(cpcv["purge"]))
 
