@@ -31,7 +31,10 @@ class BarsLost(StoreError):
         self.symbol = symbol
 
     def __str__(self) -> str:
-        return f"The stored bars of {self.symbol} are missing or damaged. Run again to read them afresh."
+        return (
+            f"The stored bars of {self.symbol} are missing or damaged. On a cluster, every worker must reach "
+            "the store: give --store an s3:// URI or a shared folder. Otherwise check its disk or server."
+        )
 
 
 class Chunk(NamedTuple):

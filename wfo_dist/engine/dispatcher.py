@@ -2,8 +2,10 @@
 
 import resource
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from wfo_dist.engine.executors import Executor, Task
@@ -95,6 +97,22 @@ def batched(
         yield batch, total
 
 
+class _Offers(Iterator[Task]):
+    """Tasks, for as long as each can be afforded. The number left bounds what the autoscaler is asked for."""
+
+    def __init__(self, tasks: Sequence[Task], afford: Callable[[Task], bool]) -> None:
+        self._left, self._afford = deque(tasks), afford
+
+    def __next__(self) -> Task:
+        if self._left and self._afford(self._left[0]):
+            return self._left.popleft()
+        self._left.clear()
+        raise StopIteration
+
+    def __length_hint__(self) -> int:
+        return len(self._left)
+
+
 class Dispatcher:
     """A task may have `backtests`, for the progress rate. `planned` is the predicted time of all the stages."""
 
@@ -115,8 +133,9 @@ class Dispatcher:
         total, done, backtests = sum(task.seconds for task in tasks), 0.0, 0
         results: dict[int, Any] = {}
         running: dict[int, float] = {}
+        afford = partial(self._afford, running)
         self._report(Progress(stage, 0.0, total, 0))
-        for finished in self.executor.run(context, self._affordable(tasks, running)) if tasks else ():
+        for finished in self.executor.run(context, _Offers(tasks, afford)) if tasks else ():
             results[id(finished.task)] = finished.result
             self._predicted += running.pop(id(finished.task))
             self._actual += finished.cpu_seconds
@@ -133,14 +152,13 @@ class Dispatcher:
     def _slowdown(self) -> float:
         return max(self._actual / self._predicted, 1.0) if self._predicted else 1.0
 
-    def _affordable(self, tasks: Sequence[Task], running: dict[int, float]) -> Iterator[Task]:
-        for task in tasks:
-            # Twice the forecast, since a task cannot be stopped half-way without losing its work.
-            committed = 2 * self._slowdown * (sum(running.values()) + task.seconds)
-            if self.meter.cpu_seconds + committed > self.meter.budget.seconds:
-                return
-            running[id(task)] = task.seconds
-            yield task
+    def _afford(self, running: dict[int, float], task: Task) -> bool:
+        # Twice the forecast, since a task cannot be stopped half-way without losing its work.
+        committed = 2 * self._slowdown * (sum(running.values()) + task.seconds)
+        if self.meter.cpu_seconds + committed > self.meter.budget.seconds:
+            return False
+        running[id(task)] = task.seconds
+        return True
 
     def _over_budget(self, left: float) -> BudgetError:
         budget, meter = self.meter.budget, self.meter
