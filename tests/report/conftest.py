@@ -38,7 +38,7 @@ def browser():
 def opened(browser):
     """Opens a file offline. The test fails if the page complains, shows a dialog or asks for anything."""
     context, trouble = browser.new_context(offline=True, viewport={"width": 1200, "height": 860}), []
-    context.set_default_timeout(120_000)
+    context.set_default_timeout(60_000)
 
     def open_file(path):
         page = context.new_page()

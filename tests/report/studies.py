@@ -21,7 +21,9 @@ def many(bars, fast: int, slow: int, band: float, short: bool, price: str):
 
 def several(**options):
     return wfo_dist.run(
-        study(WALK, params=GRID, evidence={"noise_paths": 6}), ragged_market(4, 520, 3), **options
+        study(WALK | {"test": 25}, params=GRID, evidence={"noise_paths": 6}),
+        ragged_market(4, 520, 3),
+        **options,
     )
 
 

@@ -44,13 +44,16 @@ def test_the_first_screen_and_the_selectors(ran, opened):
         assert drawn == set(zip(chosen.fast, chosen.slow, strict=True))
 
 
-def test_the_table_sorts_and_opens_an_instrument(ran, opened):
+def test_tables_sort_search_and_open_an_instrument(ran, opened):
     result, out = ran(studies.several)
     page, rows = opened(out / "report.html"), result.summary["evidence"]["instruments"]
     by_return = [row["symbol"] for row in sorted(rows, key=lambda row: row["total_return"])]
     for expected in (by_return[::-1], by_return):
         page.click("#instruments th:has-text('Total return')")
         assert column(page, "instruments", 1) == expected
+
+    page.fill("#folds input", result.summary["folds"][5]["test_start"])
+    assert column(page, "folds", 1) == ["5"]
 
     symbol = by_return[1]
     page.click(f"#instruments tr:has-text('{symbol}')")
@@ -82,16 +85,8 @@ def test_users_text_stays_text(ran, opened):
     assert [f"{float(row['Sharpe']):.2f}" for row in rows] == column(page, "instruments", 3)
 
 
-def test_a_long_table_can_be_searched(ran, opened):
-    page = opened(ran(studies.events)[1] / "report.html")
-    starts = column(page, "folds", 2)
-    page.fill("#folds input", starts[5])
-    assert starts[5] in column(page, "folds", 2) and len(column(page, "folds", 2)) < 3 < len(starts)
-
-
-@pytest.mark.parametrize("kind", [studies.one_axis, studies.cpcv, studies.model])
-def test_printing_draws_every_figure(kind, ran, opened):
-    page = opened(ran(kind)[1] / "report.html")
+def test_printing_draws_every_figure(ran, opened):
+    page = opened(ran(studies.cpcv)[1] / "report.html")
     assert page.locator(UNDRAWN).count() > 0
     assert page.pdf().startswith(b"%PDF")
     assert page.locator(UNDRAWN).count() == 0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Floats, Ints
+from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
 from wfo_dist.engine.tables import column, table
@@ -57,7 +57,8 @@ def stored_scores(store: Store, addresses: Mapping[str, Address], cells: int) ->
     symbols = {address["key"]: symbol for symbol, address in addresses.items()}
     folder = next(iter(symbols)).rpartition("/")[0]
     keys = [key for key in store.list(f"{folder}/") if key.rsplit("-", 2)[0] in symbols]
-    scores, found = {}, {}
+    scores: dict[str, Floats] = {}
+    found: dict[str, Bools] = {}
     for key, stored in zip(keys, store.each(store.get_arrays, keys), strict=True):
         if stored is not None:
             start, first, end = key.rsplit("-", 2)

@@ -46,9 +46,11 @@ class Chart:
     note: str = ""
 
     def html(self) -> str:
+        # A lone fold is still worth naming.
+        hidden = {name for name, each in self.selectors.items() if len(each.options) < 2} - {"fold"}
         selectors = "".join(
-            f'<label{" hidden" * (len(options) < 2)}>{escape(title)} <select name="{name}"></select></label>'
-            for name, (title, options, _) in self.selectors.items()
+            f'<label{" hidden" * (name in hidden)}>{escape(each.title)} <select name="{name}"></select></label>'
+            for name, each in self.selectors.items()
         )
         return (
             f'<figure class="{_width(self.half)}" id="{escape(self.name)}"><figcaption><div>'

@@ -28,6 +28,10 @@ def positions(table: pa.Table, name: str, values: Sequence[Value]) -> Ints:
 
 def _locate(found: Array, values: Sequence[Value]) -> Ints:
     known = np.array([value.encode() if isinstance(value, str) else value for value in values])
+    if known.dtype.kind == found.dtype.kind == "i" and 0 <= known.min() <= known.max() < len(found):
+        by_value = np.zeros(known.max() + 1, np.int64)  # Several times as fast as a search.
+        by_value[known] = np.arange(len(known))
+        return by_value.take(found, mode="clip")
     order = np.argsort(known)
     return order[np.searchsorted(known[order], found).clip(max=len(known) - 1)]
 

@@ -64,8 +64,9 @@ def heat_map(
     symbols: Sequence[str] = (),
 ) -> HeatMap:
     """At most about `tiles` tiles in all. With `symbols`, each of them has frames of its own."""
-    longest_first = sorted(scales, key=lambda scale: -min(scale.length, 5))
-    views = [pair[::-1] for pair in combinations(longest_first, 2)][:_MOST_VIEWS] or [(scales[0],)]
+    views = [view[::-1] for view in combinations(scales, min(len(scales), 2))]
+    # Switches and other short axes make dull maps, so they come last.
+    views = sorted(views, key=lambda view: -sum(min(scale.length, 5) for scale in view))[:_MOST_VIEWS]
     every_fold, owners = distinct(read(scores, "fold")), len(symbols) or 1
     most_steps, most_folds = _fitted(views, len(every_fold), tiles // owners)
     most_folds = min(
@@ -203,7 +204,7 @@ def _draw(
         }
         traces += [
             tiles | look,
-            dots("Chosen", x, y, ORANGE, marker=ring, xaxis=f"x{suffix}", hoverinfo="skip"),
+            dots("Chosen", x, y, ORANGE, marker=ring, xaxis=f"x{suffix}", hoverinfo="skip", cliponaxis=False),
         ]
         domain = [side * (width + 0.015), min(side * (width + 0.015) + width - 0.015, 1)]
         layout[f"xaxis{suffix}"] = horizontal | {"domain": domain, "range": [-0.5, len(across) - 0.5]}

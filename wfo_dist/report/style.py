@@ -71,6 +71,10 @@ def axis(title: str = "", form: str | None = None, **more: Any) -> Spec:
     return {"title": {"text": title}, "hoverformat": hover} | ({"tickformat": form} if form else {}) | more
 
 
+def fold_axis(folds: int, **more: Any) -> Spec:
+    return axis("Fold", "d", hoverformat="d", **({"dtick": 1} if folds < 12 else {}), **more)
+
+
 def date_axis(**more: Any) -> Spec:
     return {"type": "date", "hoverformat": "%Y-%m-%d", **more}
 
@@ -129,7 +133,7 @@ def growth_axis(*curves: Floats, **more: Any) -> Spec:
 def against(names: Sequence[str], trained: Floats, tested: Floats, across: Spec, upright: Spec) -> Spec:
     """Tests against the training that led to them, with the line on which they would be equal."""
     ends = floats([np.fmin.reduce(trained, initial=0), np.fmax.reduce(trained, initial=0)])
-    hover = {"text": list(names), "hovertemplate": "%{text}: %{x}, then %{y}<extra></extra>"}
+    hover: Spec = {"text": list(names), "hovertemplate": "%{text}: %{x}, then %{y}<extra></extra>"}
     traces = [
         line("", ends, ends, GREY, 1, line={"dash": "dot"}, hoverinfo="skip"),
         dots("", trained, tested, marker={"opacity": 0.8}, **hover),

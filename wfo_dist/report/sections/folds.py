@@ -47,16 +47,16 @@ def choices_chart(result: Result) -> Chart | None:
     starts = {row["fold"]: row["test_start"] for row in summary["folds"]}
     days = np.array([starts[each] for each in numbers.tolist()], "M8[D]")
     in_order = bool((days[1:] > days[:-1]).all())
-    x, across = (days, date_axis()) if in_order else (numbers, axis("Fold", "d", hoverformat="d"))
+    x, across = (days, date_axis()) if in_order else (numbers, style.fold_axis(len(numbers)))
     traces, layout, spread = [], {}, False
     for row, scale in enumerate(scales):
         values = (read(table, scale.name) if scale.is_numeric else scale.places(table))[trading]
         low, middle, high = _quartiles(values, fold, numbers)
         suffix = str(row + 1) if row else ""
-        on = {"yaxis": f"y{suffix}", "line": {"shape": "hv"}}
+        on: Spec = {"yaxis": f"y{suffix}", "line": {"shape": "hv" if in_order else "hvh"}}
         if (low != high).any():
             spread, edge = True, on | {"hoverinfo": "skip", "width": 0}
-            filled = {"fill": "tonexty", "fillcolor": style.BLUE_WASH}
+            filled: Spec = {"fill": "tonexty", "fillcolor": style.BLUE_WASH}
             traces += [line("", x, low, **edge), line("", x, high, **edge, **filled)]
         traces.append(line(label(scale.name), x, middle, mode="lines+markers", marker={"size": 4}, **on))
         domain = [1 - (row + 0.86) / len(scales), 1 - row / len(scales)]

@@ -119,7 +119,7 @@ def own_surface(result: Result, symbols: Sequence[str], tiles: int) -> Chart | N
     return Chart(
         "instrument_surface",
         f"One instrument's training scores: {objective(summary)}",
-        "The surface on which this instrument made its own choice (orange dot).",
+        "The surface on which this instrument made its own choice (orange dot); blank if it sat the fold out.",
         drawn.figure,
         height=360 if len(scales) > 1 else 280,
         selectors=drawn.selectors,

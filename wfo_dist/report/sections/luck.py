@@ -64,7 +64,7 @@ def _bootstrap(evidence: Evidence, sharpe: float | None) -> Chart | None:
     colours = [PALE_ORANGE if edge <= 0 else PALE_BLUE for edge in edges[1:]]
     shapes = [
         marker_line(sharpe, f"Observed: {number(sharpe)}", style.BLUE),
-        style.band(*interval, "95% interval"),
+        style.band(interval[0], interval[1], "95% interval"),
     ]
     return Chart(
         "bootstrap",

@@ -50,7 +50,7 @@ def _learning(found: Model) -> Chart | None:
 def _curves(curves: dict[str, list[float]], frozen: int) -> Spec:
     traces, shapes = [], []
     for measure, suffix in (("hit_rate", ""), ("error", "2")):
-        on = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": not suffix}
+        on: Spec = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": not suffix}
         for side, colour in (("training", GREY), ("withheld", BLUE)):
             values = floats(curves[f"{side}_{measure}"])
             traces.append(
@@ -79,7 +79,7 @@ def _gates(found: Model) -> Chart | None:
         for key, (title, colour) in _OUTCOMES.items()
         if any(each[key] for each in counts)
     ]
-    few = {"dtick": 1} if max(row["fits"] for row in rows) < 6 else {}
+    few: Spec = {"dtick": 1} if max(row["fits"] for row in rows) < 6 else {}
     return Chart(
         "gates",
         "What the gates let through",
@@ -87,7 +87,7 @@ def _gates(found: Model) -> Chart | None:
         figure(
             traces,
             barmode="stack",
-            xaxis=axis("Fold", "d", hoverformat="d"),
+            xaxis=style.fold_axis(len(rows)),
             yaxis=axis("Fits", hoverformat="d", **few),
             showlegend=True,
         ),

@@ -6,7 +6,7 @@ import numpy as np
 
 from wfo_dist.engine.result import Result
 from wfo_dist.report import style
-from wfo_dist.report.blocks import Chart, Column, Facts, Section, Table
+from wfo_dist.report.blocks import Block, Chart, Column, Facts, Section, Table
 from wfo_dist.report.columns import read, spaced
 from wfo_dist.report.style import BLUE, PALE_BLUE, axis, bars, date_axis, figure, floats, line
 from wfo_dist.report.terminal import count, number, percent
@@ -25,7 +25,7 @@ def purged_splits(result: Result) -> Section | None:
         [Column("Path", whole), *PERFORMANCE.values()],
         [[path["path"], *map(path.get, PERFORMANCE)] for path in cpcv["paths"]],
     )
-    blocks = [_path_equity(result), _splits(result.summary), _embargo(cpcv["embargo"]), table]
+    blocks: list[Block] = [_path_equity(result), _splits(result.summary), _embargo(cpcv["embargo"]), table]
     return Section("Paths", "Does it depend on the path?", blocks)
 
 
@@ -51,7 +51,12 @@ def instrument_groups(result: Result) -> Section | None:
         * found["same_dates"],
     )
     members = [(f"Group {group}", ", ".join(symbols)) for group, symbols in enumerate(found["groups"])]
-    blocks = [chart, _group_figures(rows), _peaks(rows), Facts("The groups", members, half=False)]
+    blocks: list[Block] = [
+        chart,
+        _group_figures(rows),
+        _peaks(rows),
+        Facts("The groups", members, half=False),
+    ]
     return Section("Groups", "Does it carry over to other instruments?", blocks)
 
 

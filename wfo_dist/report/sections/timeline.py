@@ -11,7 +11,7 @@ from wfo_dist.engine.result import Result
 from wfo_dist.report import style
 from wfo_dist.report.blocks import Chart
 from wfo_dist.report.columns import read
-from wfo_dist.report.style import BLUE, INK, ORANGE, PALE_BLUE, Spec, axis, bars, date_axis, figure
+from wfo_dist.report.style import BLUE, INK, ORANGE, PALE_BLUE, Spec, bars, date_axis, figure
 
 Stretch = tuple[str, int, Any, Any]  # Its kind, its fold, and its first and last dates
 
@@ -42,7 +42,6 @@ def timeline(result: Result, rows: list[dict[str, Any]], note: str) -> Chart:
     reading = "Each row chooses on its pale stretch, and trades that choice on its dark one."
     if summary.get("instrument_kfold", {}).get("same_dates"):
         reading = "Every fold trains and tests on the same dates: only the instruments are held out."
-    ticks = {"dtick": 1} if len(rows) < 12 else {}
     return Chart(
         "timeline",
         "The folds in time",
@@ -53,9 +52,7 @@ def timeline(result: Result, rows: list[dict[str, Any]], note: str) -> Chart:
             barmode="group" if summary.get("instrument_kfold", {}).get("same_dates") else "overlay",
             bargap=0.25 if len(rows) < 80 else 0,
             xaxis=date_axis(showgrid=True, range=[str(first), str(last)]),
-            yaxis=axis(
-                "Fold", "d", autorange="reversed", showgrid=False, zeroline=False, hoverformat="d", **ticks
-            ),
+            yaxis=style.fold_axis(len(rows), autorange="reversed", showgrid=False, zeroline=False),
         ),
         height=min(100 + 16 * len(rows), 320),
         note=note,
@@ -82,7 +79,7 @@ def _of_splits(result: Result, rows: list[dict[str, Any]]) -> Iterator[Stretch]:
     groups = np.searchsorted(sessions, np.array(cpcv["groups"], "M8[D]")).tolist()
     splits = [split for split in cpcv["splits"] if split["fold"] in shown]
     for split in splits:
-        yield from (("Training", split["fold"], *dates) for dates in split["training"])
+        yield from (("Training", split["fold"], first, last) for first, last in split["training"])
         for group in split["tested"]:
             first, end = groups[group][0], groups[group][1] + 1
             edges = [first - purge, first, end, end + purge, end + purge + cpcv["embargo"]["sessions"]]
