@@ -44,7 +44,7 @@ CASES = {
     "shorter than the horizon": study(ridge(5), ROLLING | {"purge": 4}),
     "purge = 0 is shorter": study(ridge(1), ROLLING | {"purge": 0}),
     "settled within its horizon = 5": study(ridge(5, label=change_over(6))),
-    "always above 0": study(ridge(1, label=lambda bars: ahead(bars.close, 1))),
+    "never below 0": study(ridge(1, label=lambda bars: ahead(bars.close, 1))),
     "looks ahead.*negative shift": with_features(lambda bars: [bars.close, ahead(bars.close, 1)]),
     "looks ahead.*whole sample": with_features(lambda bars: [returns(bars.close), zscore(bars.close)]),
     "399 feature values for 400 bars": with_features(lambda bars: [np.diff(bars.close)]),

@@ -85,9 +85,9 @@ class Inputs:
         if self.model.definition.label is None:
             return
         horizon, labels = self.model.definition.horizon, self.labels()
-        if (labels > 0).sum() >= _LABELS_TO_JUDGE and not (labels <= 0).any():
+        if (labels > 0).sum() >= _LABELS_TO_JUDGE and not (labels < 0).any():
             raise StrategyError(
-                f"{self._label_name} is always above 0, so every forecast would say to hold. "
+                f"{self._label_name} is never below 0, so every forecast would say to hold. "
                 "Forecast a change, not a price or a ratio of prices."
             )
         try:

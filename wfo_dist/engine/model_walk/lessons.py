@@ -100,9 +100,9 @@ def _training_sessions(job: Job, lesson: Lesson, symbol: str) -> Bools:
 
 
 def _seed(job: Job, lesson: Lesson) -> int:
-    """From nothing that a later bar or listing can change."""
+    """From nothing that a later bar, a new listing or a file's name can change."""
     dates = job.calendar[[(start, end - 1) for start, end in lesson.training]]
-    return int(digest(job.study.search.seed, dates, lesson.pooled or lesson.teachers)[:8], 16)
+    return int(digest(job.study.search.seed, dates)[:8], 16)
 
 
 class Classroom:
