@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import cluster, reference, rules, sampling, scale, startup
+from benchmarks import alerts, cluster, nightly, reference, rules, sampling, scale, startup
 from benchmarks.bench import Bench
 from benchmarks.table import show
 
@@ -19,6 +19,8 @@ PARTS = {
     "startup": ("Start-up", startup.rows),
     "sampling": ("Sampled searches", sampling.timing_rows),
     "search": ("Finding the top 0.1% of a million cells in 1,000 trials", sampling.quality_rows),
+    "nightly": ("Nightly revalidation", nightly.rows),
+    "alerts": ("Performance alerts", alerts.rows),
     "workers": ("Workers", cluster.worker_rows),
     "plan": ("The plan's forecast", cluster.plan_rows),
     "large": ("A large study", cluster.large_rows),

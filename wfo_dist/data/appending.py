@@ -4,13 +4,17 @@ The file's last old rows are read again with the new ones. Unless they come out 
 them, nothing is concluded, and the whole file is read instead.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from wfo_dist.data.catalogue import Reading
 from wfo_dist.data.preparing import prepare
-from wfo_dist.data.reading.rows import read_rows
+from wfo_dist.data.reading.rows import Rows, read_rows
 from wfo_dist.data.reading.text import Bytes, text_table
 from wfo_dist.data.records import SEALED_EVERY, Record, fields_of, session_hashes
 from wfo_dist.data.sessions import SIZED_ON
@@ -20,10 +24,20 @@ from wfo_dist.study.data import DataSettings
 
 _COMPARED = 8
 _REREAD = COPIES_AMONG + 2 * _COMPARED
+_PLAIN_ROWS = re.compile(rb"(?:\d{4}-\d\d-\d\d,[\d.,-]*+\r?\n)++")
 
 
-def extended(record: Record, old: Reading, data: Bytes, origin: str, settings: DataSettings) -> Record | None:
-    """The record with the rows that `data` has after its first `old.size` bytes, if they are safe to add."""
+class Addition(NamedTuple):
+    """What a file has above its rows, and its last old rows followed by the new ones."""
+
+    record: Record
+    old: Reading
+    head: bytes
+    rows: bytes
+
+
+def addition(record: Record, old: Reading, data: Bytes, settings: DataSettings) -> Addition | None:
+    """For `data` whose first `old.size` bytes are as they were, if the rest might be read on its own."""
     plain = (
         record.ends is None and len(record.sessions) >= SIZED_ON and not (settings.resample or record.notes)
     )
@@ -33,17 +47,51 @@ def extended(record: Record, old: Reading, data: Bytes, origin: str, settings: D
     start = old.size
     for _ in range(_REREAD):
         start = data.rfind(b"\n", old.body, start - 1) + 1
-    if not start:
+    return Addition(record, old, data[: old.body], data[start:]) if start else None
+
+
+def extended(additions: Sequence[Addition], settings: DataSettings) -> list[Record | None]:
+    """Each record with its new rows, if they are safe to add.
+
+    Rows that can be read in only one way are parsed as one table, since parsing costs more to start than to do.
+    """
+    groups: dict[bytes | int, list[int]] = {}
+    for number, each in enumerate(additions):
+        groups.setdefault(each.head if _PLAIN_ROWS.fullmatch(each.rows) else number, []).append(number)
+    found: dict[int, Rows | None] = {}
+    for numbers in groups.values():
+        group = [additions[number] for number in numbers]
+        together = _read(group, settings) if len(group) > 1 else None
+        rows = together or [(_read([each], settings) or [None])[0] for each in group]
+        found.update(zip(numbers, rows, strict=True))
+    return [
+        _with_rows(each.record, own, settings) if (own := found[number]) else None
+        for number, each in enumerate(additions)
+    ]
+
+
+def _read(group: Sequence[Addition], settings: DataSettings) -> Sequence[Rows | None] | None:
+    try:
+        table = text_table(b"".join([group[0].head, *(each.rows for each in group)]), "", "")
+        found, columns = read_rows(table, settings, settings.columns)
+    except DataError:
+        return None
+    (symbol, rows), *others = found.items()
+    if others or table.body is None or table.remarks:
+        return None
+    if any(columns != each.old.columns or symbol not in (None, *each.old.symbols) for each in group):
+        return None
+    if len(group) == 1:
+        return [rows]
+    edges = np.cumsum([0, *(each.rows.count(b"\n") for each in group)])
+    return [rows.take(np.arange(*span)) for span in pairwise(edges)] if edges[-1] == len(rows.wall) else None
+
+
+def _with_rows(record: Record, rows: Rows, settings: DataSettings) -> Record | None:
+    # How gaps in an adjusted close are treated depends on the whole column.
+    if "adj_close" in rows.columns and not rows.columns["adj_close"].min() > 0:
         return None
     try:
-        table = text_table(data[: old.body] + data[start:], "", "")
-        found, columns = read_rows(table, settings, settings.columns)
-        (symbol, rows), *others = found.items()
-        if others or table.body is None or table.remarks or columns != old.columns:
-            return None
-        # How gaps in an adjusted close are treated depends on the whole column.
-        if symbol not in (None, *old.symbols) or not rows.columns.get("adj_close", np.ones(1)).min() > 0:
-            return None
         bars = prepare([rows], settings)
     except DataError:
         return None
@@ -64,7 +112,6 @@ def extended(record: Record, old: Reading, data: Bytes, origin: str, settings: D
     events = events_of(bars)
     return replace(
         record,
-        origin=origin,
         tail=np.concatenate((record.tail, [field[known:] for field in fields_of(bars)]), axis=1),
         sessions=np.concatenate((record.sessions, bars.sessions[known:]), dtype=np.int32),
         hashes=np.concatenate((record.hashes, np.cumsum(hashes[known:]) + record.hashes[-1])),

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import xxhash
 
-from wfo_dist.data.appending import extended
+from wfo_dist.data.appending import Addition, addition, extended
 from wfo_dist.data.catalogue import Catalogue, Reading
 from wfo_dist.data.preparing import prepare
 from wfo_dist.data.reading.formats import frame_table, tables_in
@@ -81,6 +81,7 @@ class _Job:
     readings: dict[str, Reading] = field(default_factory=dict)  # By location.
     holders: dict[str, list[Source]] = field(default_factory=dict)
     parsed: dict[str, dict[str, list[Rows]]] = field(default_factory=dict)  # By location, then symbol.
+    grown: list[tuple[Source, Reading, Addition]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     def wants(self, symbol: str) -> bool:
@@ -156,6 +157,19 @@ class _Job:
         self._each(
             lambda source: self._update(source, len(stems[source.stem]) == 1), changed, self._threads(changed)
         )
+        grown, self.grown, unsafe = self.grown, [], []
+        records = extended([added for _, _, added in grown], self.settings)
+        for (source, reading, _), record in zip(grown, records, strict=True):
+            if record is None:
+                unsafe.append(source)
+            else:
+                self.catalogue.records[reading.symbols[0]] = replace(record, origin=_origin([reading]))
+                self._note(source, reading)
+        self._each(
+            lambda source: self._read_whole(source, source.read(), len(stems[source.stem]) == 1),
+            unsafe,
+            self._threads(unsafe),
+        )
 
     def _update(self, source: Source, own_stem: bool) -> None:
         data, old = source.read(), self.catalogue.files.get(source.key)
@@ -163,22 +177,26 @@ class _Job:
         if old and hasher.hexdigest() == old.content:
             hasher.update(memoryview(data)[old.size :])
             reading = old._replace(stamp=source.stamp, content=hasher.hexdigest(), size=len(data))
-            if len(data) == old.size or self._append(old, reading, data):
+            if len(data) == old.size:
                 self._note(source, reading)
                 return
+            if added := self._addition(old, data):
+                self.grown.append((source, reading, added))
+                return
+        self._read_whole(source, data, own_stem)
+
+    def _read_whole(self, source: Source, data: Any, own_stem: bool) -> None:
         found = self._parse(source, data)
         # Not holding every file's rows until the end keeps memory to that of one file.
         if own_stem and list(found) == [source.stem] and self.wants(source.stem):
             self._store(source.stem, found[source.stem], _origin([self.readings[source.location]]))
             del self.parsed[source.location]
 
-    def _append(self, old: Reading, new: Reading, data: Any) -> bool:
+    def _addition(self, old: Reading, data: Any) -> Addition | None:
         record = self.catalogue.records.get(old.symbols[0]) if len(old.symbols) == 1 else None
         if record is None or record.origin != _origin([old]) or old.remarks:
-            return False
-        if (record := extended(record, old, data, _origin([new]), self.settings)) is not None:
-            self.catalogue.records[old.symbols[0]] = record
-        return record is not None
+            return None
+        return addition(record, old, data, self.settings)
 
     def _parse(self, source: Source, data: Any) -> dict[str, list[Rows]]:
         found, reading = self._read(tables_in(data, source.location, source.stem, source.partitions))

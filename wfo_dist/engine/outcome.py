@@ -1,13 +1,14 @@
 """The instruments' accounts, merged into one out-of-sample series."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from wfo_dist.arrays import Bools, Days, Floats, Times
 from wfo_dist.engine.job import Job
+from wfo_dist.engine.past_targets import Past
 from wfo_dist.engine.procedure import Selection
 from wfo_dist.simulation.record import Record
 
@@ -23,6 +24,7 @@ class Account:
     fill_times: Times
     held: Floats  # The returns of simply holding the instrument
     coming: Floats  # Each leg's target for the coming session
+    past: Past | None = field(default=None, kw_only=True)  # Its earlier targets, if the store lacks them
 
 
 @dataclass(frozen=True, eq=False)

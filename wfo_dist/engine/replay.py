@@ -1,7 +1,8 @@
 """Each instrument's one out-of-sample account, which follows the choices fold by fold."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.engine.dispatcher import Dispatcher, batched
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Account, Outcome, merge
+from wfo_dist.engine.past_targets import Past, condensed, load_pasts, past_key, save_pasts
 from wfo_dist.engine.probe import Pace
 from wfo_dist.engine.procedure import Choice, Selection
 from wfo_dist.engine.rig import Rig
@@ -55,12 +57,19 @@ def replay(
     joined = [(symbol, choices) for symbol, choices in selection.choices.items() if choices]
     total = replay_seconds(job, pace, accounts)
     batches = batched(joined, [total / len(joined)] * len(joined), dispatcher.task_seconds(total))
-    results = dispatcher.run("Trading", job, [ReplayTask(*batch, trader or trade) for batch in batches])
+    pasts = {} if trader or job.layout else load_pasts(job)
+    tasks = [
+        ReplayTask(batch, seconds, trader or partial(trade, pasts={s: pasts.get(s) for s, _ in batch}))
+        for batch, seconds in batches
+    ]
+    traded = [account for batch in dispatcher.run("Trading", job, tasks) for account in batch]
+    if renewed := {account.symbol: account.past for account in traded if account.past}:
+        save_pasts(job, {symbol: pasts[symbol] for symbol, _ in joined if symbol in pasts} | renewed)
     first = min(fold.test_start for fold in job.folds)
-    return merge(job, selection, [account for batch in results for account in batch], first)
+    return merge(job, selection, traded, first)
 
 
-def trade(rig: Rig, choices: Sequence[Choice]) -> Account:
+def trade(rig: Rig, choices: Sequence[Choice], pasts: Mapping[str, Past | None] | None = None) -> Account:
     """Each choice is followed from the last bar before its test window. Between windows the account is flat."""
     job, member = rig.job, rig.member
     start = max(choices[0].fold.test_start, int(np.argmax(member.live)))
@@ -72,20 +81,35 @@ def trade(rig: Rig, choices: Sequence[Choice]) -> Account:
     rule_of_bar = np.zeros(len(rig.instrument), np.int64)
 
     trading = [index for index, choice in enumerate(choices) if choice.parameters is not None]
-    rules = np.ones((1, SIZE + 2))
-    if trading:
-        cells = Cells.of([choices[index].parameters or {} for index in trading])
-        rules = job.rules(cells)
-        rules[:, SIZE] *= [choices[index].scale for index in trading]
-        for row, (index, wanted) in enumerate(
-            zip(trading, _targets(rig, cells, [choices[i] for i in trading]), strict=True)
-        ):
-            end = choices[index].fold.test_end
-            resumes = index + 1 < len(choices) and choices[index + 1].fold.test_start == end
-            runs_on = resumes or end == len(job.calendar)
-            bars = slice(bounds[index], bounds[index + 1] if runs_on else max(rig.bar(end) - 1, 0))
-            targets[:, bars], rule_of_bar[bars] = wanted[:, bars], row
-    return settle(rig, targets, rules, rule_of_bar, start)
+    if not trading:
+        return settle(rig, targets, np.ones((1, SIZE + 2)), rule_of_bar, start)
+    followed = [choices[index] for index in trading]
+    cells = Cells.of([choice.parameters or {} for choice in followed])
+    rules = job.rules(cells)
+    rules[:, SIZE] *= [choice.scale for choice in followed]
+    spans = []
+    for row, index in enumerate(trading):
+        end = choices[index].fold.test_end
+        resumes = index + 1 < len(choices) and choices[index + 1].fold.test_start == end
+        runs_on = resumes or end == len(job.calendar)
+        spans.append(slice(bounds[index], bounds[index + 1] if runs_on else max(rig.bar(end) - 1, 0)))
+        rule_of_bar[spans[-1]] = row
+
+    earlier = slice(spans[-1].start)
+
+    def key(latest: Array) -> str:
+        return past_key(rig, choices[: trading[-1] + 1], bounds[: trading[-1] + 1], latest[:, earlier])
+
+    if past := pasts and pasts[member.symbol]:
+        wanted = next(_targets(rig, cells.take(slice(len(cells) - 1, None)), followed[-1:]))
+        if past.key == key(wanted):
+            targets[:, earlier], targets[:, spans[-1]] = past.targets(len(targets)), wanted[:, spans[-1]]
+            return settle(rig, targets, rules, rule_of_bar, start)
+    for bars, wanted in zip(spans, _targets(rig, cells, followed), strict=True):
+        targets[:, bars] = wanted[:, bars]
+        if bars is spans[-1] and pasts and not job.layout and followed[0].targets is None:
+            past = condensed(job, key(wanted), targets[:, earlier])
+    return replace(settle(rig, targets, rules, rule_of_bar, start), past=past)
 
 
 def settle(

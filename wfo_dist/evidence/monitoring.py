@@ -33,16 +33,12 @@ def watch_returns(excess: Floats, year: float, limit: float) -> Watch:
 
         (w mean - sum) / (deviation sqrt(w (1 + w / m)))
 
-    Returns are first scaled by their recent volatility. The deviation is the larger of the two periods'.
-    After an alarm the sum starts afresh.
+    Returns are first scaled by their recent volatility. After an alarm the sum starts afresh.
     """
     window, steps = max(round(_RECENT_YEARS * year), 2), _steadied(excess, year)
     totals, ends = np.append(0.0, np.cumsum(steps)), np.arange(1, len(steps) + 1)
     earlier = np.maximum(ends - window, 1)
     mean, deviation = _record(steps, earlier, year)
-    squares = np.append(0.0, np.cumsum(steps * steps))
-    lately = (squares[ends] - squares[earlier]) / window - ((totals[ends] - totals[earlier]) / window) ** 2
-    deviation = np.maximum(deviation, np.sqrt(np.abs(lately)))
     allowed = limit * deviation * np.sqrt(window * (1 + window / earlier))
     alarms: list[int] = []
     level, fresh = np.empty(len(steps)), 0

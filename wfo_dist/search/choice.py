@@ -52,12 +52,16 @@ def choose(ranking: Floats, scores: Floats, eligible: Bools) -> Ints:
 
 @kernel
 def add_defined(values: Floats, folds: Ints, sums: Floats, counts: Array) -> None:
-    """Add what is not NaN in each row of `values` to its fold's running sums, for a mean over instruments."""
+    """Add what is not NaN in each row of `values` to its fold's running sums, for a mean over instruments.
+
+    Values are rounded to multiples of 2^-36, so sums below 2^17 are exact, and the same in any order.
+    """
+    rounder = 1.5 * 2.0**16
     for index, fold in enumerate(folds):
         row, total, count = values[index], sums[fold], counts[fold]
         for cell in range(len(row)):
             defined = not np.isnan(row[cell])
-            total[cell] += row[cell] if defined else 0.0
+            total[cell] += (row[cell] + rounder) - rounder if defined else 0.0
             count[cell] += defined
 
 

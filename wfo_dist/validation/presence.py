@@ -19,8 +19,9 @@ def live_sessions(own: Ints, warmup: int, sessions: int) -> Bools:
     """
     live = np.zeros(sessions + GRACE_SESSIONS, bool)
     if len(own) >= warmup:
-        for lag in range(GRACE_SESSIONS + 1):
-            live[own + lag] = True
+        live[own[0] : own[-1] + GRACE_SESSIONS + 1] = True
+        for before in np.flatnonzero(np.diff(own) > GRACE_SESSIONS + 1).tolist():
+            live[own[before] + GRACE_SESSIONS + 1 : own[before + 1]] = False
         live[: warm_from(own, warmup)] = False
     return live[:sessions]
 

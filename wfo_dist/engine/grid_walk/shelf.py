@@ -15,7 +15,7 @@ from wfo_dist.hashing import digest
 from wfo_dist.simulation.windows import Span
 from wfo_dist.store import Store
 
-# By subject: {"picked": one `Picked` for each of its folds, "review", "sweep": `summarise_sweep`}.
+# By subject: {"picked": one `Picked` for each of its folds, "review", "sweep": `summarise_sweep`, "owner"}.
 Part = dict[str, dict[str, Any]]
 
 
@@ -49,18 +49,27 @@ class Shelf:
             found[subject].append((int(first), int(end)))
         return found
 
-    def stored_parts(self, store: Store, wanted: Collection[str]) -> list[Part]:
-        """Parts that hold only wanted subjects and no subject twice, the largest first."""
+    def stored_parts(self, store: Store, wanted: Collection[str]) -> tuple[list[Part], list[Part]]:
+        """Parts that hold only wanted subjects and no subject twice, the largest first; and the other parts."""
         whole = store.get_json(self.choices_key(wanted))
         if whole is not None and store.exists(self.surface_key(whole)):
-            return [whole]
+            return [whole], []
         stored = store.each(store.get_json, store.list(f"cache/choices/{self.walk}/"))
-        left, parts = set(wanted), []
+        left, parts, others = set(wanted), [], []
         for part in sorted(filter(None, stored), key=len, reverse=True):
             if left.issuperset(part) and store.exists(self.surface_key(part)):
                 left.difference_update(part)
                 parts.append(part)
-        return parts
+            else:
+                others.append(part)
+        return parts, others
+
+    def discard_outdated(self, store: Store, parts: Iterable[Part], current: Part) -> None:
+        """Drop the parts made for bars that have since been restated, or each dividend would leave some."""
+        owners = {result.get("owner") for result in current.values()} - {None}
+        for part in parts:
+            if any(key not in current and result.get("owner") in owners for key, result in part.items()):
+                store.delete([self.choices_key(part), self.surface_key(part)])
 
 
 def gaps(covered: Iterable[Span], cells: int) -> list[Span]:

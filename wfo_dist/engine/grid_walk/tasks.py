@@ -1,8 +1,10 @@
 """The tasks of a grid. Each finds what is stored, computes the rest and stores that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from wfo_dist.engine.job import Job
 from wfo_dist.engine.scoring import Scorer, Scores
 from wfo_dist.engine.subjects import Subject
 from wfo_dist.evidence.overfitting import summarise_sweep
+from wfo_dist.hashing import digest
 from wfo_dist.search.choice import NO_CELL, add_defined, choose, neighbourhood_scores
 from wfo_dist.simulation.windows import Span
 from wfo_dist.store import Store
@@ -29,6 +32,7 @@ class Sweep:
     stored: tuple[Span, ...] = ()
     scorer: type[Scorer] = Scorer
     companions: tuple["Sweep", ...] = ()  # Of variations with other windows, which the same pass scores
+    known: dict[str, Any] | None = None  # Its choices, from a part whose surface no longer holds
 
     @property
     def end(self) -> int:
@@ -84,38 +88,32 @@ class ChooseTask:
         sums, counts = np.zeros(shape), np.zeros(shape, np.int32)
         part, computed = {}, 0
         for sweep in self.sweeps:
-            scorer = sweep.open(job)
-            found, units = self._all_scores(scorer, sweep)
+            scorer = cache(partial(sweep.open, job))
+            found, units = self._all_scores(job, scorer, sweep)
             computed += units
             means = neighbourhood_scores(job.grid, found.scores)
-            ranking = means if job.study.selection.pick == "neighbourhood" else found.scores
-            rows = choose(ranking, found.scores, found.eligible).tolist()
-            chosen = [None if row == NO_CELL else job.grid.cells[row] for row in rows]
             folds = np.array([fold.number for fold in sweep.subject.folds])
             for kind, values in enumerate((found.scores, means)):
                 add_defined(values, folds, sums[kind], counts[kind])
-            sessions = np.diff(sweep.blocks).ravel()
-            part[sweep.key] = {
-                "picked": confirm(scorer, chosen, sweep.subject.spans),
-                "review": scorer.review(chosen),
-                "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
-            }
+            part[sweep.key] = sweep.known or _chosen(scorer(), sweep, found, means)
         job.store.put_arrays(self.shelf.surface_key(part), {"sums": sums, "counts": counts})
         job.store.put_json(self.shelf.choices_key(part), part)
         return part, computed
 
-    def _all_scores(self, scorer: Scorer, sweep: Sweep) -> tuple[Scores, int]:
-        job, store = scorer.job, scorer.job.store
-        pieces = {}
+    def _all_scores(self, job: Job, scorer: Callable[[], Scorer], sweep: Sweep) -> tuple[Scores, int]:
+        store, pieces = job.store, {}
         for cells in sweep.stored:
             if stored := store.get_arrays(self.shelf.scores_key(sweep.key, cells)):
                 pieces[cells] = stored[0]
         missing, units = gaps(pieces, len(job.grid)), 0
         for cells in missing:
-            pieces[cells], computed = _score(scorer, self.shelf, sweep, cells, self.keeps_scores)
+            pieces[cells], computed = _score(scorer(), self.shelf, sweep, cells, self.keeps_scores)
             units += computed
-        if missing == [(0, len(job.grid))]:
-            return Scores(**pieces[missing[0]]), units
+        if (everything := pieces.get((0, len(job.grid)))) is not None:
+            # Stored arrays are read-only, which is another type to the kernels.
+            return Scores(
+                **{name: np.require(array, requirements="W") for name, array in everything.items()}
+            ), units
         some = next(iter(pieces.values()))
         whole = {
             name: np.empty((*array.shape[:-1], len(job.grid)), array.dtype) for name, array in some.items()
@@ -153,6 +151,20 @@ def read_surface(store: Store, shelf: Shelf, subjects: Sequence[str]) -> dict[st
         store.delete([key])
         raise WorkLost(f"{store.uri}/{key} keeps being lost or damaged. Check the disk or the server.")
     return stored[0]
+
+
+def _chosen(scorer: Scorer, sweep: Sweep, found: Scores, means: Array) -> dict[str, Any]:
+    job = scorer.job
+    ranking = means if job.study.selection.pick == "neighbourhood" else found.scores
+    rows = choose(ranking, found.scores, found.eligible).tolist()
+    chosen = [None if row == NO_CELL else job.grid.cells[row] for row in rows]
+    sessions = np.diff(sweep.blocks).ravel()
+    return {
+        "picked": confirm(scorer, chosen, sweep.subject.spans),
+        "review": scorer.review(chosen),
+        "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
+        "owner": digest(job.study.name, job.study.data.path, sweep.subject.label),
+    }
 
 
 def _score(

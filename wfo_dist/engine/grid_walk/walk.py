@@ -65,6 +65,7 @@ class GridWalk:
             if subject.folds
         ]
         self._parts: list[Part] = []
+        self._other_parts: list[Part] = []
         self._waiting: list[Sweep] = []
         self.pace = Pace(0, 0, 0)
         self.promised: set[str] = set()  # Sweeps that another walk will store before this one runs
@@ -94,14 +95,18 @@ class GridWalk:
 
     def plan(self, workers: int, probe_seconds: float) -> Work:
         job, cells = self.job, len(self.job.grid)
-        self._parts = self.shelf.stored_parts(job.store, [sweep.key for sweep in self.sweeps])
+        self._parts, self._other_parts = self.shelf.stored_parts(
+            job.store, [sweep.key for sweep in self.sweeps]
+        )
         chosen = set().union(*self._parts)
         self._waiting = [sweep for sweep in self.sweeps if sweep.key not in chosen]
         if self._waiting:
             stored = self.shelf.stored_scores(job.store) | {key: [(0, cells)] for key in self.promised}
             self.promised = set()
+            known = {key: result for part in self._other_parts for key, result in part.items()}
             self._waiting = [
-                replace(sweep, stored=tuple(stored.get(sweep.key, ()))) for sweep in self._waiting
+                replace(sweep, stored=tuple(stored.get(sweep.key, ())), known=known.get(sweep.key))
+                for sweep in self._waiting
             ]
             refuse_look_ahead(job, job.folds[0].training)
             typical = sorted(self._waiting, key=self._bars)[len(self._waiting) * 2 // 3]
@@ -154,6 +159,7 @@ class GridWalk:
             )
         if len(parts) > 1:
             job.store.put_json(shelf.choices_key(whole), whole)
+        shelf.discard_outdated(job.store, self._other_parts, whole)
 
         def surface() -> Surface:
             total = read_surface(job.store, shelf, list(whole))
@@ -207,7 +213,7 @@ class GridWalk:
             + 3 * self.pace.sweep(bars, min(folds, cells))
             - 2 * bars * self.pace.setup
         )
-        return sweeping + cells * folds * SECONDS_A_SCORE + confirming
+        return sweeping + cells * folds * SECONDS_A_SCORE + (0 if sweep.known else confirming)
 
     def _tasks(self, longest: float, workers: int) -> tuple[list[SweepTask], list[ChooseTask]]:
         """Large subjects are swept in pieces first. Small ones share a task that sweeps and chooses."""
