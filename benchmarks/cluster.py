@@ -16,7 +16,7 @@ def worker_rows(bench: Bench) -> Iterator[Row]:
         levels = 2 if bench.quick else _levels_for_a_long_job(bench, workload)
         prepared = bench.prepare(_with_stops(workload, levels))
         one, two = (prepared.run("--ray", "local", "--workers", workers).wall for workers in (1, 2))
-        basis = f"{one:.0f} s against {two:.0f} on the clock, start-up included; {len(prepared.workload.cells()):,} cells"
+        basis = f"{one:.0f} s against {two:.0f} on the clock, with start-up; {len(prepared.workload.cells()):,} cells"
         yield Row(f"Two Ray workers against one, {name}", one / two, "times as fast", basis, at_least=1.8)
 
 
@@ -27,9 +27,10 @@ def _with_stops(workload: Workload, levels: int) -> Workload:
 
 def _levels_for_a_long_job(bench: Bench, workload: Workload) -> int:
     """How many stop levels make the sweep last JOB_SECONDS on this machine, from a sample of it."""
-    sample = bench.prepare(replace(_with_stops(workload, 1), instruments=min(workload.instruments, 10)))
-    seconds = sample.nanoseconds(sample.sweep()[0]) * workload.size() / 1e9
-    return math.ceil(JOB_SECONDS / seconds)
+    sample = replace(workload, instruments=min(workload.instruments, 20))
+    one, three = (bench.prepare(_with_stops(sample, levels)).sweep()[0] for levels in (1, 3))
+    scale = workload.instruments / sample.instruments
+    return 1 + math.ceil((JOB_SECONDS / scale - one) / ((three - one) / 2))
 
 
 def plan_rows(bench: Bench) -> Iterator[Row]:

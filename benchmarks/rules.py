@@ -1,17 +1,18 @@
 """Every kind of rule: its sweep and selection beside vectorbt and beside a single-purpose loop."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest.mock import patch
 
 from benchmarks import peers
 from benchmarks.agreement import check_loop, check_peer
 from benchmarks.bench import Bench, Prepared
+from benchmarks.measure import timed
 from benchmarks.rivals import Rivals
 from benchmarks.table import Row
 from benchmarks.workloads import COPIED, COPIED_WITH_STOPS, PANDAS_RULE, RULES
-from wfo_dist.strategies import Evaluator
+from wfo_dist.strategies import evaluator
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -46,15 +47,21 @@ def copied_rows(bench: Bench) -> Iterator[Row]:
 
 
 def _beyond_own_code(prepared: Prepared) -> tuple[float, Any]:
-    """The sweep, on a clock that stops while a cell's function is being called."""
-    inside, call = 0.0, Evaluator.rows
+    """The sweep, on a clock that stops inside the user's function."""
+    inside = 0.0
 
-    def clocked(*arguments: Any) -> Any:
-        nonlocal inside
-        started = time.process_time()
-        result = call(*arguments)
-        inside += time.process_time() - started
-        return result
+    def clocked(function: Callable[..., Any], sign: int) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            nonlocal inside
+            seconds, result = timed(function, *arguments)
+            inside += sign * seconds
+            return result
 
-    with patch.object(Evaluator, "rows", clocked):
+        return call
+
+    # `rows` calls the function and then `as_rows`, which is the engine's own work.
+    with (
+        patch.object(evaluator.Evaluator, "rows", clocked(evaluator.Evaluator.rows, 1)),
+        patch.object(evaluator, "as_rows", clocked(evaluator.as_rows, -1)),
+    ):
         return prepared.sweep(lambda: time.process_time() - inside)

@@ -1,5 +1,6 @@
 """Measurements as rows of a Markdown table."""
 
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -27,5 +28,7 @@ class Row(NamedTuple):
 
 def show(title: str, rows: Iterable[Row]) -> None:
     print(f"\n## {title}\n\n{HEADER}", flush=True)
+    started = time.monotonic()
     for row in rows:
         print(row, flush=True)
+    print(f"\nMeasured in {time.monotonic() - started:.0f} s.", flush=True)

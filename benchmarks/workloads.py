@@ -57,7 +57,9 @@ class Workload:
         return self.instruments * self.sessions * self.bars_per_session * len(self.cells())
 
     def smaller(self) -> "Workload":
-        thinned = {name: values[:: -(-len(values) // 9)] for name, values in self.params.items()}
+        """Still with enough cells to take the same paths through the engine."""
+        most = max(9, round(256 ** (1 / sum(len(values) > 1 for values in self.params.values()))))
+        thinned = {name: values[:: -(-len(values) // most)] for name, values in self.params.items()}
         return replace(self, params=thinned, instruments=min(self.instruments, 2), sessions=1460)
 
     def frames(self) -> dict[str, pd.DataFrame]:
@@ -177,11 +179,11 @@ LONG_JOBS = {
     "one instrument": Workload(instruments=1, minutes=15),
 }
 PLANNED = {
-    "sma_cross": Workload(instruments=100),
-    "a pandas rule": replace(PANDAS_RULE, instruments=8),
+    "sma_cross": Workload(instruments=80),
+    "a pandas rule": replace(PANDAS_RULE, instruments=6),
     "long and short by Calmar": replace(RULES["long and short"], objective="calmar", instruments=30),
-    "a portfolio of RSI rules": replace(RULES["rsi_reversion"], scope="portfolio", instruments=60),
-    "15-minute bars with stops": Workload(instruments=3, minutes=15, stops=STOPS),
+    "a portfolio of RSI rules": replace(RULES["rsi_reversion"], scope="portfolio", instruments=40),
+    "15-minute bars with stops": Workload(instruments=2, minutes=15, stops=STOPS),
 }
 
 
