@@ -92,5 +92,7 @@ def _versions(job: Job) -> dict[str, Any]:
         "python": platform.python_version(),
     }
     versions |= {library.__name__: library.__version__ for library in (np, numba, pa)}
-    samplers = ("optuna", "rustuna") if job.study.search.sampler != "grid" else ()
-    return versions | {name: version(name) for name in samplers}
+    used = ["optuna", "rustuna"] * (job.study.search.sampler != "grid") + ["scikit-learn"] * bool(
+        job.study.model
+    )
+    return versions | {name: version(name) for name in used}

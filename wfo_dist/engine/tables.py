@@ -55,7 +55,7 @@ def surface_table(outcome: Outcome) -> pa.Table:
     cells, folds = surface.cells, np.array(surface.folds, np.int64)
     copies, sizes = (len(folds), len(cells)) if surface.bounds is None else (1, np.diff(surface.bounds))
     parameters = {
-        name: column(np.asarray(values)).take(column(np.tile(positions, copies)))
+        name: _taken(values, np.tile(positions, copies))
         for name, values, positions in zip(cells.names, cells.values, cells.positions.T, strict=True)
     }
     scores = {"train_score": surface.scores.ravel(), "neighbourhood_score": surface.neighbourhood.ravel()}
@@ -69,17 +69,17 @@ def trades_table(job: Job, outcome: Outcome) -> pa.Table:
     owner = np.repeat(np.arange(len(accounts)), [len(account.fill_times) for account in accounts])
     columns = {
         "time": np.concatenate([account.fill_times for account in accounts]),
-        "symbol": _labels([account.symbol for account in accounts], owner),
+        "symbol": _taken([account.symbol for account in accounts], owner),
         "units": fills[:, record.UNITS],
         "price": fills[:, record.PRICE],
         "cost": fills[:, record.COST],
-        "reason": _labels(REASONS, fills[:, record.REASON]),
+        "reason": _taken(REASONS, fills[:, record.REASON]),
         "position": fills[:, record.POSITION],
     }
     legs = [job.members[account.symbol].entry.legs for account in accounts]
     if any(legs):
         first_leg = np.cumsum([0, *map(len, legs)])[owner]
-        columns["leg"] = _labels([leg for own in legs for leg in own], first_leg + fills[:, record.LEG])
+        columns["leg"] = _taken([leg for own in legs for leg in own], first_leg + fills[:, record.LEG])
     return table(columns)
 
 
@@ -142,5 +142,16 @@ def column(values: Array, missing: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [valid, *map(pa.py_buffer, data)])
 
 
-def _labels(names: Sequence[str], codes: Array) -> pa.Array:
-    return column(np.array(names, str)).take(column(codes.astype(np.int64)))
+def _taken(values: Sequence[Any], codes: Array) -> pa.Array:
+    """Arrow's `take` would import its compute functions, which takes longer than writing the report."""
+    known, rows = np.asarray(values), codes.astype(np.int64)
+    if known.dtype.kind != "U":
+        return column(known[rows])
+    encoded = [text.encode() for text in values]
+    lengths = np.array([len(text) for text in encoded], np.int32)[rows]
+    letters = np.array(encoded).view(np.uint8).reshape(len(encoded), -1)[rows]
+    data = [
+        np.cumsum(np.append(0, lengths), dtype=np.int32),
+        letters[np.arange(letters.shape[1]) < lengths[:, None]],
+    ]
+    return pa.Array.from_buffers(pa.string(), len(rows), [None, *map(pa.py_buffer, data)])
