@@ -73,9 +73,6 @@ def ahead(series: Any, bars: int) -> Floats:
 class LoadedModel(Strategy):
     """A model where the engine expects a strategy. Its parameters are its features' and its estimator's."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedModel, (self.source,)
-
     @property
     def definition(self) -> Model:
         return self.source.value

@@ -55,7 +55,7 @@ class Strategy:
     source: UserCode
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Strategy, (self.source,)
+        return type(self), (self.source,)
 
     @property
     def name(self) -> str:
