@@ -19,6 +19,11 @@ def many(bars, fast: int, slow: int, band: float, short: bool, price: str):
     return above * (1.0 + short) - short
 
 
+@wfo_dist.strategy(warmup=0)
+def always(bars, fast: int, slow: int, short: bool):
+    return bars.close > 0
+
+
 def several(**options):
     return wfo_dist.run(
         study(WALK | {"test": 25}, params=GRID, evidence={"noise_paths": 6}),
@@ -56,6 +61,15 @@ def backtest(**options):
 
 def never_trades(**options):
     return wfo_dist.run(study(WALK, selection={"min_fills": 10_000}), market(2, 161), **options)
+
+
+def ruined(**options):
+    frames = market(1, 400)
+    frames["S000"].iloc[250:, :4] *= 0.05
+    chosen = study(
+        WALK, params={"fast": 3, "slow": [15, 40]}, execution={"size": 3}, strategy={"use": always}
+    )
+    return wfo_dist.run(chosen, frames, **options)
 
 
 def intraday(**options):
@@ -111,6 +125,7 @@ KINDS = (
     holdout,
     backtest,
     never_trades,
+    ruined,
     intraday,
     sampled,
     cpcv,

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import wfo_dist
 from tests.bars import market, ragged_market, write_bars
+from tests.report import studies
 from tests.s3 import bucket, moto  # noqa: F401
 from wfo_dist.cli import app
 from wfo_dist.errors import InputError
@@ -89,6 +90,13 @@ def test_results_on_s3(out, bucket):  # noqa: F811
     assert wfo("report", f"{bucket}/out", "--symbol", "S001").strip() == f"{bucket}/out/report-S001.html"
     assert b'id="instrument_surface"' in bytes(open_backend(f"{bucket}/out").read("report-S001.html"))
     assert wfo_dist.load(f"{bucket}/out").oos.equals(wfo_dist.load(out).oos)
+
+
+@pytest.mark.parametrize("kind", [studies.backtest, studies.intraday, studies.sampled, studies.model])
+def test_an_instrument_without_a_surface_still_has_its_curve(kind, ran):
+    wfo("report", str(out := ran(kind)[1]), "--symbol", "S000")
+    page = (out / "report-S000.html").read_bytes()
+    assert b'id="instrument_equity"' in page and b"No surface of its own" in page
 
 
 def test_bad_input_names_its_cause(out):

@@ -62,6 +62,7 @@ def heat_map(
     fold_names: dict[int, str],
     tiles: int,
     symbols: Sequence[str] = (),
+    sampled: bool = False,
 ) -> HeatMap:
     """At most about `tiles` tiles in all. With `symbols`, each of them has frames of its own."""
     views = [view[::-1] for view in combinations(scales, min(len(scales), 2))]
@@ -69,6 +70,8 @@ def heat_map(
     views = sorted(views, key=lambda view: -sum(min(scale.length, 5) for scale in view))[:_MOST_VIEWS]
     every_fold, owners = distinct(read(scores, "fold")), len(symbols) or 1
     most_steps, most_folds = _fitted(views, len(every_fold), tiles // owners)
+    if sampled:  # A few hundred points would be specks among fine tiles.
+        most_steps = min(most_steps, _FEWEST_STEPS)
     most_folds = min(
         most_folds, _MOST_FRAMES // (owners * len(views)), _MOST_ROWS * len(every_fold) // len(scores)
     )

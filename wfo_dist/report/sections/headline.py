@@ -59,6 +59,8 @@ def _equity(result: Result) -> Chart:
         result.tables["oos"],
         sorted({fold["test_start"] for fold in result.summary.get("folds", ())}),
     )
+    if "cpcv" in result.summary:  # Its series is a mean of paths, on which no fold has a start.
+        starts = []
     sessions = read(table, "session")
     days = np.append(sessions[0] - (np.diff(sessions).min() if len(sessions) > 1 else 1), sessions)
     own, held = (np.cumprod(np.append(1.0, 1 + read(table, name))) for name in ("return", "buy_and_hold"))

@@ -16,14 +16,16 @@ def surface(result: Result) -> Section | None:
     summary, scores, scales = result.summary, result.tables.get("surface"), varied(result.summary)
     if not scores or not scales:
         return None
-    drawn = heat_map(scores, result.tables["folds"], scales, fold_names(summary), TILES)
-    settings, notes = summary["settings"], [drawn.note]
+    settings = summary["settings"]
+    sampled = settings["search"]["sampler"] != "grid"
+    drawn = heat_map(scores, result.tables["folds"], scales, fold_names(summary), TILES, sampled=sampled)
+    notes = [drawn.note]
     if settings["selection"]["scope"] == "instrument" and (many := len(summary["instruments"])) > 1:
         notes.append(
             f"Scores are averaged over {count(many, 'instrument')}, each of which chooses on its own."
         )
         notes.append("Only the commonest choices have a dot.")
-    if settings["search"]["sampler"] != "grid":
+    if sampled:
         notes.append(
             "The sampler tried nothing where it is blank, and scored neighbourhoods only for leaders."
         )
