@@ -65,7 +65,7 @@ def never_trades(**options):
 
 def ruined(**options):
     frames = market(1, 400)
-    frames["S000"].iloc[250:, :4] *= 0.05
+    frames["S000"].iloc[170:, :4] *= 0.05
     chosen = study(
         WALK, params={"fast": 3, "slow": [15, 40]}, execution={"size": 3}, strategy={"use": always}
     )

@@ -44,6 +44,13 @@ def test_a_study_shows_what_is_particular_to_it(kind, name, ran):
     assert name in ran(kind)[0].figures and name not in ran(studies.backtest)[0].figures
 
 
+def test_a_ruin_is_drawn_as_one(ran):
+    result, out = ran(studies.ruined)
+    equity = result.figure("equity")
+    assert equity.data[1].y[-1] == 0 and equity.layout.yaxis.type != "log"
+    assert "S000 was ruined" in (out / "report.html").read_text("utf-8")
+
+
 def test_years_months_and_drawdown(ran):
     result = ran(studies.several)[0]
     growth, index = 1 + result.oos, result.oos.index

@@ -14,7 +14,7 @@ from wfo_dist.arrays import Floats, Ints
 from wfo_dist.engine.result import plain
 from wfo_dist.report import style
 from wfo_dist.report.axes import Scale
-from wfo_dist.report.blocks import Selector
+from wfo_dist.report.blocks import Chart, Selector
 from wfo_dist.report.columns import distinct, is_null, positions, read, spaced
 from wfo_dist.report.packing import Varying
 from wfo_dist.report.style import BLUE, ORANGE, PALE_BLUE, Spec, axis, dots, figure, label, line
@@ -29,7 +29,12 @@ _MARKS_A_FRAME, _MOST_MARKS = 12, 6000
 class HeatMap:
     figure: Varying
     selectors: dict[str, Selector]
-    note: str
+    notes: list[str]
+    height: int
+
+    def chart(self, name: str, title: str, reading: str, notes: Sequence[str]) -> Chart:
+        note = " ".join([*self.notes, *notes])
+        return Chart(name, title, reading, self.figure, self.height, selectors=self.selectors, note=note)
 
 
 class _Mark(NamedTuple):
@@ -100,7 +105,7 @@ def heat_map(
     merged = len(scales) > 2 or any(scale.length > most_steps or not scale.is_listed for scale in scales)
     notes = ["Where a tile covers several cells, it shows the best of them."] * merged
     notes += [f"{len(folds):,} of {len(every_fold):,} folds are shown."] * (len(folds) < len(every_fold))
-    return HeatMap(Varying(("axes",), figures), selectors, " ".join(notes))
+    return HeatMap(Varying(("axes",), figures), selectors, notes, 380 if len(scales) > 1 else 290)
 
 
 def _fitted(views: Sequence[Sequence[Scale]], folds: int, tiles: int) -> tuple[int, int]:

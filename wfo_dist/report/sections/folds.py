@@ -55,7 +55,8 @@ def choices_chart(result: Result) -> Chart | None:
         suffix = str(row + 1) if row else ""
         on: Spec = {"yaxis": f"y{suffix}", "line": {"shape": "hv" if in_order else "hvh"}}
         if (low != high).any():
-            spread, edge = True, on | {"hoverinfo": "skip", "width": 0}
+            spread = True
+            edge: Spec = on | {"hoverinfo": "skip", "width": 0}
             filled: Spec = {"fill": "tonexty", "fillcolor": style.BLUE_WASH}
             traces += [line("", x, low, **edge), line("", x, high, **edge, **filled)]
         traces.append(line(label(scale.name), x, middle, mode="lines+markers", marker={"size": 4}, **on))

@@ -116,12 +116,9 @@ def own_surface(result: Result, symbols: Sequence[str], tiles: int) -> Chart | N
         return None
     drawn = heat_map(scores, result.tables["folds"], scales, fold_names(summary), tiles, symbols)
     partial = len(symbols) > 1 and len(drawn.selectors["fold"].options) < len(summary["folds"])
-    return Chart(
+    return drawn.chart(
         "instrument_surface",
         f"One instrument's training scores: {objective(summary)}",
         "The surface on which this instrument made its own choice (orange dot); blank if it sat the fold out.",
-        drawn.figure,
-        height=360 if len(scales) > 1 else 280,
-        selectors=drawn.selectors,
-        note=drawn.note + " For its other folds, use `wfo report DIR --symbol SYMBOL`." * partial,
+        ["For its other folds, use `wfo report DIR --symbol SYMBOL`."] * partial,
     )

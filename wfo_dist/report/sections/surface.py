@@ -4,7 +4,7 @@ from typing import Any
 
 from wfo_dist.engine.result import Result
 from wfo_dist.report.axes import varied
-from wfo_dist.report.blocks import Chart, Section, Tiles
+from wfo_dist.report.blocks import Section, Tiles
 from wfo_dist.report.heat_map import heat_map
 from wfo_dist.report.terminal import count
 from wfo_dist.report.wording import fold_names, objective, whole_percent
@@ -19,7 +19,7 @@ def surface(result: Result) -> Section | None:
     settings = summary["settings"]
     sampled = settings["search"]["sampler"] != "grid"
     drawn = heat_map(scores, result.tables["folds"], scales, fold_names(summary), TILES, sampled=sampled)
-    notes = [drawn.note]
+    notes = []
     if settings["selection"]["scope"] == "instrument" and (many := len(summary["instruments"])) > 1:
         notes.append(
             f"Scores are averaged over {count(many, 'instrument')}, each of which chooses on its own."
@@ -29,14 +29,11 @@ def surface(result: Result) -> Section | None:
         notes.append(
             "The sampler tried nothing where it is blank, and scored neighbourhoods only for leaders."
         )
-    chart = Chart(
+    chart = drawn.chart(
         "surface",
         f"Training score of every cell: {objective(summary)}",
         "Trust a choice (orange dot) that sits on a broad plateau more than one on a lone peak.",
-        drawn.figure,
-        height=390 if len(scales) > 1 else 300,
-        selectors=drawn.selectors,
-        note=" ".join(filter(None, notes)),
+        notes,
     )
     return Section("Surface", "Is the choice on a plateau?", [chart, _shape(summary)])
 
