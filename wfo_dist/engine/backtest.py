@@ -73,7 +73,10 @@ def _backtest(request: Request, job: Job) -> Result:
     entries = {
         "parameters": cell[0],
         "score": score_series(job.scoring, [outcome.returns])[0],
-        "notes": ["A backtest is in-sample: nothing here was held out from the choice of its parameters."],
+        "notes": [
+            "A backtest is in-sample: nothing here was held out from the choice of its parameters.",
+            *ledger.holdout_notes(job.members, job.calendar[0].item(), job.calendar[-1].item()),
+        ],
     }
     result = build_result(job, outcome, ledger, len(labels), entries)
     result.summary["work"] = plain({"computed": len(live), "reused": 0} | request.meter.usage())

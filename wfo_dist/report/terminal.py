@@ -58,6 +58,7 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
     if kinds := Counter(suspect["kind"] for suspect in summary["suspects"]):
         found = ", ".join(f"{times} {kind.replace('_', ' ')}" for kind, times in kinds.most_common())
         rows.append(("Suspect data", f"{found}. `wfo data` lists them."))
+    rows += [("Caution", caution) for caution in summary.get("cautions", ())]
     rows += [("Note", note) for note in summary["notes"]]
     rows += [("Results", out)] if out else []
     title = f"{summary['name']}: {summary['strategy']['name']} on {count(len(summary['instruments']), 'instrument')}"
