@@ -126,3 +126,12 @@ def test_futures_adjusted_by_difference_may_shift():
         "rescaled",
         "corrected",
     ]
+
+
+def test_a_crash_in_a_late_file_alerts_when_it_arrives(tmp_path):
+    frames = market(2, 1110, volatility=0.1, drift=0.6)
+    frames["S001"].iloc[1100:, :4] *= 0.2
+    desk = Desk(tmp_path, frames, params={"fast": 5, "slow": 200}, validation={"warmup": 230})
+    desk.deliver(1100).night()
+    assert kinds(desk.deliver(1101, late=["S001"]).night()) == []
+    assert [kinds(desk.deliver(sessions).night()) for sessions in (1102, 1103)] == [["drawdown"], []]

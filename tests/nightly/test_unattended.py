@@ -12,11 +12,14 @@ import pytest
 import wfo_dist
 from tests.bars import intraday_bars, market
 from tests.nightly.desk import Desk, kinds
+from tests.s3 import bucket, moto
 from tests.studies import small_study, wfo, write_study
 from wfo_dist import api
 from wfo_dist.engine.nightly import night, webhook
 from wfo_dist.engine.nightly.history import History
 from wfo_dist.store import Store
+
+__all__ = ["bucket", "moto"]
 
 
 @pytest.fixture
@@ -200,3 +203,21 @@ def test_a_faulty_webhook_is_never_quoted(desk, listener):
         desk.configure(alerts={"webhook": url})
         done = wfo(*desk.arguments(today="2030-01-01"))
         assert done.status == status and "s3cr3t" not in done.out + done.err
+
+
+def test_a_bar_dated_in_the_future_spoils_only_its_own_night(desk):
+    with (desk.deliver(501).bars / "S001.csv").open("a") as file:
+        file.write("2001-12-24,100,100,100,100,100\n")
+    assert "incomplete" in kinds(desk.night()) and desk.targets()["S001"] is None
+    mended = desk.deliver(502).night()
+    assert not mended["alerts"] and list(mended["returns"]) == [f"{desk.today:%Y-%m-%d}"]
+
+
+def test_the_store_and_the_results_may_be_on_s3(tmp_path, bucket):
+    desk = Desk(tmp_path, market(2, 520))
+    desk.store, desk.out = f"{bucket}/store", f"{bucket}/out"
+    desk.deliver(500).night()
+    desk.frames["S001"].iloc[:500, :4] *= 0.99
+    changes = desk.deliver(501).night()["changes"]
+    assert changes["restated"]["S001"]["kind"] == "rescaled" and changes["figures"] is None
+    assert wfo_dist.api.load(desk.out).next == desk.cold("cold").next and len(desk.runs()["runs"]) == 2

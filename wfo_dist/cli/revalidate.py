@@ -18,13 +18,13 @@ def revalidate(
         typer.Option(help="A folder or an s3:// URI. Several studies each get OUT/NAME. Default: out/NAME"),
     ] = None,
     data: options.DataPath = None,
+    budget: Annotated[float | None, typer.Option(help="The most to spend on each study.")] = None,
+    price: options.Price = None,
     as_of: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The date to take as today's.")
     ] = None,
     ray: options.Ray = "auto",
     workers: options.Workers = None,
-    budget: options.Budget = None,
-    price: options.Price = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run studies on today's data and say what changed. Status 4 means an alert."""

@@ -40,7 +40,10 @@ class Outcome:
 
     def by_account(self, series: Callable[[Account], Floats]) -> Floats:
         """One of each account's series as [account, session], with 0 where it is not counted."""
-        return np.array([self.aligned(account, series(account)) for account in self.accounts]) * self.counted
+        rows = np.empty(self.counted.shape)
+        for account, counted, row in zip(self.accounts, self.counted, rows, strict=True):
+            np.multiply(self.aligned(account, series(account)), counted, out=row)
+        return rows
 
     def combined(self, series: Callable[[Account], Floats]) -> Floats:
         """The weighted sum of one of each account's series, added in symbol order."""

@@ -100,7 +100,7 @@ def trade(rig: Rig, choices: Sequence[Choice], pasts: Mapping[str, Past | None] 
     def key(latest: Array) -> str:
         return past_key(rig, choices[: trading[-1] + 1], bounds[: trading[-1] + 1], latest[:, earlier])
 
-    if past := pasts and pasts[member.symbol]:
+    if past := (pasts or {}).get(member.symbol):
         wanted = next(_targets(rig, cells.take(slice(len(cells) - 1, None)), followed[-1:]))
         if past.key == key(wanted):
             targets[:, earlier], targets[:, spans[-1]] = past.targets(len(targets)), wanted[:, spans[-1]]

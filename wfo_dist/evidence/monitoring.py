@@ -31,15 +31,16 @@ class Watch(NamedTuple):
 def watch_returns(excess: Floats, year: float, limit: float) -> Watch:
     """The last `w` sessions' shortfall from the mean of the `m` before them, against `limit` standard errors.
 
-        (w mean - sum) / (deviation sqrt(w (1 + w / m)))
+        (w mean - sum) / (deviation sqrt(w (1 + w / m) (1 + v)))
 
-    Returns are first scaled by their recent volatility. After an alarm the sum starts afresh.
+    Returns are first scaled by their recent volatility. That is the less exact the more volatility has swung,
+    and `v`, the variance of its logarithm so far, allows for it. After an alarm the sum starts afresh.
     """
-    window, steps = max(round(_RECENT_YEARS * year), 2), _steadied(excess, year)
+    window, (steps, swings) = max(round(_RECENT_YEARS * year), 2), _steadied(excess, year)
     totals, ends = np.append(0.0, np.cumsum(steps)), np.arange(1, len(steps) + 1)
     earlier = np.maximum(ends - window, 1)
     mean, deviation = _record(steps, earlier, year)
-    allowed = limit * deviation * np.sqrt(window * (1 + window / earlier))
+    allowed = limit * deviation * np.sqrt(window * (1 + window / earlier) * (1 + swings))
     alarms: list[int] = []
     level, fresh = np.empty(len(steps)), 0
     while True:
@@ -80,8 +81,8 @@ def _record(steps: Floats, counts: Ints, year: float) -> tuple[Floats, Floats]:
     return mean, np.where(enough, deviation, np.nan)
 
 
-def _steadied(excess: Floats, year: float) -> Floats:
-    """Each return over a volatility drawn mostly from the six weeks before it, and clipped.
+def _steadied(excess: Floats, year: float) -> tuple[Floats, Floats]:
+    """Each return over a volatility drawn mostly from the six weeks before it, and clipped; and `v`.
 
     Flat sessions are passed over, or the first returns after a long wait would look huge.
     """
@@ -91,4 +92,6 @@ def _steadied(excess: Floats, year: float) -> Floats:
     variance = 0.25 * squares[seen] / seen + 0.75 * (squares[seen] - squares[seen - recent]) / recent
     steps = np.zeros(len(excess))
     steps[active[1:]] = np.clip(excess[active[1:]] / np.sqrt(variance), -_LARGEST_STEP, _LARGEST_STEP)
-    return steps
+    logs = np.log(np.maximum(variance, SMALLEST_DENOMINATOR**2)) / 2
+    swings = np.append([0.0, 0.0], np.cumsum(logs**2) / seen - (np.cumsum(logs) / seen) ** 2)
+    return steps, swings[np.searchsorted(active, np.arange(len(excess)), "right")]

@@ -18,6 +18,7 @@ from wfo_dist.evidence.monitoring import watch_drawdown, watch_returns
 Alert = dict[str, Any]
 _VERDICTS = ("fail", "inconclusive", "pass")
 _NAMED = 8
+_MONTH = np.timedelta64(31, "D")
 
 
 def some(names: Sequence[str]) -> str:
@@ -91,12 +92,11 @@ def of_staleness(job: Job, previous: Run | None, today: date) -> Iterator[Alert]
 def of_performance(
     job: Job, result: Result, previous: Run | None, through: str
 ) -> tuple[list[Alert], dict[str, Any]]:
-    """The alarms of the sessions new since `previous`, or else of the last month, and where each test stands."""
+    """The alarms that `previous` did not raise, and where each test stands."""
     (sessions, returns), year, limits = series_of(result), job.scoring.sessions_per_year, job.study.alerts
     returns = returns[sessions <= np.datetime64(through)]
     if not len(returns):
         return [], {}
-    since = np.datetime64(previous["through"]) if previous else np.datetime64(through) - 31
     watches = {
         "returns": watch_returns(returns - job.scoring.rate, year, limits.shortfall),
         "drawdown": watch_drawdown(returns, year, limits.drawdown),
@@ -105,7 +105,7 @@ def of_performance(
     for kind, watch in watches.items():
         alarms = sessions[watch.alarms]
         standing[kind] = {"level": watch.level[-1], "last_alarm": alarms[-1] if len(alarms) else None}
-        for alarm in watch.alarms[alarms > since][-1:]:
+        for alarm in watch.alarms[alarms > _told_through(previous, kind, through)][-1:]:
             equity = np.cumprod(np.append(1.0, 1 + returns[alarm + 1 - watch.window : alarm + 1]))
             found = {
                 "returns": f"The {watch.window} sessions to {sessions[alarm]} returned {equity[-1] - 1:.1%}",
@@ -114,6 +114,18 @@ def of_performance(
             }
             alerts.append(_alert(kind, f"{found[kind]}, which the earlier record makes implausible."))
     return alerts, standing
+
+
+def _told_through(previous: Run | None, kind: str, through: str) -> np.datetime64:
+    """A late file can put an alarm on a session that had none, so the month before counts unless it had one."""
+    if previous is None:
+        return np.datetime64(through) - _MONTH
+    seen, standing = np.datetime64(previous["through"]), previous.get("monitor", {}).get(kind)
+    if standing is None or (
+        standing["last_alarm"] and np.datetime64(standing["last_alarm"]) > seen - 2 * _MONTH
+    ):
+        return seen
+    return seen - _MONTH
 
 
 def _sessions_missed(job: Job, today: np.datetime64) -> int:

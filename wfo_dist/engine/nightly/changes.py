@@ -1,5 +1,6 @@
 """What differs between a run and the one before it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -43,7 +44,16 @@ def changes_since(
 
 
 def _change(before: Any, after: Any) -> dict[str, Any] | None:
-    return None if before == after else {"from": before, "to": after}
+    return None if _alike(before, after) else {"from": before, "to": after}
+
+
+def _alike(before: Any, after: Any) -> bool:
+    """A rescaling moves the last bits of every figure."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return before.keys() == after.keys() and all(_alike(before[key], after[key]) for key in before)
+    if isinstance(before, float) and isinstance(after, float):
+        return math.isclose(before, after, rel_tol=1e-9)
+    return bool(before == after)
 
 
 def _restated(
@@ -87,7 +97,7 @@ def _causes(previous: Run, run: Run, job: Job, seen: Mapping[str, Record], last:
     old = {symbol: record.sessions for symbol, record in seen.items()}
     new = {symbol: member.entry.record.sessions for symbol, member in job.members.items()}
     for having, lacking, words in ((new, old, "has added"), (old, new, "no longer has")):
-        only = np.setdiff1d(*(np.concatenate(list(each.values())) for each in (having, lacking)))
+        only = np.setdiff1d(np.concatenate([*having.values()]), np.concatenate([*lacking.values()]))
         if len(only := only[(only >= span[0]) & (only <= span[1])]):
             symbol = next(symbol for symbol, sessions in having.items() if only[0] in sessions)
             more = f" (one of {len(only):,} such dates)" if len(only) > 1 else ""

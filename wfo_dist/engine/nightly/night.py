@@ -12,7 +12,7 @@ from wfo_dist.engine.nightly.changes import changes_since
 from wfo_dist.engine.nightly.history import FORMAT_VERSION, History, Run
 from wfo_dist.engine.nightly.recording import append, describe_run, has_later_data, now, seen_by
 from wfo_dist.engine.nightly.webhook import post
-from wfo_dist.engine.nightly.withholding import withheld
+from wfo_dist.engine.nightly.withholding import latest_sessions, withheld
 from wfo_dist.engine.pipeline import Request, mending, run_job
 from wfo_dist.engine.result import Result, plain
 from wfo_dist.errors import WfoError
@@ -84,7 +84,7 @@ def _recorded(
     result = run_job(request, job, request.varied_jobs(verify))
 
     def entry(previous: Run | None) -> Run | None:
-        run = describe_run(job, result, previous, started)
+        run = describe_run(job, result, previous, started, min(latest_sessions(job, as_of)))
         run["withheld"] = withheld(job, previous, run, as_of)
         run["as_of"] = str(as_of or date.today())
         run["limits"] = digest(job.study.alerts.model_dump(exclude={"webhook", "webhook_always"}))

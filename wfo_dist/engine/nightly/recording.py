@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Days
+from wfo_dist.arrays import Days, Floats
 from wfo_dist.data.catalogue import Catalogue
+from wfo_dist.data.dated import ALWAYS
 from wfo_dist.data.entry import Entry
 from wfo_dist.data.records import VERSION, Record
 from wfo_dist.engine.figures import performance
@@ -70,20 +71,23 @@ def seen_by(history: History, run: Run) -> dict[str, Record]:
     return found.records if found else {}
 
 
-def describe_run(job: Job, result: Result, previous: Run | None, started: str) -> Run:
+def describe_run(
+    job: Job, result: Result, previous: Run | None, started: str, closed: np.datetime64 = ALWAYS[1]
+) -> Run:
+    """Sessions after `closed` cannot be whole yet."""
     summary, (sessions, returns) = result.summary, series_of(result)
     instruments = {
         symbol: {
             "parameters": result.next[symbol]["parameters"],
             "target": result.next[symbol]["target"],
             "live": bool(member.live[-1]),
-            **_extent(member.entry),
+            **_extent(member.entry, closed),
         }
         for symbol, member in job.members.items()
     }
     # A session that is still open is published on the night that completes it.
     is_open = any(m.entry.unfinished and m.own[-1] == len(job.calendar) - 1 for m in job.members.values())
-    through = job.calendar[-1 - is_open]
+    through = _last_whole(job.calendar, is_open, closed)
     whole = sessions <= through
     new = whole & (sessions > np.datetime64(previous["through"] if previous else through - 1))
     state = {
@@ -115,7 +119,7 @@ def describe_run(job: Job, result: Result, previous: Run | None, started: str) -
     }
 
 
-def series_of(result: Result) -> tuple[Days, Any]:
+def series_of(result: Result) -> tuple[Days, Floats]:
     oos = result.tables["oos"]
     return numbers(oos["session"], np.int32).astype("M8[D]"), numbers(oos["return"], np.float64)
 
@@ -132,12 +136,17 @@ def bars_hash(entry: Entry, through: str) -> str:
     return entry.fingerprint(np.datetime64(through))[:_HASH_DIGITS]
 
 
-def _extent(entry: Entry) -> dict[str, str]:
+def _extent(entry: Entry, closed: np.datetime64) -> dict[str, str]:
     """`through` is its last session that was known to be whole."""
     doubtful = entry.unfinished or entry.last_line == "open"
-    through = str(entry.sessions[-1] - doubtful)
+    through = str(_last_whole(entry.sessions, doubtful, closed))
     first, last = map(str, entry.sessions[[0, -1]])
     return {"first": first, "last": last, "through": through, "hash": bars_hash(entry, through)}
+
+
+def _last_whole(sessions: Days, last_is_open: bool, closed: np.datetime64) -> np.datetime64:
+    count = min(len(sessions) - last_is_open, int(sessions.searchsorted(closed, "right")))
+    return sessions[count - 1] if count else sessions[0] - 1
 
 
 def _located(record: Record) -> Record:

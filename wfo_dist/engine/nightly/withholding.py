@@ -25,7 +25,7 @@ _START_SLACK = np.timedelta64(10, "D")
 
 def withheld(job: Job, previous: Run | None, run: Run, as_of: date | None) -> dict[str, dict[str, str]]:
     """By symbol, a key of REASONS, with the `first` and `last` session that a shortened one must regain."""
-    trusting, (closed, plausible) = job.study.alerts.trust_last_line, _latest_sessions(job, as_of)
+    trusting, (closed, plausible) = job.study.alerts.trust_last_line, latest_sessions(job, as_of)
     series_open = not trusting and _series_ends_open(job)
     same_data = previous and previous["settings"]["data"] == run["settings"]["data"]
     found = {}
@@ -52,12 +52,13 @@ def _shortened(previous: Run, run: Run, symbol: str) -> dict[str, str] | None:
     had = earlier if "last" in earlier else previous["instruments"].get(symbol)
     if had is None:
         return None
-    has, last = run["instruments"][symbol], min(had["last"], had.get("through", had["last"]))
-    start, end = (np.datetime64(has[edge]) - np.datetime64(had[edge]) for edge in ("first", "last"))
+    has, last = run["instruments"][symbol], had.get("through", had["last"])
+    start = np.datetime64(has["first"]) - np.datetime64(had["first"])
+    end = np.datetime64(has["last"]) - np.datetime64(last)
     return {"first": had["first"], "last": last} if has["last"] < last or start > end + _START_SLACK else None
 
 
-def _latest_sessions(job: Job, as_of: date | None) -> tuple[np.datetime64, np.datetime64]:
+def latest_sessions(job: Job, as_of: date | None) -> tuple[np.datetime64, np.datetime64]:
     """The latest that can have closed, and the latest that can have begun in any time zone."""
     today, calendar = np.datetime64(as_of or date.today()), job.study.data.calendar
     if as_of or not calendar:
