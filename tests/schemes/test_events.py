@@ -77,3 +77,27 @@ def test_a_portfolio_needs_dates_common_to_all(frames, events, tmp_path):
 def test_events_of_other_symbols_are_named(frames, events):
     with pytest.raises(StudyError, match="The file has S000, S001; the data has OTHER"):
         wfo_dist.run(study(events), {"OTHER": frames["S000"]})
+
+
+def test_only_newly_arrived_events_are_free(frames, events):
+    def run(**rows):
+        write_events(events["events"], {symbol: frames[symbol].index[own] for symbol, own in rows.items()})
+        return wfo_dist.run(study(events), frames).summary
+
+    first = run(S000=[60, 130], S001=[90])["specification"]
+    assert run(S000=[60, 130, 210], S001=[90, 120], S002=[250])["specification"] == first
+    edits = {"moved": [60, 131, 210], "removed": [60, 210], "inserted": [60, 100, 130, 210], "cut": [60, 130]}
+    for count, rows in enumerate(edits.values(), 2):
+        for _ in range(2):
+            assert run(S000=rows, S001=[90, 120], S002=[250])["specifications"]["global"] == count
+    assert run(S000=[60, 130, 210], S001=[90, 120], S002=[250])["specification"] == first
+
+
+def test_editing_events_in_a_spent_holdout_hides_it_again(frames, events):
+    days = frames["S000"].index
+    held = study(events | {"holdout_from": days[180].date()})
+    looked = wfo_dist.holdout(held, frames).summary["specification"]
+    shown = wfo_dist.run(held, frames)
+    assert (shown.summary["specification"], shown.oos.index[-1]) == (looked, days[-1])
+    write_events(events["events"], {"S000": days[[20, 60, 130, 135, 220]], "S001": days[POSITIONS["S001"]]})
+    assert wfo_dist.run(held, frames).oos.index[-1] == days[179]

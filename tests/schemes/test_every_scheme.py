@@ -26,15 +26,29 @@ STUDIES = {
 }
 
 
+def named(name, folder):
+    found = STUDIES[name] | {"evidence": {"noise_paths": 2}}
+    if name == "Events":
+        path = write_events(folder / "e.csv", {symbol: frame.index[::50] for symbol, frame in FRAMES.items()})
+        found["validation"] = found["validation"] | {"events": path}
+    return found
+
+
 @pytest.fixture(params=STUDIES)
 def case(request, tmp_path):
-    found = STUDIES[request.param] | {"evidence": {"noise_paths": 2}}
-    if request.param == "Events":
-        path = write_events(
-            tmp_path / "e.csv", {symbol: frame.index[::50] for symbol, frame in FRAMES.items()}
-        )
-        found["validation"] = found["validation"] | {"events": path}
-    return request.param, found
+    return request.param, named(request.param, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Events", "Groups", "last period"])
+def test_each_holding_belongs_to_one_fold(name, tmp_path):
+    result = wfo_dist.run(named(name, tmp_path), FRAMES)
+    entries = result.trades[result.trades.units > 0].merge(result.folds, on="symbol")
+    entries = entries[entries.time.between(entries.test_start, entries.test_end)]
+    trades = result.summary["trades"]
+    counts = {row["fold"]: row["count"] for row in trades["by_fold"] if row["count"]}
+    assert counts == entries.groupby("fold").size().to_dict()
+    assert sum(counts.values()) == trades["count"] > 0
+    assert all(0 <= row["exposure"] <= 1 + 1e-9 for row in trades["by_fold"])
 
 
 def test_it_is_planned_counted_once_and_resumed(case, tmp_path, monkeypatch):
@@ -62,15 +76,16 @@ def test_it_is_planned_counted_once_and_resumed(case, tmp_path, monkeypatch):
 
 
 def test_ray_gives_the_same_bits(tmp_path, monkeypatch):
-    with open_executor("local", 2) as started:  # Once for both studies
+    with open_executor("local", 2) as started:  # Once for all the studies
         monkeypatch.setattr(
             pipeline,
             "open_executor",
             lambda ray, _: nullcontext(started) if ray == "local" else open_executor(ray, 1),
         )
-        for name in ("Paths", "last period"):
+        for name in ("Events", "Paths", "last period"):
             here, there = (
-                wfo_dist.run(STUDIES[name], FRAMES, tmp_path / ray, ray=ray) for ray in ("off", "local")
+                wfo_dist.run(named(name, tmp_path), FRAMES, tmp_path / ray, ray=ray)
+                for ray in ("off", "local")
             )
             assert there.summary["work"]["workers"] == 2
             assert all(

@@ -10,7 +10,7 @@ from wfo_dist.engine.job import Job
 from wfo_dist.engine.rig import delisting_return
 from wfo_dist.engine.subjects import Subject
 from wfo_dist.hashing import digest
-from wfo_dist.ledger import Specification
+from wfo_dist.ledger import Specification, find_edition
 from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Cells
 from wfo_dist.version import ARITHMETIC_VERSION
@@ -72,19 +72,25 @@ def specification(job: Job, search: Any, cells: Hashes | None, first_session: in
         validation.specification() | ({"layout": job.layout.specified_by} if job.layout else {}),
         study.selection.model_dump(mode="json", exclude_defaults=True) | {"objective": job.objective_code},
     )
+    shown, edition = settings(job), None
+    if job.layout and job.layout.events:
+        edition = find_edition(job.store, identity, job.layout.events, *job.calendar[[0, -1]].tolist())
+        identity = digest(identity, edition.number)
+        shown["validation"]["events_edition"] = edition.number
     return Specification(
         identity=identity,
         name=study.name,
         strategy=job.strategy.name,
         code=job.strategy.code,
         family=family(job),
-        settings=settings(job),
+        settings=shown,
         symbols=list(job.members),
         cells=cells,
         first_session=job.calendar[first_session].item(),
         last_session=job.calendar[-1].item(),
         reason=validation.reason,
         holdout_from=validation.holdout_from,
+        edition=edition,
     )
 
 

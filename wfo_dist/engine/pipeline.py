@@ -47,7 +47,11 @@ class Request:
         if walks and self.study.validation.holdout_from:
             identity = procedure_for(hidden).specification().identity
             if Ledger(self.store).holdouts.look_of(identity):
-                return self.revealed_job(hidden, verify)
+                revealed = self.revealed_job(hidden, verify)
+                # Events edited inside the holdout make another specification, which has had no look.
+                has_events = revealed.layout and revealed.layout.events
+                if not has_events or procedure_for(revealed).specification().identity == identity:
+                    return revealed
         return hidden
 
     def varied_jobs(self, verify: bool) -> list[Job]:

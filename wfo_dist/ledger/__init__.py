@@ -1,5 +1,6 @@
 """What has been tried, and which held-back periods have been looked at."""
 
+from wfo_dist.ledger.editions import find_edition
 from wfo_dist.ledger.hindsight import Hindsight
 from wfo_dist.ledger.holdouts import HoldoutLog, Look
 from wfo_dist.ledger.ledger import Counts, Ledger, Standing
@@ -15,5 +16,6 @@ __all__ = [
     "Look",
     "Specification",
     "Standing",
+    "find_edition",
     "portfolio_label",
 ]

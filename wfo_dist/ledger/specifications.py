@@ -11,7 +11,7 @@ import numpy as np
 
 from wfo_dist.arrays import Hashes
 from wfo_dist.hashing import digest
-from wfo_dist.ledger import records
+from wfo_dist.ledger import editions, records
 from wfo_dist.ledger.records import Record
 from wfo_dist.ledger.trials import family_identity
 from wfo_dist.store import Store
@@ -38,6 +38,7 @@ class Specification:
     last_session: date
     reason: str | None = None
     holdout_from: date | None = None
+    edition: editions.Edition | None = None  # Of its events, if it has any
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ def record(store: Store, specification: Specification) -> None:
     """Define a specification once. After that, note only new sessions and new members of its universe."""
     identity, symbols = specification.identity, sorted(set(specification.symbols))
     period = _period(specification.first_session, specification.last_session)
+    if specification.edition:
+        editions.record(store, specification.edition)
     key = DEFINITIONS + digest(identity)
     if not store.exists(key):
         cells, holdout_from = specification.cells, specification.holdout_from

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from wfo_dist.arrays import Days
 from wfo_dist.validation.folds import Fold
 
 
@@ -14,6 +15,7 @@ class Layout:
     folds: list[Fold]
     own_folds: Mapping[str, Sequence[Fold]]
     held_out: Mapping[int, str] = field(default_factory=dict)  # By fold, where its dates do not say it all
+    events: Mapping[str, Days] = field(default_factory=dict)  # By symbol, within the data
     scored_on: Any = None  # What scores depend on beyond the folds' dates
     specified_by: Any = None  # What sets a specification apart beyond its settings
     notes: tuple[str, ...] = ()

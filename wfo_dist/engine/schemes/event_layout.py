@@ -1,13 +1,11 @@
 """Each instrument's folds around its events, and what they came to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from wfo_dist.arrays import Days
 from wfo_dist.data.dated import read_dates
 from wfo_dist.engine.job import Job
 from wfo_dist.errors import StudyError
@@ -17,12 +15,7 @@ from wfo_dist.validation.layout import Layout
 from wfo_dist.validation.presence import warm_from
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EventLayout(Layout):
-    events: dict[str, Days]  # Within the data
-
-
-def lay_out_events(job: Job) -> EventLayout:
+def lay_out_events(job: Job) -> Layout:
     settings, is_portfolio = job.study.validation, job.study.selection.scope == "portfolio"
     train, purge, warmup = settings.train, settings.purge or 0, settings.warmup or 0
     assert isinstance(train, int) and settings.events
@@ -62,15 +55,7 @@ def lay_out_events(job: Job) -> EventLayout:
     if len(job.members) > 1 and not is_portfolio:
         shared = "Events without a symbol apply to every instrument. " if None in found else ""
         notes.append(f"{shared}Each instrument numbers its own folds; a fold's dates are the earliest one's.")
-    # As with a universe, rows added to the file make no new specification.
-    firsts = {symbol or "": dates[0] for symbol, dates in found.items() if len(dates)}
-    return EventLayout(
-        folds=folds,
-        own_folds=own_folds,
-        specified_by={symbol: day for symbol, day in firsts.items() if not symbol or symbol in job.members},
-        notes=tuple(notes),
-        events=events,
-    )
+    return Layout(folds=folds, own_folds=own_folds, notes=tuple(notes), events=events)
 
 
 def _earliest(folds: Sequence[Fold | None]) -> Fold:

@@ -9,7 +9,6 @@ from wfo_dist.engine.dispatcher import Dispatcher
 from wfo_dist.engine.grid_walk import GridWalk
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.procedure import Selection
-from wfo_dist.engine.schemes.event_layout import EventLayout
 
 
 class EventWalk(GridWalk):
@@ -19,7 +18,7 @@ class EventWalk(GridWalk):
 
 
 def describe_events(job: Job, selection: Selection) -> dict[str, Any]:
-    assert isinstance(job.layout, EventLayout)
+    assert job.layout
     rows = []
     for symbol, dates in job.layout.events.items():
         tested = [choice for choice in selection.choices.get(symbol, ()) if not choice.fold.is_pending]

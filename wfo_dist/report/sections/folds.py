@@ -1,6 +1,5 @@
 """The folds: where they lie, what they chose and how that held up."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -115,9 +114,7 @@ def _held_up(summary: dict[str, Any]) -> Chart | None:
 
 def _table(summary: dict[str, Any], rows: list[dict[str, Any]], note: str) -> Table:
     growth = {row["fold"]: row for row in summary.get("evidence", {}).get("growth_by_fold", ())}
-    # Where folds overlap in time, a fold's dates do not say which trades are its own.
-    apart = all(before["test_end"] < after["test_start"] for before, after in pairwise(summary["folds"]))
-    trades = {row["fold"]: row for row in summary["trades"]["by_fold"] if apart}
+    trades = {row["fold"]: row for row in summary["trades"]["by_fold"]}
     columns = {
         "fold": Column("Fold", whole),
         "test_start": Column("Test from"),
