@@ -43,6 +43,7 @@ class Rig:
             futures=bool(job.study.data.adjustment or job.study.data.roll_column),
             delisting_return=self._delisting_return,
             with_atr=job.uses_rule("atr_stop"),
+            with_stops=any(map(job.uses_rule, ("stop_loss", "take_profit", "atr_stop"))),
         )
 
     @cached_property

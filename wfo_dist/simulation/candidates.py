@@ -44,7 +44,7 @@ class Candidates:
             and len(market.close) == 1
             and not (market.exposure.size or market.cap.size or market.roll_gap.size)
             and market.session[-1] < len(market.last_bar)
-            and bool((rules[:, : SIZE + 1] == _PLAIN_RULES[0, : SIZE + 1]).all())
+            and bool((rules[:, SIZE] == 1).all() and not rules[:, :SIZE].any())
             and bool(np.diff(market.session).all())
             and self.ways.min() > -1
         )

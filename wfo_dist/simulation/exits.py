@@ -18,7 +18,7 @@ from wfo_dist.simulation.fills import (
     TIME,
     TRAILING_STOP,
 )
-from wfo_dist.simulation.market import Market
+from wfo_dist.simulation.market import REACH, Market
 
 NO_EXIT = -1
 _U = np.uint64
@@ -68,11 +68,10 @@ def first_touch(
     market: Market, start: int, end: int, side: float, stop: float, profit: float, trail: float
 ) -> tuple[int, float]:
     """The first bar that reaches a level, else `end`, and where the stop has trailed to by then."""
-    if side > 0 and not trail:  # The usual case, in a loop with nothing else in it.
-        for bar in range(_U(start), _U(end)):
-            if (market.low[0, bar] <= stop) | (market.high[0, bar] >= profit):
-                return int(np.int64(bar)), stop
-        return end, stop
+    if not trail and market.reach.size:
+        floor, ceiling = (stop, profit) if side > 0 else (-profit, -stop)
+        while start < end and (market.reach[_U(start), 0] > floor) & (market.reach[_U(start), 1] < ceiling):
+            start += REACH
     for bar in range(_U(start), _U(end)):
         worst, best = _extremes(market, bar, side)
         if worst <= stop or best >= profit:

@@ -7,10 +7,10 @@ left. So the account is asked once for those four series, and each candidate onl
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
-from wfo_dist.jit import kernel, lean_kernel
+from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.changes import find_orders
-from wfo_dist.simulation.stretches import ADDITIVE, FILL_COUNT
+from wfo_dist.simulation.stretches import ADDITIVE, FILL_COUNT, LOG_GROWTH
 
 STAY_FLAT, HOLD, LEAVE, ENTER = range(4)
 _U = np.uint64
@@ -48,8 +48,8 @@ def look_up_returns(
         out[0] = flat[0]
         count, done = find_orders(targets[cell], 1, bars, orders), 0
         for index in range(count):
-            bar = _U(orders[index])
-            out[_U(session[bar])] = ways[_U(LEAVE + wanted[bar - one]), bar]
+            filled = _U(orders[index])
+            out[_U(session[filled])] = ways[_U(LEAVE + wanted[filled - one]), filled]
         for edge in range(len(edges) - 1):
             while done < count and orders[done] < edges[edge]:
                 done += 1
@@ -61,28 +61,39 @@ def look_up_returns(
 
 
 @kernel
-def tabulate(terms: Floats, edges: Ints, base: Floats) -> tuple[Floats, Floats, Ints]:
-    """Turn each way's `terms[way, bar, statistic]` into what a trade adds to its stretch's sums.
+def tabulate(
+    ways: Floats, rate: float, extra: int, edges: Ints, missed: Ints
+) -> tuple[Floats, Floats, Ints, Floats]:
+    """What a trade on each bar adds to its stretch's sums, and what holding through it or staying flat does.
 
     Holding from bar a to bar b adds a running sum at b less the same at a, so an entry and an exit each
     carry their end of it, and a position held at the stretch's end adds the stretch's total. Running sums
-    restart with each stretch, which keeps small sums exact. `base` gains the sums of staying flat.
+    restart with each stretch, which keeps small sums exact. `missed` has each stretch's sessions without a bar.
     """
-    bars, stretches = terms.shape[1], len(edges) - 1
-    trades, totals = np.zeros((bars, 2, ADDITIVE)), np.zeros((stretches, ADDITIVE))
-    stretch_of = np.full(bars, stretches)
+    bars, stretches = ways.shape[1], len(edges) - 1
+    trades, stretch_of = np.zeros((bars, 2, ADDITIVE)), np.full(bars, stretches)
+    totals, base = np.zeros((stretches, ADDITIVE)), np.zeros((stretches, ADDITIVE))
     for stretch in range(stretches):
-        running = totals[stretch]
-        for bar in range(edges[stretch], edges[stretch + 1]):
+        for term in range(FILL_COUNT):
+            base[stretch, term] = missed[stretch] * _terms(0.0, rate, extra)[term]
+        for bar in range(_U(edges[stretch]), _U(edges[stretch + 1])):
             stretch_of[bar] = stretch
+            flat, hold = _terms(ways[STAY_FLAT, bar], rate, extra), _terms(ways[HOLD, bar], rate, extra)
+            leave, enter = _terms(ways[LEAVE, bar], rate, extra), _terms(ways[ENTER, bar], rate, extra)
             for term in range(FILL_COUNT):
-                flat = terms[STAY_FLAT, bar, term]
-                base[stretch, term] += flat
-                trades[bar, 0, term] = running[term] + (terms[LEAVE, bar, term] - flat)
-                running[term] += terms[HOLD, bar, term] - flat
-                trades[bar, 1, term] = (terms[ENTER, bar, term] - flat) - running[term]
-            trades[bar, :, FILL_COUNT] = 1.0
-    return trades, totals, stretch_of
+                base[stretch, term] += flat[term]
+                trades[bar, 0, term] = totals[stretch, term] + (leave[term] - flat[term])
+                totals[stretch, term] += hold[term] - flat[term]
+                trades[bar, 1, term] = (enter[term] - flat[term]) - totals[stretch, term]
+            trades[bar, 0, FILL_COUNT] = trades[bar, 1, FILL_COUNT] = 1.0
+    return trades.ravel(), totals.ravel(), stretch_of, base.ravel()
+
+
+@inline
+def _terms(session_return: float, rate: float, extra: int) -> tuple[float, float, float]:
+    """What a return adds to a stretch's SUM, SQUARES and EXTRA."""
+    excess = session_return - rate
+    return excess, excess * excess, np.log1p(session_return) if extra == LOG_GROWTH else min(excess, 0.0) ** 2
 
 
 @lean_kernel
@@ -98,20 +109,28 @@ def sum_trades(
     slots: Floats,
     held: Floats,
 ) -> None:
-    """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone."""
-    bars = len(stretch_of)
+    """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone.
+
+    Tables are flat, so that their rows have a constant length. `sums` is scratch that starts and ends at zero.
+    """
+    bars, width, one = len(stretch_of), _U(ADDITIVE), _U(1)
     for cell in range(len(targets)):
         wanted = targets[cell, 0]
-        sums[:] = 0.0
         for index in range(_U(find_orders(targets[cell], 1, bars, orders))):
             bar = _U(orders[index])
-            stretch, entering = _U(stretch_of[bar]), ~index & _U(1)
-            for term in range(ADDITIVE):
-                sums[stretch, term] += trades[bar, entering, term]
-        held[0, cell] = wanted[edges[0] - 2] if edges[0] > 1 else 0
-        for stretch in range(_U(len(totals))):
-            end = edges[stretch + _U(1)]
-            held[stretch + _U(1), cell] = holding = wanted[_U(end - 2)] if end > 1 else 0
-            for term in range(ADDITIVE):
-                added = sums[stretch, term] + holding * totals[stretch, term]
-                slots[stretch, term, cell] = base[stretch, term] + added
+            into, trade = _U(stretch_of[bar]) * width, (bar + bar + (~index & one)) * width
+            a, b, c, d = _four(trades, trade)
+            e, f, g, h = _four(sums, into)
+            sums[into], sums[into + one], sums[into + _U(2)], sums[into + _U(3)] = a + e, b + f, c + g, d + h
+        for edge in range(_U(len(edges))):
+            held[edge, cell] = wanted[_U(edges[edge] - 2)] if edges[edge] > 1 else 0
+        for stretch in range(_U(len(edges) - 1)):
+            holding, at = held[stretch + one, cell], stretch * width
+            for term in range(width):
+                slots[stretch, term, cell] = sums[at + term] + holding * totals[at + term] + base[at + term]
+                sums[at + term] = 0.0
+
+
+@inline
+def _four(values: Floats, at: np.uint64) -> tuple[float, float, float, float]:
+    return values[at], values[at + _U(1)], values[at + _U(2)], values[at + _U(3)]

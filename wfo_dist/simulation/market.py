@@ -13,6 +13,7 @@ from wfo_dist.study.execution import ExecutionSettings
 PREVIOUS_CLOSE, OPEN, CLOSE = range(3)
 # Columns of `Market.costs`.
 FEE_RATE, UNIT_FEE, RANGE_SLIP, FIXED_SLIP, BORROW = range(5)
+REACH = 16
 _ABSENT = np.empty((0, 0))
 
 
@@ -31,6 +32,7 @@ class Market(NamedTuple):
     exposure: Floats  # Per unit of target, as known at the bar's close: equity's share, or units per equity
     cap: Floats  # The most units that may be held, as known at the bar's close
     atr: Floats
+    reach: Floats  # [bar, 2]: the lowest low and highest high of REACH bars from here, to search for exits by
     roll_gap: Floats
     costs: Floats  # [leg, column]
     timing: Ints
@@ -54,6 +56,7 @@ def build_market(
     futures: bool = False,
     delisting_return: float | None = None,
     with_atr: bool = False,
+    with_stops: bool = False,
 ) -> Market:
     """`calendar` runs from the instrument's first session to the last one wanted."""
     legs = instrument.legs or (instrument,)
@@ -106,6 +109,7 @@ def build_market(
         exposure,
         cap,
         ranges,
+        _reach(low[0], high[0]) if with_stops else _ABSENT,
         roll_gap,
         costs,
         _timing(settings.fill, np.isnan(opens).any(axis=0), session),
@@ -123,7 +127,7 @@ def build_market(
 
 def tradable(market: Market) -> Bools | None:
     """The bars whose targets can be sized and have the volume, if any may not."""
-    return ~np.isnan(market.exposure).any(axis=0) if market.exposure.size else None
+    return np.asarray(~np.isnan(market.exposure).any(axis=0)) if market.exposure.size else None
 
 
 def without_roll_gaps(instrument: Instrument) -> Instrument:
@@ -153,6 +157,16 @@ def _yearly_volatility(instrument: Instrument, bars: int, sessions_per_year: flo
     starts = np.flatnonzero(np.append(True, instrument.session[1:] != instrument.session[:-1]))
     done = np.searchsorted(starts, np.arange(len(instrument)), side="right") - 1
     return per_bar * np.sqrt(starts[done] / done * sessions_per_year)
+
+
+def _reach(low: Floats, high: Floats) -> Floats:
+    low, high = low.copy(), high.copy()
+    for shift in 2 ** np.arange(REACH.bit_length() - 1):
+        low[:-shift], high[:-shift] = (
+            np.minimum(low[:-shift], low[shift:]),
+            np.maximum(high[:-shift], high[shift:]),
+        )
+    return np.column_stack([low, high])
 
 
 def _costs(terms: ExecutionSettings, sessions_per_year: float) -> tuple[float, ...]:

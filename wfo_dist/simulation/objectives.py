@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Floats, Ints
-from wfo_dist.jit import inline, kernel
+from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.stretches import (
     EXTRA,
     FILL_COUNT,
@@ -18,6 +18,7 @@ from wfo_dist.simulation.stretches import (
     SQUARES,
     SUM,
     TIMED_LOGS,
+    merge_stretches,
 )
 from wfo_dist.study.selection import OBJECTIVES
 
@@ -56,23 +57,32 @@ class Scoring:
         return self.code <= TOTAL_RETURN and not self.needs_paths
 
 
-@kernel
+@lean_kernel
 def score_windows(
     slots: Floats,
     held: Floats,
+    merges: Ints,
     slot_of: Ints,
     first_edge: Ints,
     lengths: Ints,
     objective: int,
+    with_paths: bool,
     year: float,
     min_fills: int,
     max_drawdown: float,
-    first: int,
-    cells: int,
     scores: Floats,
     eligible: Bools,
+    moments: Array,
+    first: int,
+    cells: int,
 ) -> None:
     """Fill `scores[window, first : first + cells]`, where the mean depth or an own objective's value waits."""
+    merge_stretches(merges, lengths, with_paths, cells, slots)
+    for block in range(moments.shape[1]):  # These follow the windows in `slot_of`.
+        for statistic in (SUM, SQUARES):
+            source, target = slots[slot_of[len(scores) + block], statistic], moments[statistic, block, first:]
+            for cell in range(cells):
+                target[cell] = source[cell]
     for window in range(len(scores)):
         slot, n = slots[slot_of[window]], float(lengths[slot_of[window]])
         out, able = scores[window, first : first + cells], eligible[window, first : first + cells]

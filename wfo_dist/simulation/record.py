@@ -45,13 +45,15 @@ def follow(market: Market, targets: Floats, rules: Floats, rule_of_bar: Ints, st
 
     by_bar = returns[0] if market.dense else books.by_bar
     ruin = int(market.session[np.argmin(by_bar)]) if tally[0, 0, RUINS] else None
-    equity = np.cumprod(np.where(by_bar > -1, 1 + by_bar, 1.0))
+    equity: Floats = np.cumprod(np.where(by_bar > -1, 1 + by_bar, 1.0), dtype=np.float64)
     shares, trips, position = _review(fills, market.mark, equity, market.session, market.last_bar)
     traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.close[:, -1]
     final = min(traded, 0.0) if ruin is not None else equity[-1]
     # One last row for interest, borrowing and a delisting, so that the rows add up to the equity.
     if market.accrues or market.mark[0, -1] != market.close[0, -1]:
-        fills = np.vstack([fills, [bars - 1, 0, 0.0, market.close[0, -1], traded - final, CARRY, position[0]]])
+        fills = np.vstack(
+            [fills, [bars - 1, 0, 0.0, market.close[0, -1], traded - final, CARRY, position[0]]]
+        )
     exposure, invested, turnover = shares
     return Record(returns[0], exposure, invested, turnover, fills, trips, position, float(final), ruin)
 

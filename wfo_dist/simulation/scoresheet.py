@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -12,14 +13,8 @@ from wfo_dist.simulation.candidates import Candidates, numbered
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
 from wfo_dist.simulation.stretches import (
     ADDITIVE,
-    FILL_COUNT,
-    LOG_GROWTH,
-    LOSSES,
-    SQUARES,
     STATISTICS,
-    SUM,
     mean_depths,
-    merge_stretches,
     sum_stretches,
     trace_stretches,
 )
@@ -45,6 +40,13 @@ class Scoresheet:
         self._lanes = min(cells, _LANES)
         self._slots = np.zeros((len(self.windows.lengths), STATISTICS, self._lanes))
         self._held = np.empty((len(self.windows.edges), self._lanes))
+        windows, year = self.windows, float(scoring.sessions_per_year)
+        self._finish = partial(
+            score_windows,
+            *(self._slots, self._held, windows.merges, windows.slot, windows.first_edge, windows.lengths),
+            *(scoring.code, scoring.needs_paths, year, scoring.min_fills, scoring.max_drawdown or np.inf),
+            *(self.scores, self.eligible, self.moments),
+        )
 
     def sweep(self, candidates: Candidates, tiles: Iterable[Array], rules: Floats) -> None:
         """Score one instrument's cells, given their targets in order."""
@@ -76,52 +78,15 @@ class Scoresheet:
             self._finish(first + start, len(batch))
 
     def _add_long_flat(self, candidates: Candidates, tiles: Iterable[tuple[int, Array]]) -> None:
-        edges, ways = candidates.bars_before(self.windows.edges), candidates.ways
+        scoring, edges = self.scoring, candidates.bars_before(self.windows.edges)
         missed = np.diff(self.windows.edges) - np.diff(edges)
-        base = np.zeros((len(missed), ADDITIVE))
-        base[:, :FILL_COUNT] = missed[:, None] * self._terms(np.zeros(1))
-        tables = long_flat.tabulate(self._terms(ways), edges, base)
-        sums = np.empty((len(edges), ADDITIVE))
+        tables = (*long_flat.tabulate(candidates.ways, scoring.rate, scoring.extra, edges, missed), edges)
+        books = candidates.orders, np.zeros(len(edges) * ADDITIVE), self._slots, self._held
         for first, tile in tiles:
             for start in range(0, len(tile), self._lanes):
                 part = tile[start : start + self._lanes]
-                long_flat.sum_trades(
-                    *tables, base, edges, part, candidates.orders, sums, self._slots, self._held
-                )
+                long_flat.sum_trades(*tables, part, *books)
                 self._finish(first + start, len(part))
-
-    def _terms(self, returns: Floats) -> Floats:
-        """What each return adds to the sums of its stretch."""
-        terms = np.zeros((*returns.shape, FILL_COUNT))
-        terms[..., SUM] = excess = returns - self.scoring.rate
-        terms[..., SQUARES] = excess * excess
-        if self.scoring.extra == LOSSES:
-            terms[..., -1] = np.minimum(excess, 0) ** 2
-        elif self.scoring.extra == LOG_GROWTH:
-            terms[..., -1] = np.log1p(returns)
-        return terms
-
-    def _finish(self, first: int, cells: int) -> None:
-        scoring, windows = self.scoring, self.windows
-        merge_stretches(windows.merges, windows.lengths, scoring.needs_paths, cells, self._slots)
-        score_windows(
-            self._slots,
-            self._held,
-            windows.slot,
-            windows.first_edge,
-            windows.lengths,
-            scoring.code,
-            float(scoring.sessions_per_year),
-            scoring.min_fills,
-            scoring.max_drawdown or np.inf,
-            first,
-            cells,
-            self.scores,
-            self.eligible,
-        )
-        if self.moments.size:
-            blocks = self._slots[windows.slot[len(self.scores) :], : SQUARES + 1, :cells]
-            self.moments[:, :, first : first + cells] = blocks.swapaxes(0, 1)
 
 
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:

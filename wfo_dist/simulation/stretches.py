@@ -18,7 +18,7 @@ GROWTH, PEAK, TROUGH, KEPT, LOGS, TIMED_LOGS = range(ADDITIVE, ADDITIVE + 6)
 STATISTICS = ADDITIVE + 6
 NO_EXTRA, LOSSES, LOG_GROWTH = range(3)
 _U = np.uint64
-_CHUNK = 8  # Sessions that share two logarithms. More could underflow in a crash.
+_CHUNK = 8  # Sessions between normalisations. More could underflow in a crash.
 
 
 @summing_kernel
@@ -27,8 +27,8 @@ def sum_stretches(
 ) -> None:
     for cell in range(len(returns)):
         row, tally = returns[cell], tallies[cell]
-        for stretch in range(len(edges) - 1):
-            start, end = _U(edges[stretch]), _U(edges[stretch + 1])
+        for stretch in range(_U(len(edges) - 1)):
+            start, end = _U(edges[stretch]), _U(edges[stretch + _U(1)])
             total = squares = other = 0.0
             for session in range(start, end):
                 total += row[session] - rate
@@ -42,11 +42,11 @@ def sum_stretches(
                 for session in range(start, end):
                     growth *= 1 + row[session]
                 other = np.log(growth)
-            ruined = tally[stretch + 1, RUINS] > tally[stretch, RUINS]
+            ruined = tally[stretch + _U(1), RUINS] > tally[stretch, RUINS]
             slots[stretch, SUM, cell] = np.nan if ruined else total
             slots[stretch, SQUARES, cell] = squares
             slots[stretch, EXTRA, cell] = other
-            slots[stretch, FILL_COUNT, cell] = tally[stretch + 1, FILLS] - tally[stretch, FILLS]
+            slots[stretch, FILL_COUNT, cell] = tally[stretch + _U(1), FILLS] - tally[stretch, FILLS]
             held[stretch, cell] = tally[stretch, HELD]
 
 
@@ -54,68 +54,79 @@ def sum_stretches(
 def trace_stretches(returns: Floats, edges: Ints, regress: bool, slots: Floats) -> None:
     """The statistics that depend on the order of the returns."""
     cells = len(returns)
+    growth, paths = np.empty((_CHUNK, cells)), np.empty((5, cells))
+    products, powers = np.empty((3, cells)), np.empty((3, cells), np.int64)
     for stretch in range(len(edges) - 1):
-        slot, start, end = slots[stretch], edges[stretch], edges[stretch + 1]
-        # Four cells at once hide each other's multiplication latency.
-        for first in range(0, cells, 4):
-            lanes = (first, min(first + 1, cells - 1), min(first + 2, cells - 1), min(first + 3, cells - 1))
-            a = b = c = d = (1.0, 1.0, 1.0, 1.0, 1.0)
-            for session in range(_U(start), _U(end)):
-                a = _step(a, returns[_U(lanes[0]), session])
-                b = _step(b, returns[_U(lanes[1]), session])
-                c = _step(c, returns[_U(lanes[2]), session])
-                d = _step(d, returns[_U(lanes[3]), session])
-            for lane, path in enumerate((a, b, c, d)):
-                cell = lanes[lane]
-                slot[GROWTH, cell], slot[PEAK, cell], slot[TROUGH, cell], slot[KEPT, cell] = path[:4]
-        for cell in range(cells if regress else 0):
-            slot[LOGS, cell], slot[TIMED_LOGS, cell] = _log_sums(returns[cell, start:end])
+        start, end = edges[stretch], edges[stretch + 1]
+        paths[:], products[:], powers[:] = 1.0, 1.0, 0
+        for session in range(start, end, _CHUNK):
+            steps = min(_CHUNK, end - session)
+            for cell in range(cells):
+                for step in range(_CHUNK):  # Steps past the end multiply by 1, which changes no path.
+                    growth[step, cell] = 1 + returns[cell, _U(session + step)] if step < steps else 1.0
+            _extend_paths(growth, paths)
+            if regress:
+                _extend_products(growth, steps, products, powers)
+        slot = slots[stretch]
+        for cell in range(cells):
+            for statistic in range(4):
+                slot[GROWTH + statistic, cell] = paths[statistic, cell]
+            if regress:
+                logs = slot[LOGS, cell] = np.log(products[1, cell]) + powers[1, cell] * np.log(2.0)
+                # Session i's equity is in the last product (n - i) times.
+                repeated = np.log(products[2, cell]) + powers[2, cell] * np.log(2.0)
+                slot[TIMED_LOGS, cell] = (end - start) * logs - repeated
 
 
 @inline
-def _step(path: tuple[float, ...], session_return: float) -> tuple[float, ...]:
-    growth, peak, trough, kept, of_peak = path
-    growth *= 1 + session_return
-    of_peak *= 1 + session_return
-    of_peak = of_peak if of_peak < 1.0 else 1.0
-    return (
-        growth,
-        growth if growth > peak else peak,
-        growth if growth < trough else trough,
-        of_peak if of_peak < kept else kept,
-        of_peak,
-    )
+def _extend_paths(growth: Floats, paths: Floats) -> None:
+    for cell in range(growth.shape[1]):
+        equity, peak, trough = paths[0, cell], paths[1, cell], paths[2, cell]
+        kept, of_peak = paths[3, cell], paths[4, cell]
+        for step in range(_CHUNK):
+            equity, of_peak = equity * growth[step, cell], of_peak * growth[step, cell]
+            of_peak = of_peak if of_peak < 1.0 else 1.0
+            kept = of_peak if of_peak < kept else kept
+            peak, trough = equity if equity > peak else peak, equity if equity < trough else trough
+        paths[0, cell], paths[1, cell], paths[2, cell] = equity, peak, trough
+        paths[3, cell], paths[4, cell] = kept, of_peak
 
 
 @inline
-def _log_sums(returns: Floats) -> tuple[float, float]:
-    """Sums of logarithms as logarithms of products, since a logarithm a session would cost most of the sweep."""
-    logs = timed = 0.0
-    opening = 1.0
-    for start in range(0, len(returns), _CHUNK):
-        count = min(_CHUNK, len(returns) - start)
-        equity = product = products = 1.0
-        for session in range(_U(start), _U(start + count)):
-            equity *= 1 + returns[session]
-            product *= equity
-            products *= product
-        # Session i's equity is in `products` (count - i) times.
-        level, plain = np.log(opening), np.log(product)
-        logs += count * level + plain
-        timed += level * count * (start + (count - 1) / 2) + (start + count) * plain - np.log(products)
-        opening *= equity
-    return logs, timed
+def _extend_products(growth: Floats, steps: int, products: Floats, powers: Ints) -> None:
+    """Equity, the product of the equities, and the product of those, each with its power of two kept apart.
+
+    Their logarithms are the sums that a regression needs. A logarithm a session would cost most of the sweep.
+    """
+    for cell in range(growth.shape[1]):
+        equity, once, twice = products[0, cell], products[1, cell], products[2, cell]
+        equity_power, once_power, twice_power = powers[0, cell], powers[1, cell], powers[2, cell]
+        for step in range(_CHUNK):
+            if step < steps:
+                equity *= growth[step, cell]
+                once, once_power = once * equity, once_power + equity_power
+                twice, twice_power = twice * once, twice_power + once_power
+        products[0, cell], powers[0, cell] = _normalised(equity, equity_power)
+        products[1, cell], powers[1, cell] = _normalised(once, once_power)
+        products[2, cell], powers[2, cell] = _normalised(twice, twice_power)
 
 
-@kernel
+@inline
+def _normalised(value: float, power: int) -> tuple[float, int]:
+    """The same `value * 2 ** power`, with the value from 1 to 2."""
+    bits = np.float64(value).view(np.int64)
+    excess = (bits >> 52) - 1023
+    return np.int64(bits - (excess << 52)).view(np.float64), power + excess  # type: ignore[return-value]
+
+
+@inline
 def merge_stretches(merges: Ints, lengths: Ints, with_paths: bool, cells: int, slots: Floats) -> None:
     """Each row of `merges` names a slot to fill, then the earlier and the later slot to fill it from."""
     for merge in range(len(merges)):
         into, first, second = merges[merge, 0], merges[merge, 1], merges[merge, 2]
         both, a, b = slots[into], slots[first], slots[second]
-        for statistic in range(ADDITIVE):
-            for cell in range(cells):
-                both[statistic, cell] = a[statistic, cell] + b[statistic, cell]
+        for index in range(_U(ADDITIVE * slots.shape[2])):  # One long loop, idle lanes too, is the quickest.
+            both.flat[index] = a.flat[index] + b.flat[index]
         before, after = lengths[first], lengths[second]
         for cell in range(cells if with_paths else 0):
             growth, level = a[GROWTH, cell], a[EXTRA, cell]

@@ -79,6 +79,8 @@ def _as_row(result: Any, instrument: Instrument) -> Array:
     if is_pandas(result):
         index = result.index.values
         expected = instrument.time if index.dtype.kind == "M" else np.arange(len(row))
+        if index.dtype == instrument.time.dtype:  # Integers compare several times as fast as times.
+            index, expected = index.view(np.int64), expected.view(np.int64)
         if not np.array_equal(index, expected):
             raise UnusableTargets("returned a Series whose index is not the bars'. Keep that of bars.frame.")
         if row.dtype.hasobject:

@@ -93,21 +93,23 @@ class BlockScorer(Scorer):
             trades.pick_stretches(
                 plan.steps, plan.tested, carried, statistics, counts, stretches.FILL_COUNT, slots
             )
-            stretches.merge_stretches(plan.merges, plan.lengths, scoring.needs_paths, len(returns), slots)
             score_windows(
                 slots,
                 none_held,
+                plan.merges,
                 plan.slot,
                 first_edges,
                 plan.lengths,
                 scoring.code,
+                scoring.needs_paths,
                 float(scoring.sessions_per_year),
                 scoring.min_fills,
                 scoring.max_drawdown or np.inf,
-                first,
-                len(returns),
                 found.scores,
                 found.eligible,
+                np.empty((2, 0, 0), np.float32),
+                first,
+                len(returns),
             )
 
     def _score_joined(self, cells: Cells, blocks: Ints, found: Scores) -> None:
