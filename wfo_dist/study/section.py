@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from wfo_dist.errors import suggestion
 
@@ -21,3 +21,11 @@ class Section(BaseModel):
                 problems = (f"unknown key {key!r}. {suggestion(key, cls.model_fields)}" for key in unknown)
                 raise ValueError(" ".join(problems))
         return table
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_truth_as_number(cls, written: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        value = validate(written)
+        if isinstance(written, bool) and type(value) in (int, float):
+            raise ValueError("give a number, not true or false")
+        return value

@@ -1,5 +1,6 @@
 """A study: everything that defines one walk-forward experiment."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,18 @@ _REMEDIES = {
     "execution": "add [execution] with `cost_bps = 5`: a study states its costs, even if they are 0",
     "execution.cost_bps": "add `cost_bps = 5`: a study states its costs, even if they are 0",
     "strategy": 'add [strategy] with `use = "sma_cross"` or `use = "my_rules.py:name"`',
+}
+_NUMBER = "give a plain number, without a unit or a percent sign: 3% is 0.03, and 5 bp is cost_bps = 5"
+_DATE = "write a date as year-month-day, such as 2016-01-04"
+# By pydantic's type of error, where its own words are a programmer's.
+_WANTED = {
+    "float_parsing": _NUMBER,
+    "int_parsing": "give a whole number, without a unit",
+    "date_from_datetime_inexact": _DATE,
+    "date_from_datetime_parsing": _DATE,
+    "string_type": "give text, in quotes",
+    "tuple_type": 'give a list, as in ["A", "B"], or for a list of tables double the brackets',
+    "too_short": "list at least one",
 }
 
 
@@ -87,14 +100,19 @@ def _as_written(section: Section) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise StudyError(f"{path}: {error.strerror}. Check the path, or start one with `wfo init`.") from None
     except UnicodeDecodeError:
         raise StudyError(f"{path} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        remedy = "Text needs straight quotes, and a path with backslashes single ones."
-        raise StudyError(f"{path} is not valid TOML: {error}. {remedy}") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+        raise StudyError(
+            f"{path} is not valid TOML: {error}, in {line.strip()[:100]!r}. Write numbers as 5 or 0.03, dates as "
+            "2016-01-04, true and false in lower case, text in straight quotes and backslashes in single ones."
+        ) from None
 
 
 def _validated(tables: dict[str, Any], source: str) -> Study:
@@ -111,6 +129,9 @@ def explain(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"{field} is missing: {_REMEDIES.get(field, 'add it')}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    message = _WANTED.get(problem["type"], message)
+    if problem["type"] in ("less_than", "less_than_equal") and 1 in problem["ctx"].values():
+        message += ": it is a fraction, so 3% is 0.03"
     if isinstance(problem["input"], dict) and not field.startswith("params."):
         return f"[{field}] {message}" if field else message
     return f"{field} = {problem['input']!r:.80}: {message}"
