@@ -24,7 +24,7 @@ from wfo_dist.ledger.history import history
 from wfo_dist.report.reported import Reported
 from wfo_dist.report.stored import read_result
 from wfo_dist.store import Store
-from wfo_dist.store.locations import folder_name, write_files
+from wfo_dist.store.locations import check_writable, folder_name, write_files
 from wfo_dist.study.cells import Value
 from wfo_dist.study.study import Study, StudySource
 
@@ -50,7 +50,7 @@ def run(
     given. `ray` is "auto", "off", "local" or a cluster's address. `price` is that of a CPU-hour.
     """
     meter = Meter(Budget(budget, price), progress)
-    result = run_study(_request(study, data, store, meter, ray, workers))
+    result = run_study(_request(study, data, store, meter, ray, workers, out))
     return _saved(_signed(result, "run", study, data, store), out)
 
 
@@ -76,7 +76,7 @@ def backtest(
     out: Place = None,
 ) -> Reported:
     """One parameter set over all the data after the warm-up. It counts as a trial on each instrument."""
-    request = _request(study, data, store, Meter(Budget(), None), "off", None)
+    request = _request(study, data, store, Meter(Budget(), None), "off", None, out)
     result = backtest_study(request, parameters or {})
     settings = [word for name, value in (parameters or {}).items() for word in ("--set", f"{name}={value!r}")]
     return _saved(_signed(result, "backtest", study, data, store, *settings), out)
@@ -97,7 +97,7 @@ def holdout(
 
     It has `.summary` and `.oos`, of those sessions alone. `force` allows a look at a spent period.
     """
-    request = _request(study, data, store, Meter(Budget(), progress), ray, workers)
+    request = _request(study, data, store, Meter(Budget(), progress), ray, workers, out)
     return _saved(_signed(holdout_study(request, force), "holdout", study, data, store), out)
 
 
@@ -202,9 +202,17 @@ def _store(store: Place) -> Store:
 
 
 def _request(
-    source: StudySource, data: Any, store: Place, meter: Meter, ray: str, workers: int | None
+    source: StudySource,
+    data: Any,
+    store: Place,
+    meter: Meter,
+    ray: str,
+    workers: int | None,
+    out: Place = None,
 ) -> Request:
     study = Study.load(source)
+    if out is not None:
+        check_writable(out)
     if isinstance(data, str | Path):
         moved = study.data.model_copy(update={"path": str(data)}).anchored(Path.cwd())
         study, data = study.model_copy(update={"data": moved}), None

@@ -70,6 +70,10 @@ def test_a_backtest_is_a_trial_unless_a_sweep_has_made_it():
         ({"execution": {"cost_bp": 5}}, ["cost_bp", "'cost_bps'"]),
         ({"execution": {"fill": "open"}}, ["execution.fill", "'open'", "next_open"]),
         ({"execution": {"stop_loss": 3}}, ["execution.stop_loss", "3", "less than 1"]),
+        ({"execution": {"cost_bps": True}}, ["execution.cost_bps", "not true or false"]),
+        ({"execution": {"stop_loss": "3%"}}, ["execution.stop_loss", "'3%'", "0.03"]),
+        ({"validation": {"warmup": True}}, ["validation.warmup", "not true or false"]),
+        ({"validation": {"holdout_from": 20020101}}, ["validation.holdout_from", "year-month-day"]),
         ({"execution": {"sizing": "atr"}}, ["needs `size`"]),
         ({"params": {"fats": 3}}, ["params.fats", "'fast'"]),
         ({"params": {"fast": []}}, ["params.fast"]),
@@ -96,6 +100,16 @@ def test_a_missing_or_broken_study_file_is_named():
     assert "absent.toml" in wfo("run", "absent.toml").err
     Path("broken.toml").write_text("name = trend")
     assert "line 1" in wfo("run", "broken.toml").err
+    Path("broken.toml").write_text("[execution]\ncost_bps = 5bp\n")
+    assert "'cost_bps = 5bp'" in wfo("run", "broken.toml").err
+
+
+@pytest.mark.parametrize("command", [["run"], ["holdout"], ["backtest", "--set=fast=3", "--set=slow=12"]])
+def test_results_that_could_not_be_written_are_not_computed(command):
+    study = study_file(validation={"holdout_from": "2002-01-02"})
+    ran = wfo(*command, study, "--out", "study.toml/out")
+    assert (ran.status, global_trials()) == (1, 0)
+    assert "Cannot write to" in ran.err
 
 
 def test_what_a_strategy_prints_stays_out_of_the_json():

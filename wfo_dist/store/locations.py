@@ -1,6 +1,8 @@
 """Places that users name: folders and s3:// URIs."""
 
+import os
 import re
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -52,6 +54,19 @@ def open_backend(uri: str | Path) -> Backend:
     from wfo_dist.store.bucket import Bucket
 
     return Bucket(*_bucket_and_path(uri))
+
+
+def check_writable(uri: str | Path) -> None:
+    """Fail now where `write_files` would fail after the work. Nothing is left behind."""
+    place = open_backend(uri)
+    if isinstance(place, Folder):
+        with place.reporting("write to"):
+            nearest = next(path for path in (place.root, *place.root.parents) if os.path.lexists(path))
+            tempfile.TemporaryFile(dir=nearest).close()
+        return
+    probe = f".wfo-probe-{os.urandom(8).hex()}"
+    place.write(probe, [b""], durable=False)
+    place.delete([probe])
 
 
 def write_files(uri: str | Path, files: Mapping[str, bytes | None]) -> None:
