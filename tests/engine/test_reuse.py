@@ -99,6 +99,36 @@ def test_an_interrupted_run_keeps_its_finished_work(run, monkeypatch):
     assert_same(resumed, run(store="empty"))
 
 
+def test_bars_resampled_to_their_own_size_are_no_new_trials(run):
+    run()
+    assert run(small_study(data={"resample": "1d"})).summary["trials"]["global"] == 36
+
+
+def test_a_pair_is_counted_by_its_legs_and_not_by_its_name(run):
+    def spread(bars, fast, slow):
+        return np.ones((2, len(bars.close))) / 2
+
+    def trials(**legs):
+        return run(small_study(strategy={"use": spread}, data={"legs": legs})).summary["trials"]["global"]
+
+    assert trials(pair=["S000", "S001"]) == trials(renamed=["S000", "S001"]) == 9
+    assert trials(pair=["S000", "S002"]) == 18
+
+
+def test_a_task_that_outruns_the_budget_is_stopped(run, monkeypatch):
+    from wfo_dist.engine.grid_walk import tasks
+
+    def endless(*_):
+        while True:
+            pass
+
+    run(store="warm")  # So that the budget is not spent on loading kernels.
+    with monkeypatch.context() as patched, pytest.raises(BudgetError, match="was stopped"):
+        patched.setattr(tasks, "_score", endless)
+        run(budget=1.5, price=3600)
+    assert_same(run(), run(store="warm"))
+
+
 def test_a_plan_over_budget_is_refused_and_counts_nothing(run, tmp_path):
     with pytest.raises(BudgetError, match="Nothing was run"):
         run(budget=1e-9, price=1)

@@ -61,7 +61,7 @@ def _backtest(request: Request, job: Job) -> Result:
         if job.study.selection.scope == "portfolio"
         else list(job.members)
     )
-    ledger.record_trials(family, labels, cells)
+    identity.record_trials(job, ledger, labels, cells)
     ledger.record_backtest(
         family, list(job.members), cells, job.calendar[first].item(), job.calendar[-1].item()
     )

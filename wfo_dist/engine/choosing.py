@@ -19,6 +19,11 @@ FLAT = (None, None, None)
 _RERUNS, _FEWEST_RERUNS = 1024, 16  # Of the strategy on shortened data: in a study, and for each instrument
 
 
+def look_ahead_reruns(job: Job, checks: int = 1) -> int:
+    """The calls of the strategy in each of an instrument's checks, unless tracing makes them needless."""
+    return max(_FEWEST_RERUNS, _RERUNS // len(job.members) // checks)
+
+
 def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence[Span]) -> list[Picked]:
     """Check each span's chosen cell for look-ahead, and score it again by itself.
 
@@ -27,7 +32,7 @@ def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence
     picked: list[Picked] = [FLAT] * len(spans)
     trading = [index for index, parameters in enumerate(chosen) if parameters is not None]
     fitted = scorer.job.strategy.is_fitted
-    reruns = max(_FEWEST_RERUNS, _RERUNS // len(scorer.job.members) // (len(spans) if fitted else 1))
+    reruns = look_ahead_reruns(scorer.job, len(spans) if fitted else 1)
     for group in [[index] for index in trading] if fitted else [trading] if trading else []:
         keys = [tuple((chosen[index] or {}).items()) for index in group]
         rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}

@@ -5,13 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from wfo_dist.engine.executors import Executor, Task
+from wfo_dist.engine.allowance import Allowed, Stopped
+from wfo_dist.engine.executors import Executor, Finished, Task
 from wfo_dist.errors import BudgetError, InputError
 
 _LONGEST_TASK_SECONDS = 30.0
+_SHARE_OF_A_STOPPED_TASK = 0.1  # Unknown, so taken low: an unused budget costs nothing.
 
 
 @dataclass(frozen=True)
@@ -100,12 +101,13 @@ def batched(
 class _Offers(Iterator[Task]):
     """Tasks, for as long as each can be afforded. The number left bounds what the autoscaler is asked for."""
 
-    def __init__(self, tasks: Sequence[Task], afford: Callable[[Task], bool]) -> None:
-        self._left, self._afford = deque(tasks), afford
+    def __init__(self, tasks: Sequence[Task], allow: Callable[[Task, int], Allowed | None]) -> None:
+        self._left, self._allow = deque(tasks), allow
 
     def __next__(self) -> Task:
-        if self._left and self._afford(self._left[0]):
-            return self._left.popleft()
+        if self._left and (allowed := self._allow(self._left[0], len(self._left))):
+            self._left.popleft()
+            return allowed
         self._left.clear()
         raise StopIteration
 
@@ -119,7 +121,11 @@ class Dispatcher:
     def __init__(self, executor: Executor, meter: Meter, planned: float) -> None:
         self.executor, self.meter, self.planned = executor, meter, planned
         self._worker_seconds_before = meter.worker_seconds
-        self._predicted = self._actual = 0.0
+        self._predicted = self._actual = 0.0  # Of finished tasks
+        self._in_tasks = 0.0
+        # By task: the forecasts of those under way, and the time after which others were stopped.
+        self._running: dict[int, float] = {}
+        self._stopped: dict[int, float] = {}
 
     @property
     def workers(self) -> int:
@@ -132,41 +138,67 @@ class Dispatcher:
         """Every task's result, in the tasks' order, or an error: never some of them."""
         total, done, backtests = sum(task.seconds for task in tasks), 0.0, 0
         results: dict[int, Any] = {}
-        running: dict[int, float] = {}
-        afford = partial(self._afford, running)
         self._report(Progress(stage, 0.0, total, 0))
-        for finished in self.executor.run(context, _Offers(tasks, afford)) if tasks else ():
-            results[id(finished.task)] = finished.result
-            self._predicted += running.pop(id(finished.task))
-            self._actual += finished.cpu_seconds
-            self.meter.tasks += 1
-            self.meter.worker_peak_bytes = max(self.meter.worker_peak_bytes, finished.peak_bytes)
-            self.meter.worker_seconds = self._worker_seconds_before + self.executor.cpu_seconds
-            done, backtests = done + finished.task.seconds, backtests + getattr(finished.task, "backtests", 0)
-            self._report(Progress(stage, done, total, backtests))
-        if len(results) < len(tasks):
-            raise self._over_budget(max(self.planned - self._predicted, total - done))
+        while left := [task for task in tasks if id(task) not in results]:
+            handed_out = self.meter.tasks
+            for finished in self.executor.run(context, _Offers(left, self._allow)):
+                task = finished.task.task
+                if self._account_for(task, finished):
+                    results[id(task)] = finished.result
+                    done, backtests = done + task.seconds, backtests + getattr(task, "backtests", 0)
+                    self._report(Progress(stage, done, total, backtests))
+            if self.meter.tasks == handed_out:
+                raise self._over_budget(left)
         return [results[id(task)] for task in tasks]
+
+    def _account_for(self, task: Task, finished: Finished) -> bool:
+        """Whether it ran to its end."""
+        meter = self.meter
+        meter.tasks += 1
+        meter.worker_peak_bytes = max(meter.worker_peak_bytes, finished.peak_bytes)
+        meter.worker_seconds = self._worker_seconds_before + self.executor.cpu_seconds
+        self._in_tasks += finished.cpu_seconds
+        del self._running[id(task)]
+        if finished.result is Stopped:
+            self._stopped[id(task)] = finished.cpu_seconds
+            return False
+        self._stopped.pop(id(task), None)
+        self._predicted += task.seconds
+        self._actual += finished.cpu_seconds
+        return True
 
     @property
     def _slowdown(self) -> float:
         return max(self._actual / self._predicted, 1.0) if self._predicted else 1.0
 
-    def _afford(self, running: dict[int, float], task: Task) -> bool:
-        # Twice the forecast, since a task cannot be stopped half-way without losing its work.
-        committed = 2 * self._slowdown * (sum(running.values()) + task.seconds)
-        if self.meter.cpu_seconds + committed > self.meter.budget.seconds:
-            return False
-        running[id(task)] = task.seconds
-        return True
+    def _forecast(self, task: Task) -> float:
+        return max(self._slowdown * task.seconds, 2 * self._stopped.get(id(task), 0))
 
-    def _over_budget(self, left: float) -> BudgetError:
+    def _allow(self, task: Task, left: int) -> Allowed | None:
+        """Its forecast and a share of what is spare. Others under way count twice, since stopping one wastes it."""
+        forecast = self._forecast(task)
+        committed = self.meter.cpu_seconds + 2 * sum(self._running.values()) + forecast
+        if (spare := self.meter.budget.seconds - committed) < 0:
+            return None
+        self._running[id(task)] = forecast
+        return Allowed(task, forecast + spare / min(self.workers, left - 1 + len(self._running)))
+
+    def _over_budget(self, left: Sequence[Task]) -> BudgetError:
         budget, meter = self.meter.budget, self.meter
-        starting = meter.cpu_seconds - self._actual
+        stopped = [task for task in left if id(task) in self._stopped]
+        slowdown = self._slowdown
+        if stopped:
+            lasted = sum(self._stopped[id(task)] for task in stopped) / _SHARE_OF_A_STOPPED_TASK
+            slowdown = max(slowdown, lasted / max(sum(task.seconds for task in stopped), 1e-3))
+        in_stage = sum(task.seconds for task in left)
+        later = max(self.planned - self._predicted - in_stage, 0)
+        starting = meter.cpu_seconds - self._in_tasks
+        needed = starting + 1.5 * (in_stage * slowdown + later * self._slowdown)
+        rough = " It is a rough figure: a task far outran its forecast, and was stopped." if stopped else ""
         return BudgetError(
             f"Stopped at the budget of {budget.amount:.4g}, having spent {budget.money(meter.cpu_seconds):.4g}. "
-            f"Finished work is kept. About {budget.money(starting + 1.2 * left * self._slowdown):.4g} more is "
-            "needed to finish: run the same command with that --budget."
+            f"Finished work is kept. About {budget.money(needed):.4g} more is needed to finish: run the same "
+            f"command with that --budget.{rough}"
         )
 
     def _report(self, progress: Progress) -> None:

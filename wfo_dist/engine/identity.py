@@ -1,5 +1,6 @@
 """What makes two trials, two specifications or two pieces of work the same."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from wfo_dist.engine.job import Job
 from wfo_dist.engine.rig import delisting_return
 from wfo_dist.engine.subjects import Subject
 from wfo_dist.hashing import digest
-from wfo_dist.ledger import Specification, find_edition
+from wfo_dist.ledger import Ledger, Specification, find_edition
 from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Cells
 from wfo_dist.version import ARITHMETIC_VERSION
@@ -27,6 +28,13 @@ def family(job: Job) -> dict[str, Any]:
         "bar_size": job.bar_size,
         "series": job.study.data.trial_identity(),
     }
+
+
+def record_trials(job: Job, ledger: Ledger, labels: Sequence[str], cells: Hashes) -> None:
+    """An instrument of several legs is those legs, whatever the study calls it."""
+    legs = job.study.data.legs
+    instruments = [f"legs:{digest(legs[label])}" if label in legs else label for label in labels]
+    ledger.record_trials(family(job), instruments, cells)
 
 
 def cell_identities(job: Job, cells: Cells) -> Hashes:

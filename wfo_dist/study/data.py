@@ -84,10 +84,10 @@ class DataSettings(Spelling):
     """See docs/data.md."""
 
     path: Location | None = None
-    symbols: tuple[str, ...] | None = Field(None, min_length=1)
+    symbols: tuple[str, ...] | None = Field(default=None, min_length=1)
     start: date | None = None
     end: date | None = None
-    sessions_per_year: float | None = Field(None, gt=0)
+    sessions_per_year: float | None = Field(default=None, gt=0)
     columns: dict[Role, str] = Field(default_factory=dict)
     calendar: str | None = None
     regular_hours: bool = False
@@ -148,9 +148,8 @@ class DataSettings(Spelling):
         return plain | self.trial_identity() | {"universe": self.universe is not None}
 
     def trial_identity(self) -> dict[str, Any]:
-        """The settings that make a trial on the same instrument another trial."""
+        """The settings that make a trial on the same instrument and bar size another trial."""
         return {
-            "resample": self.resample,
             "week_ends": self.week_ends if self.resample == "1w" else None,
             "series": {name: [one.column, one.lag] for name, one in sorted(self.series.items())},
         }

@@ -8,7 +8,7 @@ import numpy as np
 
 from wfo_dist.arrays import Hashes
 from wfo_dist.engine import identity
-from wfo_dist.engine.choosing import choices_by_symbol
+from wfo_dist.engine.choosing import choices_by_symbol, look_ahead_reruns
 from wfo_dist.engine.dispatcher import Dispatcher, batched, task_seconds
 from wfo_dist.engine.grid_walk.shelf import Part, Shelf, gaps
 from wfo_dist.engine.grid_walk.tasks import ChooseTask, MergeTask, Sweep, SweepTask, read_surface
@@ -22,6 +22,7 @@ from wfo_dist.engine.subjects import Subject, subjects
 from wfo_dist.errors import StudyError
 from wfo_dist.hashing import digest
 from wfo_dist.ledger import Ledger, Specification
+from wfo_dist.strategies.tracing import traced_sample
 
 MAX_SCORES = 200_000_000  # Cells times folds: one subject's are in memory at once.
 # Past this, whole subjects' scores are not stored: they are recomputed about as fast as they could be read.
@@ -82,7 +83,7 @@ class GridWalk:
         return identity.specification(self.job, self._search, self._cells, self.job.folds[0].test_start)
 
     def record_trials(self, ledger: Ledger) -> None:
-        ledger.record_trials(identity.family(self.job), self.trial_labels(), self._cells)
+        identity.record_trials(self.job, ledger, self.trial_labels(), self._cells)
 
     def trial_labels(self) -> list[str]:
         return [subject.label for subject in self.subjects]
@@ -201,6 +202,14 @@ class GridWalk:
     def _keeps_scores(self) -> bool:
         return self._score_bytes * len(self.sweeps) <= _MOST_KEPT_BYTES
 
+    @cached_property
+    def _reruns(self) -> int:
+        """The calls that checking an instrument's choices for look-ahead will take."""
+        job = self.job
+        legs = len(next(iter(job.members.values())).entry.legs)
+        traced = traced_sample(job.strategy, job.strategy_cells(job.grid.cells.take(slice(1))), legs, 1)
+        return look_ahead_reruns(job) if traced is None else 0
+
     def _bars(self, sweep: Sweep) -> float:
         return bars_before(self.job, sweep.subject.symbols, sweep.end)
 
@@ -212,6 +221,7 @@ class GridWalk:
             bars * self.pace.single
             + 3 * self.pace.sweep(bars, min(folds, cells))
             - 2 * bars * self.pace.setup
+            + self._reruns * bars * self.pace.cell
         )
         return sweeping + cells * folds * SECONDS_A_SCORE + (0 if sweep.known else confirming)
 

@@ -103,7 +103,7 @@ class ModelWalk:
         )
 
     def record_trials(self, ledger: Ledger) -> None:
-        ledger.record_trials(identity.family(self.job), self._trial_labels, self._candidates)
+        identity.record_trials(self.job, ledger, self._trial_labels, self._candidates)
 
     def plan(self, workers: int, probe_seconds: float) -> Work:
         job, stored = self.job, set(self.job.store.list(self._prefix))

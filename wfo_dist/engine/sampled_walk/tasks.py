@@ -119,4 +119,4 @@ def _trials(job: Job, found: FoldSearch) -> Hashes:
 
 
 def _count(job: Job, subject: Subject, cells: Hashes) -> None:
-    Ledger(job.store).record_trials(identity.family(job), [subject.label], cells)
+    identity.record_trials(job, Ledger(job.store), [subject.label], cells)
