@@ -33,11 +33,7 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
     rows += [
         ("Strategy", _performance(oos, spread)),
         ("Buy and hold", _performance(held)),
-        (
-            "Trades",
-            f"{trades['count']:,}, {percent(trades['hit_rate'])} won; "
-            f"the edge vanishes at a cost of {number(trades['break_even_cost_bps'], 0)} bp",
-        ),
+        ("Trades", _trades(trades)),
         (
             "Trials",
             f"{summary['trials']['study']:,} here; {summary['trials']['global']:,} and "
@@ -161,15 +157,24 @@ def _scheme_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if kfold := summary.get("instrument_kfold"):
         latest = kfold["folds"][-len(kfold["groups"]) :]
         period = "" if len(latest) == len(kfold["folds"]) else ", in the last period"
-        yield "Groups", f"training > validation: objective, regressed annual return, drawdown{period}"
+        yield "Groups", f"training -> validation: objective, regressed annual return, drawdown{period}"
         for fold, symbols in zip(latest[:_GROUPS_SHOWN], kfold["groups"], strict=False):
             shown = {"objective": number, "regressed_annual_return": percent, "max_drawdown": percent}
             changes = ", ".join(
-                f"{show(fold['training'][name])} > {show(fold['validation'][name])}"
+                f"{show(fold['training'][name])} -> {show(fold['validation'][name])}"
                 for name, show in shown.items()
             )
             flag = "; another peak than the rest" if fold["other_peak"] else ""
             yield "", f"{fold['group']} ({len(symbols)} held out): {changes}{flag}"
+
+
+def _trades(trades: dict[str, Any]) -> str:
+    if not trades["count"]:
+        return "none"
+    text, even = f"{trades['count']:,}, {percent(trades['hit_rate'])} won", trades["break_even_cost_bps"]
+    if even is not None and even <= 0:
+        return f"{text}; there is no edge even without cost_bps"
+    return f"{text}; the edge vanishes at a cost of {number(even, 0)} bp"
 
 
 def _performance(figures: dict[str, Any], spread: str = "") -> str:
