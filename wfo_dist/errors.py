@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-NEEDS_SCIKIT_LEARN = 'Models need scikit-learn. Install it with: pip install "wfo_dist[models]"'
+NEEDS_SCIKIT_LEARN = "Models need scikit-learn. Install it with: pip install scikit-learn"
 
 
 class WfoError(Exception):

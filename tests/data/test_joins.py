@@ -88,7 +88,7 @@ def test_a_universe(desk):
         "A;04/01/2021;15/01/2021;\nA;01/02/2021;01/03/2021;-30%\nNA;05/01/2021;;\nGONE;04/01/2021;present;\n",
     )
     dataset = desk.dataset(universe=universe)
-    assert dataset.has_universe and list(dataset.entries) == ["A", "NA"]
+    assert list(dataset.entries) == ["A", "NA"]
     assert spans(dataset.entries["A"]) == [("2021-01-04", "2021-01-15"), ("2021-02-01", "2021-03-01")]
     assert spans(dataset.entries["NA"]) == [("2021-01-05", "9999-12-31")]
     assert [entry.delisting_return for entry in dataset.entries.values()] == [-0.3, None]

@@ -81,9 +81,9 @@ def test_a_model_has_no_backtest():
         wfo.backtest(study(ridge()), data=FRAMES)
 
 
-def test_without_scikit_learn_the_extra_is_named(tmp_path, monkeypatch):
+def test_without_scikit_learn_the_remedy_is_named(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("from sklearn.linear_model import Ridge\n")
     for name in ("sklearn", "sklearn.linear_model"):
         monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(InputError, match=r"wfo_dist\[models\]"):
+    with pytest.raises(InputError, match="pip install scikit-learn"):
         wfo.run(study(f"{tmp_path / 'mine.py'}:mine"), FRAMES)

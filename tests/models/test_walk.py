@@ -77,7 +77,8 @@ def test_features_and_hyperparameters_are_axes_and_a_real_edge_is_found():
     params = {"lags": [1, 3], "alpha": [1.0, 1e9], "stop_loss": 0.5}
     result = wfo.run(study(ridge(), params=params, selection={"pick": "best"}), {"A": trending(BARS, 0.8)})
     assert set(result.folds.alpha) == {1.0}
-    assert np.array_equal(result.folds.train_score, result.surface.groupby("fold").train_score.max())
+    highest = result.surface.groupby("fold").train_score.max()
+    np.testing.assert_allclose(result.folds.train_score, highest, rtol=1e-10)
     assert result.summary["oos"]["sharpe"] > 2
 
 

@@ -36,7 +36,6 @@ class Dataset:
     suspects: list[Suspect]
     notes: list[str]  # What a run must tell its user.
     bar_size: str
-    has_universe: bool
 
 
 def load_dataset(
@@ -123,7 +122,7 @@ def assemble(
         suspects += _absent_members(universe, ingested.symbols, settings, last)
     # The oldest instrument speaks for all, so that neither new bars nor a new listing changes the size.
     oldest = min(entries.values(), key=lambda entry: (not entry.record.size, entry.record.sessions[0]))
-    return Dataset(entries, suspects, notes, size_name(oldest.record.size or DAY), universe is not None)
+    return Dataset(entries, suspects, notes, size_name(oldest.record.size or DAY))
 
 
 def _instruments(settings: DataSettings, found: Sequence[str]) -> dict[str, tuple[str, ...]]:

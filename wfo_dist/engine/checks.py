@@ -36,7 +36,7 @@ def check_parameters(study: Study, strategy: Strategy) -> dict[str, Axis]:
             typed = _rule_values(name, values)
         else:
             own[name] = typed = tuple(strategy.coerce(name, value) for value in values)
-        axes[name] = Interval(*typed, axis.log) if isinstance(axis, Interval) else typed  # type: ignore[misc]
+        axes[name] = Interval(*typed, axis.log) if isinstance(axis, Interval) else typed  # type: ignore[call-arg]
     strategy.check_parameters(own)
     return axes
 

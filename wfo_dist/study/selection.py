@@ -16,7 +16,7 @@ class SelectionSettings(Section):
     pick: Literal["neighbourhood", "best"] = "neighbourhood"
     scope: Literal["instrument", "portfolio"] = "instrument"
     min_fills: NonNegativeInt = 1
-    max_drawdown: float | None = Field(None, gt=0, le=1)
+    max_drawdown: float | None = Field(default=None, gt=0, le=1)
 
     @field_validator("objective")
     @classmethod

@@ -35,7 +35,7 @@ class ValidationSettings(Section):
     reason: str | None = None
 
     events: Location | None = None
-    groups: int | None = Field(None, ge=2)
+    groups: int | None = Field(default=None, ge=2)
     test_groups: PositiveInt | None = None
     embargo: NonNegativeInt | None = None
     stratify: Literal["none", "sectors", "correlation"] | None = None
