@@ -95,6 +95,8 @@ def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Event]]:
     close = columns["close"]
     signed = None
     if not all(columns[name].min() > 0 for name in PRICES if name in columns):
+        if settings.adjustment != "difference":
+            _refuse_marks_of_sign(rows, close)
         signed = _may_be_zero(close, settings.adjustment == "difference")
         for name in PRICES[:3]:
             if name in columns:
@@ -140,6 +142,22 @@ def _with_roll_gap(rows: Rows, settings: DataSettings) -> dict[str, Floats]:
     elif ROLL_GAP in columns and settings.roll_column is False:
         del columns[ROLL_GAP]
     return columns
+
+
+def _refuse_marks_of_sign(rows: Rows, close: Floats) -> None:
+    """A price that really passes through zero does not leap to its own negative and back."""
+    real = np.flatnonzero(np.abs(close) > 0)
+    size, flips = np.abs(close[real]), np.flatnonzero(np.diff(close[real] < 0))
+    if len(flips) < 2:
+        return
+    steps = np.abs(np.diff(size))
+    if np.mean(size[flips] > 10 * np.maximum(steps[flips], np.median(steps))) > 0.5:
+        row = real[flips[0] + 1]
+        raise DataError(
+            f"{rows.table.source}: the close leaps from {close[real[flips[0]]]:g} to {close[row]:g} on "
+            f"{shown(rows.wall[row])}, so the minus looks like a mark, as CRSP puts on quotes. Remove the signs "
+            'or call the column PRC. If prices really change sign, set adjustment = "difference".'
+        )
 
 
 def _may_be_zero(close: Floats, declared: bool) -> Bools:

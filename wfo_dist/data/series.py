@@ -78,17 +78,24 @@ def with_series(symbol: str, bars: Bars, series: Mapping[str, Mapping[str | None
 
 
 def _chosen(rows: Rows, name: str, settings: SeriesSettings) -> Floats:
-    columns = rows.columns
     with placed(rows.table):
-        if settings.column:
-            role = role_of(settings.column)[0]  # Columns with a role go by its name.
-            wanted = role if role in columns and settings.column not in columns else settings.column
-            return list(columns.values())[find_column(wanted, columns)]
-    if own := [values for column, values in columns.items() if plain(column) == plain(name)]:
+        column = _column_for(rows, name, settings)
+        if column in rows.table.spoilt:  # Skipping the cell would carry the value before it forward.
+            raise rows.table.spoilt[column]
+    return rows.columns[column]
+
+
+def _column_for(rows: Rows, name: str, settings: SeriesSettings) -> str:
+    columns = rows.columns
+    if settings.column:
+        role = role_of(settings.column)[0]  # Columns with a role go by its name.
+        wanted = role if role in columns and settings.column not in columns else settings.column
+        return list(columns)[find_column(wanted, columns)]
+    if own := [column for column in columns if plain(column) == plain(name)]:
         return own[0]
     if "adj_close" in columns and not np.isnan(columns["adj_close"]).all():
-        return columns["adj_close"]
+        return "adj_close"
     if "close" in columns or len(columns) == 1:
-        return columns.get("close", next(iter(columns.values())))
+        return "close" if "close" in columns else next(iter(columns))
     listed = ", ".join(columns) or "none"
     raise rows.table.error(f"series.{name}.column must say which of its columns of numbers to use ({listed})")

@@ -54,7 +54,7 @@ def frame_table(frame: Any, source: str, stem: str) -> Table:
     values: Any
     for values in [*levels, *(column for _, column in frame.items())]:
         if isinstance(values.dtype, pd.PeriodDtype):
-            values = pd.PeriodIndex(values).to_timestamp()
+            values = _times_of(pd.PeriodIndex(values))
         try:
             column = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
@@ -62,6 +62,12 @@ def frame_table(frame: Any, source: str, stem: str) -> Table:
         columns.append(column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column]))
     header = tuple(tuple(str(name[row]) for name in names) for row in range(depth))
     return _typed_table(header, columns, source, stem)
+
+
+def _times_of(periods: Any) -> Any:
+    """A week's or a month's close belongs to its last day."""
+    starts, last_days = periods.start_time, periods.end_time.normalize()
+    return starts.where(starts > last_days, last_days)
 
 
 def _level_name(level: Any, levels: int) -> str:
@@ -160,6 +166,13 @@ def _arrow_table(table: pa.Table, source: str, stem: str, partitions: Mapping[st
         telling = role_of(key)[0] == "symbol" or (role_of(key)[0] == "date" and len(value) >= 8)
         if telling and key not in table.column_names:
             table = table.append_column(key, pa.repeat(value, len(table)))
+    for described in (table.schema.pandas_metadata or {}).get("columns", ()):
+        period, name = re.fullmatch(r"period\[(.+)\]", str(described["numpy_type"])), described["field_name"]
+        if period and name in table.column_names:  # Saved as a count, which would pass for a serial date.
+            import pandas as pd
+
+            periods = pd.PeriodIndex.from_ordinals(table[name].to_numpy(), freq=period[1])
+            table = table.set_column(table.column_names.index(name), name, pa.array(_times_of(periods)))
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     pairs = [_TUPLE.fullmatch(name) for name in names]
     header: Header = (tuple(names),)

@@ -14,6 +14,26 @@ GIVE_HEADER = 'Name every column in order, as in header = ["date", "open", "high
 GIVE_COLUMNS = 'Say which is which, as in columns = { close = "NAME", open = "NAME" }'
 _LETTERS = dict(zip("ohlcv", (*PRICES, "volume"), strict=True))
 _NOT_VALUES = re.compile(r"(unnamed\d*|level\d|closetime|tsrecv|ignore)?")
+_ABOUT_A_PRICE = re.compile(
+    r"(bid|ask)(open.*|close.*|price.*)?|(daily|net|pct|percent)?(change|chg|returns?|ret)|shares.*|dividends?"
+)
+_TICKERS_TOO = {
+    "ORA",
+    "HOUR",
+    "SYM",
+    "TIC",
+    "PAIR",
+    "CODE",
+    "PRC",
+    "LOW",
+    "OPEN",
+    "MAX",
+    "MIN",
+    "T",
+    "TS",
+    "DT",
+    "DAY",
+}
 _NUMERIC = ("number", "count", "empty")
 
 
@@ -59,8 +79,9 @@ def layout_of(
     names, assumed = aligned_names(header, kinds)
     given = {role: find_column(name, names) for role, name in chosen}
     date = given["date"] if "date" in given else _date_column(names, kinds)
-    clock = given.get("time", _clock_column(names, kinds, date))
-    symbol = given.get("symbol", _symbol_column(names, kinds, (date, clock)))
+    unmistakable = _without_tickers(names, kinds) if bars and not given.keys() & set(BAR_ROLES) else names
+    clock = given.get("time", _clock_column(unmistakable, kinds, date))
+    symbol = given.get("symbol", _symbol_column(unmistakable, kinds, (date, clock)))
     rest = [
         n
         for n, kind in enumerate(kinds)
@@ -78,12 +99,16 @@ def layout_of(
     rest = rest[1:] if rest[:1] == [0] and plain(names[0]) == "index" else rest  # Row numbers.
     if not given.keys() & set(BAR_ROLES) and (groups := _by_ticker(header, names, rest)):
         return Layout(names, date, clock, None, groups)
-    group = _by_name(names, rest, given)
+    group = _by_name(names, rest, given) if unmistakable is names else {}
     if assumed and not group.keys() >= set(PRICES):
         raise Unclear(f"rows have more fields than the header has names. {GIVE_HEADER}")
     if bars and not group.keys() & {"close", "adj_close"}:
         return Layout(
-            names, date, clock, symbol, _closes(names, [n for n in rest if kinds[n] in _NUMERIC], symbol)
+            names,
+            date,
+            clock,
+            symbol,
+            _closes(names, [n for n in rest if kinds[n] in _NUMERIC], symbol, unmistakable),
         )
     return Layout(names, date, clock, symbol, {None: group}, assumed)
 
@@ -133,8 +158,24 @@ def _symbol_column(
     named = _ranked("symbol", names, free) + [
         n for n in free if plain(names[n]) == "name" and kinds[n] == "text"
     ]
-    # PAIR and CODE are tickers too, but a wide table's prices are no symbols.
-    return next((n for n in named if kinds[n] == "text" or len(names) < 30 or not names[n].isupper()), None)
+    return next(iter(named), None)
+
+
+def _without_tickers(names: tuple[str, ...], kinds: tuple[Kind, ...]) -> tuple[str, ...]:
+    """In a wide table ORA, SYM and PRC are tickers, not the time, the symbol and the close."""
+    numeric = [name for name, kind in zip(names, kinds, strict=True) if kind in ("number", "empty") and name]
+    known = {name for name in numeric if role_of(name)[0] or _ABOUT_A_PRICE.fullmatch(plain(name))}
+    clashes = {name for name in known if name in _TICKERS_TOO}
+    if any(role_of(name)[0] == "close" for name in known - clashes):
+        return names
+    if (
+        not clashes
+        or 10 * len(known - clashes) > len(numeric)
+        or len(numeric) < max(2, 2 * len(clashes))
+        or "text" in kinds
+    ):
+        return names
+    return tuple("?" if name in clashes else name for name in names)
 
 
 def _by_position(numbers: list[int]) -> tuple[dict[str | None, dict[str, int]], bool]:
@@ -206,20 +247,15 @@ def _by_ticker(header: Header, names: tuple[str, ...], rest: list[int]) -> dict[
 
 
 def _closes(
-    names: tuple[str, ...], numbers: list[int], symbol: int | None
+    names: tuple[str, ...], numbers: list[int], symbol: int | None, unmistakable: tuple[str, ...]
 ) -> dict[str | None, dict[str, int]]:
     """A column of closes for each symbol, unless the names are those of a bar's other parts."""
     parts = [
         name
-        for name in (names[n] for n in numbers)
-        if role_of(name)[0] in BAR_ROLES or re.match(r"(bid|ask)(open|close|price|$)", plain(name))
+        for name in (unmistakable[n] for n in numbers)
+        if role_of(name)[0] in BAR_ROLES or _ABOUT_A_PRICE.fullmatch(plain(name))
     ]
-    tickers_too = len(parts) == 1 and parts[0].isupper() and len(parts[0]) <= 4 and len(numbers) > 1  # LOW
-    if (
-        not numbers
-        or (symbol is not None and len(numbers) > 1)
-        or (parts and len(numbers) < 16 and not tickers_too)
-    ):
+    if not numbers or (symbol is not None and len(numbers) > 1) or (parts and len(numbers) < 16):
         raise Unclear(
             f"none of its columns ({', '.join(filter(None, names[:12]))}) is a close. {GIVE_COLUMNS}"
         )

@@ -7,31 +7,30 @@ from functools import lru_cache
 _NAMES = {
     "date": "datetime date timestamp opentime tsevent time dt tradedate tradingday tradingdate day session "
     "gmttime localtime datum fecha data dato dtyyyymmdd yyyymmdd unix epoch unixtimestamp ts t begin "
-    "windowstart starttime observationdate 日期 日付 날짜 дата",
+    "windowstart starttime observationdate datadate traddt dlycaldt 日期 日付 날짜 дата",
     "time": "time hour hora heure ora zeit uhrzeit hhmmss hhmm 时间 時刻 время",
     "symbol": "symbol ticker sym tic stock instrument pair asset tscode code stockcode security permno secid "
-    "symbole simbolo 代码 股票代码 銘柄コード тикер",
-    "open": "open openprice opening openingprice pxopen priceopen first erster eroffnung "
+    "tckrsymb symbole simbolo 代码 股票代码 銘柄コード тикер",
+    "open": "open openprice opening openingprice pxopen priceopen openprc opnpric first erster eroffnung "
     "eroffnungskurs ouverture ouv apertura abertura otwarcie 开盘 开盘价 開盤價 始値 시가 откр открытие",
     "high": "high highprice pxhigh pricehigh highest max hoch hochstkurs haut plushaut maximo maxima "
-    "massimo hoog najwyzszy 最高 最高价 最高價 高値 고가 макс",
+    "high1 askhi hghpric massimo hoog najwyzszy 最高 最高价 最高價 高値 고가 макс",
     "low": "low lowprice pxlow pricelow lowest min tief tiefstkurs bas plusbas minimo minima laag "
-    "najnizszy 最低 最低价 最低價 安値 저가 мин",
-    "close": "close closelast closeprice closing closingprice pxlast pxclose priceclose settle settlement last "
-    "lastprice price schlusskurs schluss zuletzt letzter kurs cloture dernier cierre ultimo fechamento "
-    "chiusura slot zamkniecie 收盘 收盘价 收盤價 終値 종가 цена закрытие",
+    "low1 bidlo lwpric najnizszy 最低 最低价 最低價 安値 저가 мин",
+    "close": "close closelast closeprice closing closingprice pxlast pxclose priceclose clspric settle "
+    "settlement last lastprice trdprc1 price prc schlusskurs schluss zuletzt letzter kurs cloture "
+    "dernier cierre ultimo fechamento chiusura slot zamkniecie 收盘 收盘价 收盤價 終値 종가 цена закрытие",
     "volume": "volume vol totalvolume pxvolume basevolume volumefrom sharestraded totaltradedquantity "
-    "stucke volumen volumi wolumen 成交量 出来高 거래량 объем tickvol tickvolume",
-    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice "
-    "adjcloseprice adjustedclosingprice",
-    "adj_open": "adjopen adjustedopen",
-    "adj_high": "adjhigh adjustedhigh",
-    "adj_low": "adjlow adjustedlow",
-    "adj_volume": "adjvolume adjustedvolume",
+    "tottrdqty ttltrdqnty ttltradgvol acvoluns stucke volumen volumi wolumen "
+    "成交量 出来高 거래량 объем tickvol tickvolume",
+    "adj_close": "adjclose adjustedclose adjusted",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 ROLES = {name: (role, rank) for role in reversed(NAMES) for rank, name in enumerate(NAMES[role])}
 PRICES = ("open", "high", "low", "close")
+_ADJUSTED = re.compile(
+    r"(split)?adj(usted)?|ajus(tee?|tad[oa])?|bereinigter?|angepasster?|rettificat[oa]|調整後?|調整済み?|[前后]?复权|수정"
+)
 ROLL_LIKE = re.compile(
     r"rinfo|roll(over)?s?(gaps?|adj|adjust|adjustment|diff|difference|spread|info|offset)?"
 )
@@ -53,4 +52,7 @@ def role_of(name: str) -> tuple[str, int]:
         return ROLES[key]
     if (bare := re.sub(r"(utc|gmt|est|et|usd|eur|gbp)$", "", key)) in ROLES and len(bare) > 3:
         return ROLES[bare][0], 100
+    role, rank = ROLES.get(_ADJUSTED.sub("", key, count=1), ("", 0))
+    if role in (*PRICES, "volume"):
+        return f"adj_{role}", 100 + rank
     return ("volume", 100) if re.fullmatch(r"(?i)volume[ _][a-z]{2,5}", name.strip()) else ("", 0)

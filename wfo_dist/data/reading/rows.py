@@ -22,6 +22,7 @@ from wfo_dist.errors import DataError
 from wfo_dist.study.data import Spelling
 
 _HEADER_ROWS = 4
+_CRSP_DIVISORS = ("cfacpr", "cfacshr")
 _JUDGED_ON = 1000  # Rows enough to tell what a column is.
 
 
@@ -69,10 +70,13 @@ def read_rows(
         cells = table.fetch([layout.date], labels)
         stamps = _stamps(cells, layout, spelling)
         undated = stamps.wall == NO_TIME
+        _check_one_calendar(table, cells, layout, spelling, stamps)
         values = _values(table, cells, layout, spelling, undated)
         found: dict[str | None, Rows] = {}
         for symbol, group in layout.groups.items():
             columns = {name: values[n] for name, n in group.items() if n in values}
+            if "close" in group and plain(layout.names[group["close"]]) == "prc":
+                columns = _as_crsp_means(columns)
             found[symbol] = Rows(stamps.wall, stamps.utc, _traded_volume(columns), table)
         _check_meaning(layout, found)
         if undated.any():
@@ -130,14 +134,44 @@ def _values(
         if unread is not None and (unread := unread & ~undated).any():
             row = first_true(unread)
             problem = f"{quoted(cells[n], row)} in {layout.names[n] or role} is no number"
+            table.spoilt[role] = BadCell(row, f"{problem}. Correct it, or leave the cell empty")
             if role in BAR_ROLES:
-                raise BadCell(row, f"{problem}. Correct it, or leave the cell empty")
+                raise table.spoilt[role]
             leading = unread[unread | ~np.isnan(read)][:_JUDGED_ON]
             if 2 * np.count_nonzero(leading) >= len(leading):
                 continue
             table.remarks.append(f"{problem}, and counts as missing ({table.place(row)})")
         values[n] = read
     return values
+
+
+def _as_crsp_means(columns: dict[str, Floats]) -> dict[str, Floats]:
+    """CRSP puts a minus before a price that is a quote, not a trade, and gives splits as a divisor."""
+    columns = {name: np.abs(values) if name in PRICES else values for name, values in columns.items()}
+    divisors = {plain(name): columns.pop(name) for name in list(columns) if plain(name) in _CRSP_DIVISORS}
+    if "cfacpr" in divisors:
+        columns["adj_close"] = columns["close"] / np.where(divisors["cfacpr"] > 0, divisors["cfacpr"], np.nan)
+    if "cfacshr" in divisors and "volume" in columns:
+        columns["adj_volume"] = columns["volume"] * divisors["cfacshr"]
+    return columns
+
+
+def _check_one_calendar(
+    table: Table, cells: list[pa.ChunkedArray], layout: Layout, spelling: Spelling, stamps: Stamps
+) -> None:
+    """Downloads pasted side by side each bring their own dates, and a row's need not be the same."""
+    values = [n for group in layout.groups.values() for n in group.values()]
+    for n in range(min(values, default=0) + 1, max(values, default=0)):
+        again = layout.names[n] == layout.names[layout.date] or len(layout.groups) > 1
+        if again and n not in (layout.date, *values) and table.kinds[n] == table.kinds[layout.date]:
+            other = read_times(cells[n], spelling.day_first).wall
+            if (differs := (other // DAY != stamps.wall // DAY) & (other != NO_TIME)).any():
+                row = first_true(differs)
+                raise BadCell(
+                    row,
+                    f"the row has two dates, {quoted(cells[layout.date], row)} and {quoted(cells[n], row)}, as "
+                    "if tables stood side by side. Give each a file or sheet of its own",
+                )
 
 
 def _traded_volume(columns: dict[str, Floats]) -> dict[str, Floats]:
@@ -181,7 +215,7 @@ def _check_meaning(layout: Layout, found: Mapping[str | None, Rows]) -> None:
         rows = found[None]
         if not _are_bars([rows.columns[name] for name in PRICES], rows.wall):
             raise Unclear(f"columns lack names, and do not run open, high, low, close. {GIVE_HEADER}")
-        if "volume" in rows.columns and _moves_with(rows.columns["volume"], rows.columns["close"]):
+        if "volume" in rows.columns and _is_price(rows.columns["volume"], rows.columns):
             raise Unclear(f"columns lack names, and the one after the close is no volume. {GIVE_HEADER}")
     elif len(PRICES) <= len(found) <= 8:
         closes = [rows.columns.get("close", np.empty(0))[:_JUDGED_ON] for rows in found.values()]
@@ -203,10 +237,13 @@ def _are_bars(prices: list[Floats], time: Ints) -> bool:
     return bool(broken.mean() <= 0.1 and (len(order) < 20 or steps[0] <= 1.25 * steps[1]))
 
 
-def _moves_with(values: Floats, close: Floats) -> bool:
-    """Whether the values are a price too, such as an adjusted close."""
+def _is_price(values: Floats, bars: Mapping[str, Floats]) -> bool:
+    """Whether the values are a price too, such as an average price or an adjusted close."""
+    values, high, low, close = (v[:_JUDGED_ON] for v in (values, bars["high"], bars["low"], bars["close"]))
+    if np.mean((low <= values) & (values <= high)) > 0.5:
+        return True
     with np.errstate(all="ignore"):
-        moves = np.diff(np.log([values[:_JUDGED_ON], close[:_JUDGED_ON]]))
+        moves = np.diff(np.log([values, close]))
         return (
             bool(np.mean(np.abs(moves[0] - moves[1]) < np.abs(moves[1]) / 4) > 0.5) if moves.size else False
         )

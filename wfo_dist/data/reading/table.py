@@ -8,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from wfo_dist.data.reading.cells import MISSING
+from wfo_dist.data.reading.cells import MISSING, BadCell
 from wfo_dist.data.reading.numbers import NUMBER
 from wfo_dist.data.reading.times import CLOCK, DATE
 from wfo_dist.errors import DataError
@@ -30,6 +30,9 @@ class Table:
     first_line: int | None = None
     body: int | None = None  # The first row's offset, in a text file whose bytes are read as they stand.
     remarks: list[str] = field(default_factory=list)
+    spoilt: dict[str, BadCell] = field(
+        default_factory=dict
+    )  # Each other column's first cell that is no number.
     last_line: str = ""  # If it has no line end: "cut" if it was left out, "open" if it was taken as whole.
 
     def error(self, problem: str, row: int | None = None) -> DataError:

@@ -1,6 +1,5 @@
 """Delimited text to a table: where the header ends, and what to do with rows of the wrong length."""
 
-import codecs
 import csv
 import io
 import re
@@ -32,7 +31,7 @@ _ISO = re.compile(r"0000-00-00([ T]00:00(:00(\.0{1,6})?)?)?(?P<utc>Z)?")
 
 
 def text_table(data: Bytes, source: str, stem: str) -> Table:
-    text, skipped = _utf8(data, source)
+    text = _utf8(data, source)
     lines, offsets = _head(text)
     separator = _separator(lines, source)
     rows = [_cells(line, separator) for line in lines]
@@ -51,25 +50,24 @@ def text_table(data: Bytes, source: str, stem: str) -> Table:
         table.last_line = "cut"
     elif not text[-8:].rstrip(b"\x1a \t").endswith((b"\n", b"\r")):
         table.last_line = "open"
-    elif skipped is not None and text[-1:] == b"\n":
-        table.body = skipped + offsets[first]
+    elif text is data and text[-1:] == b"\n":
+        table.body = offsets[first]
     if header and len(PRICES) < len(header[-1]) < width and set(shapes[-1]) == {"000"} and kinds[0] != "text":
         raise table.error("rows have more fields than names, as if thousands marks had split a number", 0)
     return table
 
 
-def _utf8(data: Bytes, source: str) -> tuple[Bytes, int | None]:
-    """The text in UTF-8, and how many leading bytes it lacks if it is otherwise the file's own."""
-    skipped = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
-    if np.frombuffer(data, np.uint8)[skipped:].max(initial=0) < 128 and b"\0" not in data[:64]:
-        return (data[skipped:] if skipped else data), skipped
+def _utf8(data: Bytes, source: str) -> Bytes:
+    if np.frombuffer(data, np.uint8).max(initial=0) < 128 and b"\0" not in data[:64]:
+        return data  # ASCII is parsed where it lies, without a copy.
     from charset_normalizer import from_bytes
 
     fits = from_bytes(bytes(data), cp_isolation=_ENCODINGS, threshold=1.0)
+    # The library ranks by likeness to prose, which on a table of numbers can put valid UTF-8 second.
     decoded = min(fits, key=lambda fit: "utf_8" not in fit.could_be_from_charset, default=None)
     if decoded is None:
         raise DataError(f"{source}: this is not text in a known encoding. Save it as CSV in UTF-8.")
-    return str(decoded).removeprefix("\ufeff").encode(), None
+    return decoded.output()
 
 
 def _head(text: Bytes) -> tuple[list[str], list[int]]:

@@ -140,7 +140,7 @@ def _packed_times(
     if typical < 1e6:
         a, b, c = packed // 10_000, packed // 100 % 100, packed % 100
         if 18 <= a.min() <= a.max() <= 20 and c.max() <= 12 and b.min() != b.max():
-            return _days(column, packed // 100, c, np.ones_like(c)) * DAY
+            return _days(column, packed // 100, c, _last_day(packed // 100, c)) * DAY
         return _days(column, _full_year(a), b, c) * DAY
     if typical < 4e7:
         if 16e6 < typical < 22e6 and np.median(packed // 100 % 100) <= 12:
@@ -203,9 +203,10 @@ def _date_parts(shape: Shape, match: re.Match[str]) -> tuple[Ints | int, Ints | 
         packed = part("packed_date")
         return packed // 10_000, packed // 100 % 100, packed % 100, False
     if match["year"]:
-        return part("year"), part("month"), 1, False
+        return part("year"), part("month"), _last_day(part("year"), part("month")), False
     if match["month_name"]:
-        return part("its_year"), part("month_name"), 1, False
+        year, month = part("its_year"), part("month_name")
+        return year, month, _last_day(year, month), False
     if match["a"] == "0000":
         return part("a"), part("b"), part("c"), False
     if match["b"].isdigit():
@@ -284,6 +285,12 @@ def _zoned(column: pa.ChunkedArray, wall: Ints, offset: Ints) -> Stamps:
     utc = wall - offset
     # Downloads made in different zones and then joined are put on the first one's clock.
     return Stamps(np.where(zoned & (np.abs(offset - usual) > 2 * HOUR), utc + usual, wall), utc)
+
+
+def _last_day(year: Ints | int, month: Ints | int) -> Ints:
+    """The day that a bare month stands for. Its first would show the month's value weeks early."""
+    months = np.asarray((year - 1970) * 12 + month - 1).astype("M8[M]")
+    return ((months + np.timedelta64(1, "M")).astype("M8[D]") - months.astype("M8[D]")).astype(np.int64)
 
 
 def _full_year(year: Ints) -> Ints:
