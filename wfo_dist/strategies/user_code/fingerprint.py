@@ -1,6 +1,7 @@
 """A digest of an object and of everything of the user's that it can reach."""
 
 import dis
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from numba.core.dispatcher import Dispatcher
 from wfo_dist.hashing import digest
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.strategies.user_code.places import is_library, is_library_file
+from wfo_dist.strategies.user_code.reading import watch_if_reader
 from wfo_dist.strategies.user_code.syntax import describe_code, nested_code
 
 # Upgrading what the engine itself runs on does not make every trial a new one.
@@ -118,6 +120,8 @@ class Fingerprint:
             return self._library_function(function, cells)
         self._note_module(scope.get("__name__"))
         names, imports = _references(function.__code__)
+        for code in nested_code(function.__code__):
+            watch_if_reader(code, names)
         if names & {"globals", "eval", "exec"}:
             names = set(scope)
         used = {name: scope[name] for name in names if name in scope and not _BOOKKEEPING.fullmatch(name)}
@@ -128,6 +132,7 @@ class Fingerprint:
             self._members(used),
             self._members(attributes),
             self._each(_import_all(function, imports)),
+            *_environment_read(function.__code__),
         ]
 
     def _library_function(self, function: FunctionType, cells: list[Any]) -> Any:
@@ -216,6 +221,15 @@ def _references(code: CodeType) -> tuple[set[str], list[tuple[str, Any, int]]]:
             elif step.opname == "IMPORT_NAME":
                 imports.append((step.argval, steps[place - 1].argval, steps[place - 2].argval))
     return names, imports
+
+
+def _environment_read(code: CodeType) -> list[tuple[str, str]]:
+    """The variables that a function which looks at the environment names, with their values."""
+    parts = list(nested_code(code))
+    if not any({"environ", "getenv"}.intersection(part.co_names) for part in parts):
+        return []
+    named = {constant for part in parts for constant in part.co_consts if isinstance(constant, str)}
+    return sorted((name, value) for name, value in os.environ.items() if name in named)
 
 
 def _import_all(function: FunctionType, imports: list[tuple[str, Any, int]]) -> list[Any]:
