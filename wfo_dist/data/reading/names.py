@@ -29,7 +29,7 @@ NAMES = {role: names.split() for role, names in _NAMES.items()}
 ROLES = {name: (role, rank) for role in reversed(NAMES) for rank, name in enumerate(NAMES[role])}
 PRICES = ("open", "high", "low", "close")
 _ADJUSTED = re.compile(
-    r"(split)?adj(usted)?|ajus(tee?|tad[oa])?|bereinigter?|angepasster?|rettificat[oa]|調整後?|調整済み?|[前后]?复权|수정"
+    r"(split)?adj(usted|ustment)?|ajus(tee?|tad[oa])?|bereinigter?|angepasster?|rettificat[oa]|調整後?|調整済み?|[前后]?复权|수정"
 )
 ROLL_LIKE = re.compile(
     r"rinfo|roll(over)?s?(gaps?|adj|adjust|adjustment|diff|difference|spread|info|offset)?"
