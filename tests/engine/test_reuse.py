@@ -1,5 +1,7 @@
 """Whatever the store holds, a run gives what it would on an empty one, and does only what is missing."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import wfo_dist
 from tests.bars import market
 from tests.studies import small_study
 from wfo_dist.engine import dispatcher
+from wfo_dist.engine.executors.inprocess import InProcess
 from wfo_dist.engine.grid_walk import walk
 from wfo_dist.errors import BudgetError
 
@@ -127,6 +130,18 @@ def test_a_task_that_outruns_the_budget_is_stopped(run, monkeypatch):
         patched.setattr(tasks, "_score", endless)
         run(budget=1.5, price=3600)
     assert_same(run(), run(store="warm"))
+
+
+def test_a_short_task_that_pays_for_loading_does_not_stop_a_run_within_its_budget(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.process_time", lambda: clock[0])
+
+    def task(planned, actual):
+        return SimpleNamespace(seconds=planned, run=lambda _: clock.insert(0, clock[0] + actual))
+
+    meter = dispatcher.Meter(dispatcher.Budget(10, 3600), None)
+    sender = dispatcher.Dispatcher(InProcess(), meter, 8)
+    assert len(sender.run("Both", None, [task(0.001, 0.2), task(8, 8)])) == 2
 
 
 def test_a_plan_over_budget_is_refused_and_counts_nothing(run, tmp_path):

@@ -12,6 +12,7 @@ from wfo_dist.engine.executors import Executor, Finished, Task
 from wfo_dist.errors import BudgetError, InputError
 
 _LONGEST_TASK_SECONDS = 30.0
+_SETTLING_SECONDS = 2.0  # A short first task pays for loading, which says nothing of the pace of the rest.
 _SHARE_OF_A_STOPPED_TASK = 0.1  # Unknown, so taken low: an unused budget costs nothing.
 
 
@@ -169,7 +170,7 @@ class Dispatcher:
 
     @property
     def _slowdown(self) -> float:
-        return max(self._actual / self._predicted, 1.0) if self._predicted else 1.0
+        return max((self._actual + _SETTLING_SECONDS) / (self._predicted + _SETTLING_SECONDS), 1.0)
 
     def _forecast(self, task: Task) -> float:
         return max(self._slowdown * task.seconds, 2 * self._stopped.get(id(task), 0))

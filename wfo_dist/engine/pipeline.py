@@ -102,7 +102,8 @@ def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
     if plan["cpu_seconds"] > budget.seconds:
         raise BudgetError(
             f"The plan needs about {plan['money']:.4g} to finish, which is over the budget of {budget.amount:.4g}. "
-            "Nothing was run. Raise --budget, or make the study smaller."
+            f"Nothing was run. Make the study smaller, or raise --budget to {1.5 * plan['money']:.4g}, "
+            "which leaves room for the forecast to be wrong."
         )
 
     ledger, identities = Ledger(job.store), []
