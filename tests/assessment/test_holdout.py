@@ -65,6 +65,17 @@ def test_another_specification_stays_blind_and_is_refused_unless_forced():
     assert forced.summary["evidence"]["tests"]["specifications"] == 2
 
 
+def test_a_pair_cannot_look_at_a_holdout_that_its_legs_have_spent():
+    bars = hinted_market()
+    wfo_dist.holdout(held_back(), bars)
+    pair = held_back("pair", warmup=0) | {
+        "data": {"legs": {"both": ["S0", "S1"]}},
+        "strategy": {"use": lambda bars, threshold: [bars.close * 0 + 0.5] * 2},
+    }
+    with pytest.raises(InputError, match="spent"):
+        wfo_dist.holdout(pair, bars)
+
+
 def test_other_results_say_when_they_touch_a_holdout():
     bars = hinted_bars()
     assert not noted(wfo_dist.run(held_back(), bars), "holdout")

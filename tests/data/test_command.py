@@ -46,7 +46,8 @@ def test_a_study_s_holdout_stays_hidden(desk):
         'name = "s"\ndata.path = "."\nstrategy.use = "sma_cross"\nexecution.cost_bps = 0\n'
         "[validation]\ntrain = 5\ntest = 5\nholdout_from = 2021-02-01\n",
     )
-    assert json.loads(wfo_data(study, "--json"))["symbols"]["A"]["rows"] == 20
+    for changes in ([], ["--set", "end=2030-01-01"]):
+        assert json.loads(wfo_data(study, "--json", *changes))["symbols"]["A"]["rows"] == 20
 
 
 def test_vendors_files(market_data, tmp_path):

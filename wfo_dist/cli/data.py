@@ -45,11 +45,10 @@ def _settings(path: str, changes: list[str]) -> "DataSettings":
     from wfo_dist.study.study import Study, explain
 
     table: dict[str, Any] = {"path": path}
+    held = None
     if path.lower().endswith(".toml"):
         study = Study.load(path)
-        table = study.data.model_dump(exclude_unset=True)
-        if held := study.validation.holdout_from:
-            table["end"] = min(study.data.end or held, held - held.resolution)
+        table, held = study.data.model_dump(exclude_unset=True), study.validation.holdout_from
     for change in changes:
         key, equals, value = (part.strip() for part in change.partition("="))
         if not equals:
@@ -60,9 +59,12 @@ def _settings(path: str, changes: list[str]) -> "DataSettings":
             inner = inner.setdefault(part, {}) if isinstance(inner.get(part, {}), dict) else {}
         inner[name] = _value(name, value)
     try:
-        return DataSettings.model_validate(table).anchored(Path.cwd())
+        settings = DataSettings.model_validate(table).anchored(Path.cwd())
     except ValidationError as error:
         raise InputError("\n".join(f"--set {explain(problem)}" for problem in error.errors())) from None
+    if held:
+        return settings.model_copy(update={"end": min(settings.end or held, held - held.resolution)})
+    return settings
 
 
 def _value(name: str, text: str) -> Any:

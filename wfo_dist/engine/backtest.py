@@ -63,7 +63,7 @@ def _backtest(request: Request, job: Job) -> Result:
     )
     identity.record_trials(job, ledger, labels, cells)
     ledger.record_backtest(
-        family, list(job.members), cells, job.calendar[first].item(), job.calendar[-1].item()
+        family, job.shown_symbols, cells, job.calendar[first].item(), job.calendar[-1].item()
     )
 
     nothing = np.empty((0, 1))
@@ -75,7 +75,7 @@ def _backtest(request: Request, job: Job) -> Result:
         "score": score_series(job.scoring, [outcome.returns])[0],
         "notes": [
             "A backtest is in-sample: nothing here was held out from the choice of its parameters.",
-            *ledger.holdout_notes(job.members, job.calendar[0].item(), job.calendar[-1].item()),
+            *ledger.holdout_notes(job.shown_symbols, job.calendar[0].item(), job.calendar[-1].item()),
         ],
     }
     result = build_result(job, outcome, ledger, len(labels), entries)

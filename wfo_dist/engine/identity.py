@@ -92,7 +92,7 @@ def specification(job: Job, search: Any, cells: Hashes | None, first_session: in
         code=job.strategy.code,
         family=family(job),
         settings=shown,
-        symbols=list(job.members),
+        symbols=job.shown_symbols,
         cells=cells,
         first_session=job.calendar[first_session].item(),
         last_session=job.calendar[-1].item(),

@@ -74,6 +74,11 @@ class Job:
         return Space(self.axes, self.study.search.where)
 
     @property
+    def shown_symbols(self) -> list[str]:
+        """All that a result tells of: the instruments and their legs."""
+        return sorted(set(self.members).union(*(member.entry.legs for member in self.members.values())))
+
+    @property
     def trials_per_fold(self) -> int:
         assert self.study.search.trials is not None
         return self.study.search.trials

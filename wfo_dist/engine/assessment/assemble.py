@@ -43,7 +43,7 @@ def assess(
         "noise": shuffled,
     }
     touched = ledger.holdout_notes(
-        job.members, job.calendar[0].item(), job.calendar[-1].item(), specification
+        job.shown_symbols, job.calendar[0].item(), job.calendar[-1].item(), specification
     )
     return {
         "evidence": evidence,

@@ -49,7 +49,11 @@ def _holdout(request: Request, start: date, force: bool, verify: bool) -> Result
                 "nothing to look at yet. No look was recorded."
             )
         look = log.claim(
-            identity, hidden.study.name, whole.members, (held_back[0].item(), held_back[-1].item()), force
+            identity,
+            hidden.study.name,
+            whole.shown_symbols,
+            (held_back[0].item(), held_back[-1].item()),
+            force,
         )
     kept = log.result(look)
     if not (repeated := kept is not None):
