@@ -61,7 +61,7 @@ def _show(listing: dict[str, Any], uri: str) -> None:
                 row["name"],
                 f"{row['first_session']} to {row['last_session']}",
                 "" if row["sharpe"] is None else f"{row['sharpe']:.2f}",
-                row["verdict"] or "unfinished",
+                row["verdict"] or ("unfinished" if row["sessions"] is None else "variation"),
                 "\n".join(row["changes"] + ([f"({row['reason']})"] if row["reason"] else [])),
             )
         console.print(table if rows else "", "")

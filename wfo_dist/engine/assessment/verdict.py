@@ -53,7 +53,7 @@ def judge(series: Series, standing: Standing, through: np.datetime64) -> Judgeme
         )
     evidence["tests"] = decisive.describe()
 
-    cut = [f"The verdict uses the sessions up to the last complete fold, which ends on {through}."]
+    cut = [f"The verdict and its Sharpe ratio stop at the last complete fold, which ends on {through}."]
     cut = cut if through < series.sessions[-1] else []
     if failure := _failure(series, whole.series.sharpe):
         return Judgement("fail", [failure, *reasons, *cut], evidence)
