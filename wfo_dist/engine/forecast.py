@@ -76,4 +76,6 @@ def forecast(job: Job, work: Work, ray: str, workers: int, spent: float, meter: 
 
 def _finishing_seconds(job: Job, work: Work) -> float:
     """The evidence, the tables and the report."""
-    return 0.3 + 4e-7 * len(job.members) * len(job.calendar) + 2e-7 * min(work.cells, 10**6) * len(work.folds)
+    return (
+        0.25 + 3e-7 * len(job.members) * len(job.calendar) + 2e-7 * min(work.cells, 10**6) * len(work.folds)
+    )

@@ -29,7 +29,7 @@ from wfo_dist.study.study import Study
 Answer = TypeVar("Answer")
 _ATTEMPTS = 4
 # A run needs the strategy's speed only to size its tasks, unless money depends on it.
-_QUICK_PROBE_SECONDS, _CAREFUL_PROBE_SECONDS = 0.02, 0.5
+_QUICK_PROBE_SECONDS, _CAREFUL_PROBE_SECONDS = 0.02, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ def _plan(
         procedure.plan(1 if request.ray == "off" else workers, probe_seconds) for procedure in procedures
     ]
     work = reduce(Work.followed_by, works)
-    noise = plan_noise(job)
+    noise = plan_noise(job, None if job.layout else work.pace)
     work = replace(work, seconds=work.seconds + noise.seconds, notes=(*work.notes, *noise.notes))
     ray = resolve_ray(request.ray, request.workers, work)
     plan = forecast(job, work, ray, workers, request.meter.cpu_seconds, request.meter)

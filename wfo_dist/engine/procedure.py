@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.engine.probe import Pace
 from wfo_dist.ledger import Ledger, Specification
 from wfo_dist.study.cells import Cells, Parameters
 from wfo_dist.validation.folds import Fold
@@ -81,6 +82,7 @@ class Work:
     requests: int = 0
     bytes_written: int = 0
     notes: tuple[str, ...] = ()
+    pace: Pace | None = None  # Of a sweep, if one was timed
 
     def followed_by(self, variant: "Work") -> "Work":
         """This study's folds, cells and trials, with a variation's work added."""

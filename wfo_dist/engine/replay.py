@@ -9,6 +9,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.engine.dispatcher import Dispatcher, batched
 from wfo_dist.engine.job import Job
+from wfo_dist.engine.leaving import carried_to_last_close, without_last_order
 from wfo_dist.engine.outcome import Account, Outcome, merge
 from wfo_dist.engine.past_targets import Past, condensed, load_pasts, past_key, save_pasts
 from wfo_dist.engine.probe import Pace
@@ -19,7 +20,7 @@ from wfo_dist.simulation.market import tradable
 from wfo_dist.simulation.record import BAR, follow
 from wfo_dist.study.cells import Cells
 
-_SECONDS_A_BAR = 2.5e-7  # Beyond the strategy's own time
+_SECONDS_AN_ACCOUNT, _SECONDS_A_BAR = 1e-3, 6e-8  # Beyond the strategy's own time
 Trader = Callable[[Rig, Sequence[Choice]], Account]
 
 
@@ -42,7 +43,8 @@ class ReplayTask:
 
 def replay_seconds(job: Job, pace: Pace, accounts: int = 1) -> float:
     bars = sum(member.entry.bars for member in job.members.values())
-    return bars * (accounts * (_SECONDS_A_BAR + pace.single) + pace.cell * len(job.folds))
+    targets = 0.7 * pace.chosen or pace.single + pace.cell * len(job.folds)
+    return accounts * (len(job.members) * _SECONDS_AN_ACCOUNT + bars * _SECONDS_A_BAR) + bars * targets
 
 
 def replay(
@@ -122,10 +124,14 @@ def settle(
     if member.listed is not None:
         acted_in = np.append(market.session[1:], market.session[-1] + 1) + member.origin
         targets = targets * member.listed[acted_in]
+    if rig.has_final_bar:
+        targets, rule_of_bar = without_last_order(targets), without_last_order(rule_of_bar)
     # With the size in the target, a fold that changes only the size still trades.
     sized, unsized = targets * rules[rule_of_bar, SIZE], rules.copy()
     unsized[:, SIZE] = 1
     record = follow(market, sized, unsized, rule_of_bar, rig.bar(start) if opens is None else opens)
+    if rig.has_final_bar:
+        record = carried_to_last_close(record, market.close[0])
 
     exited = len(rule_of_bar) > 1 and (sized[:, -1] == sized[:, -2]).all() and not record.position.any()
     coming = np.zeros(len(targets)) if exited or record.ruin is not None else targets[:, -1].copy()

@@ -50,10 +50,12 @@ def find_orders(targets: Array, legs: int, bars: int, orders: Ints) -> int:
     orders[0] = 1
     count += np.uint64(opening and bars > 1)
     start = 1
-    while start + WIDTH < bars:
-        bits = np.uint64(0)
+    while start < bars - 1 and bars > WIDTH + 1:
+        # The last step goes back to fit, and drops the bars that it has seen.
+        at, bits = min(start, bars - 1 - WIDTH), np.uint64(0)
         for leg in range(legs):
-            bits |= _changed_bits(targets[leg], start)
+            bits |= _changed_bits(targets[leg], at)
+        bits >>= np.uint64(start - at)
         # Writing four entries blindly costs less than the branch that would guess their number.
         slot = count
         count += _count_bits(bits)

@@ -71,7 +71,7 @@ def tabulate(
     restart with each stretch, which keeps small sums exact. `missed` has each stretch's sessions without a bar.
     """
     bars, stretches = ways.shape[1], len(edges) - 1
-    trades, stretch_of = np.zeros((bars, 2, ADDITIVE)), np.full(bars, stretches)
+    trades, stretch_of = np.zeros((bars, 2, ADDITIVE)), np.zeros(bars, np.int64)  # Others add 0.
     totals, base = np.zeros((stretches, ADDITIVE)), np.zeros((stretches, ADDITIVE))
     for stretch in range(stretches):
         for term in range(FILL_COUNT):
@@ -86,7 +86,7 @@ def tabulate(
                 totals[stretch, term] += hold[term] - flat[term]
                 trades[bar, 1, term] = (enter[term] - flat[term]) - totals[stretch, term]
             trades[bar, 0, FILL_COUNT] = trades[bar, 1, FILL_COUNT] = 1.0
-    return trades.ravel(), totals.ravel(), stretch_of, base.ravel()
+    return trades.ravel(), totals, stretch_of, base
 
 
 @inline
@@ -105,32 +105,28 @@ def sum_trades(
     edges: Ints,
     targets: Array,
     orders: Ints,
-    sums: Floats,
     slots: Floats,
     held: Floats,
 ) -> None:
-    """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone.
-
-    Tables are flat, so that their rows have a constant length. `sums` is scratch that starts and ends at zero.
-    """
-    bars, width, one = len(stretch_of), _U(ADDITIVE), _U(1)
-    for cell in range(len(targets)):
+    """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone."""
+    bars, cells, stretches, one = len(stretch_of), len(targets), len(edges) - 1, _U(1)
+    for stretch in range(stretches):
+        for term in range(ADDITIVE):
+            for cell in range(cells):
+                slots[stretch, term, cell] = 0.0
+    for cell in range(cells):
         wanted = targets[cell, 0]
         for index in range(_U(find_orders(targets[cell], 1, bars, orders))):
             bar = _U(orders[index])
-            into, trade = _U(stretch_of[bar]) * width, (bar + bar + (~index & one)) * width
-            a, b, c, d = _four(trades, trade)
-            e, f, g, h = _four(sums, into)
-            sums[into], sums[into + one], sums[into + _U(2)], sums[into + _U(3)] = a + e, b + f, c + g, d + h
-        for edge in range(_U(len(edges))):
+            into, trade = _U(stretch_of[bar]), (bar + bar + (~index & one)) * _U(ADDITIVE)
+            for term in range(ADDITIVE):
+                slots[into, term, cell] += trades[trade + _U(term)]
+        for edge in range(len(edges)):
             held[edge, cell] = wanted[_U(edges[edge] - 2)] if edges[edge] > 1 else 0
-        for stretch in range(_U(len(edges) - 1)):
-            holding, at = held[stretch + one, cell], stretch * width
-            for term in range(width):
-                slots[stretch, term, cell] = sums[at + term] + holding * totals[at + term] + base[at + term]
-                sums[at + term] = 0.0
-
-
-@inline
-def _four(values: Floats, at: np.uint64) -> tuple[float, float, float, float]:
-    return values[at], values[at + _U(1)], values[at + _U(2)], values[at + _U(3)]
+    for stretch in range(stretches):
+        for term in range(ADDITIVE):
+            total, flat = totals[stretch, term], base[stretch, term]
+            for cell in range(cells):
+                slots[stretch, term, cell] = (
+                    slots[stretch, term, cell] + held[stretch + 1, cell] * total + flat
+                )

@@ -92,8 +92,8 @@ def spread(count: int, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def plan_noise(job: Job) -> NoisePlan:
-    """Writes nothing."""
+def plan_noise(job: Job, pace: Pace | None = None) -> NoisePlan:
+    """Writes nothing. Without the sweep's `pace`, it may time the strategy."""
     settings, seed = job.study.evidence, job.study.search.seed
     if settings.noise_paths == 0 or job.study.model:  # A model's test against noise is its own gate.
         return NoisePlan("", (), Size(0, 0, 0), Size(0, 0, 0))
@@ -114,7 +114,7 @@ def plan_noise(job: Job) -> NoisePlan:
     if earlier := job.store.get_json(f"cache/noise/{key}/plan"):
         size, seconds = Size(*earlier["size"]), earlier["seconds"]
     else:
-        size, seconds = _affordable(job, choosing, drawn[0], wanted)
+        size, seconds = _affordable(job, choosing, drawn[0], wanted, pace)
     plan = NoisePlan(key, drawn[: size.paths], wanted, size, by_fold=by_fold)
     missing = sum(plan.path_key(Path(each, number)) not in stored for number, each in enumerate(plan.drawn))
     return replace(plan, seconds=seconds * missing / size.paths)
@@ -160,14 +160,16 @@ def _best_sharpes(job: Job, plan: NoisePlan, paths: list[Path], dispatcher: Disp
     return best  # type: ignore[return-value]
 
 
-def _affordable(job: Job, choosing: list[Subject], typical: Subject, wanted: Size) -> tuple[Size, float]:
+def _affordable(
+    job: Job, choosing: list[Subject], typical: Subject, wanted: Size, pace: Pace | None
+) -> tuple[Size, float]:
     """The size to run, and its time."""
     ends = [(subject, searched_span(subject)[1]) for subject in choosing]
     bars = fmean(bars_before(job, subject.symbols, end) for subject, end in ends) / wanted.members
     if job.study.search.is_sampled:
         usual, measured = baseline.paces(job, typical, bars * wanted.members)
     else:
-        usual, measured = _TYPICAL_PACE, measure_pace(job, typical, typical_cells(job), 0.005)
+        usual, measured = _TYPICAL_PACE, pace or measure_pace(job, typical, typical_cells(job), 0.02)
 
     def seconds(size: Size, pace: Pace) -> float:
         return size.paths * size.members * pace.sweep(bars, size.cells)

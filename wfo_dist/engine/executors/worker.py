@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,19 @@ class Runner:
         return reply, time.process_time()
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has seen a block this large freed, it stops returning smaller ones to the system.
+
+    Otherwise each instrument's indicators are faulted in afresh, which is a sixth of a fast sweep.
+    """
+    import numpy as np
+
+    np.empty(31 << 20, np.uint8)
+
+
 def measured(task: Task, context: Any) -> Finished:
+    _keep_freed_memory()
     started = time.process_time()
     try:
         result = task.run(context)

@@ -30,7 +30,7 @@ _MOST_KEPT_BYTES = 2**31
 _MERGED_AT_ONCE = 24
 _SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 24
 # To store a score, find its neighbourhood's, choose among them and add it to the surface.
-SECONDS_A_SCORE = 1.6e-8
+SECONDS_A_SCORE = 2.2e-8
 
 
 class GridWalk:
@@ -132,6 +132,7 @@ class GridWalk:
             + max((task.seconds for task in choosers), default=0),
             peak_bytes=scores * (2 * _SCORE_BYTES + 8 + _SURFACE_BYTES) + portfolio,
             requests=2 * len(pieces) + 4 * len(choosers) + kept + 2 * len(job.members),
+            pace=self.pace if self._waiting else None,
             bytes_written=kept * self._score_bytes + len(choosers) * scores * _SURFACE_BYTES,
         )
 
@@ -217,12 +218,9 @@ class GridWalk:
         """To score what is missing, choose, and confirm the choices."""
         cells, folds, bars = len(self.job.grid), len(sweep.subject.folds), self._bars(sweep)
         sweeping = sum(self.pace.sweep(bars, end - first) for first, end in gaps(sweep.stored, cells))
-        confirming = (
-            bars * self.pace.single
-            + 3 * self.pace.sweep(bars, min(folds, cells))
-            - 2 * bars * self.pace.setup
-            + self._reruns * bars * self.pace.cell
-        )
+        # A portfolio loads each member once to check it, and again to score it.
+        passes = 2 if sweep.subject.is_portfolio else 1
+        confirming = bars * (passes * self.pace.chosen + self._reruns * self.pace.cell)
         return sweeping + cells * folds * SECONDS_A_SCORE + (0 if sweep.known else confirming)
 
     def _tasks(self, longest: float, workers: int) -> tuple[list[SweepTask], list[ChooseTask]]:

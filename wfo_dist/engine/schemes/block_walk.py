@@ -24,7 +24,6 @@ from wfo_dist.simulation.scoresheet import score_series
 from wfo_dist.validation.cpcv import Span
 
 _MOST_LAGS_SHOWN = 200
-_SECONDS_TO_JOIN = 1e-9  # For a split, a cell and a session
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +36,7 @@ class BlockWalk(GridWalk):
     scorer = BlockScorer
 
     def measure(self, subject: Subject, seconds: float) -> Pace:
-        if not subject.is_portfolio:
-            return measure_pace(self.job, subject, self.job.grid.cells, seconds, BlockScorer)
-        # A portfolio pays for its splits once, which a probe on one member would multiply.
-        pace = super().measure(subject, seconds)
-        joining = _SECONDS_TO_JOIN * len(subject.folds) / len(subject.symbols)
-        return replace(pace, cell=2 * pace.cell + joining)
+        return measure_pace(self.job, subject, self.job.grid.cells, seconds, BlockScorer)
 
     def trading_seconds(self) -> float:
         return replay_seconds(self.job, self.pace, len(_layout(self.job).paths))
