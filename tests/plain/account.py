@@ -34,8 +34,9 @@ class Venue:
     def __init__(self, bars, names, execution, per_year, futures):
         self.bars, self.execution, self.per_year, self.futures = bars, execution, per_year, futures
         self.terms = [execution | execution.get("instruments", {}).get(name, {}) for name in names]
-        bars_per_year = per_year * len(bars) / len({bar.session for bar in bars})
-        legs = zip(*(bar.legs for bar in bars), strict=True)
+        real = [bar for bar in bars if bar.takes_orders]
+        bars_per_year = per_year * len(real) / len({bar.session for bar in real})
+        legs = zip(*(bar.legs for bar in real), strict=True)
         self.known = list(
             zip(*(known_at_each_bar(leg, execution, bars_per_year) for leg in legs), strict=True)
         )
@@ -148,6 +149,7 @@ class Account:
         known, fill = self.venue.known[previous.number], self.venue.execution.get("fill", "next_open")
         allowed = all(tradable(known[leg], self.venue.terms[leg]) for leg in self.legs)
         targets = [target * rules.get("size", 1) * allowed for target in targets]
+        targets = targets if bar.takes_orders else self.acted_on
         opens, closes = [quote.open for quote in bar.legs], [quote.close for quote in bar.legs]
         waits = bar.after_missed_session or any(quote.roll_gap for quote in bar.legs)
         waits = waits or (rules.get("flat_at_close") and previous.ends_session)

@@ -23,6 +23,8 @@ class Bar(NamedTuple):
     legs: list[Quote]
     # What the closing value is multiplied by: other than 1 only on the day of a delisting.
     recovery: float = 1.0
+    # False on the bar that stands for a delisting after the last real one.
+    takes_orders: bool = True
 
 
 def calendar_of(frames):

@@ -3,12 +3,12 @@
 import csv
 import math
 from bisect import bisect_left
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 from tests.plain.account import Venue, simulate
 from tests.plain.folds import shifted
-from tests.plain.market import bars_of
+from tests.plain.market import Bar, Quote, bars_of
 
 RULES = ("stop_loss", "take_profit", "trailing_stop", "atr_stop", "max_bars", "flat_at_close", "size")
 
@@ -16,15 +16,26 @@ RULES = ("stop_loss", "take_profit", "trailing_stop", "atr_stop", "max_bars", "f
 def spells_of(symbol, path):
     """(first day, last day, delisting return) of each spell of membership."""
     if path is None:
-        return [(date.min, date.max, 0.0)]
+        return [(date.min, date.max, None)]
     rows = [row for row in csv.DictReader(Path(path).read_text().splitlines()) if row["symbol"] == symbol]
     return [
         (
             *(date.fromisoformat(row[end] or "9999-01-01") for end in ("start", "end")),
-            float(row["delisting_return"] or 0),
+            float(row["delisting_return"]) if row["delisting_return"] else None,
         )
         for row in rows
     ]
+
+
+def delisted(bars, calendar, last, loss):
+    """The bars up to the day `last`, with the loss on the first session that is not before it."""
+    *earlier, final = [bar for bar in bars if calendar[bar.session] <= last]
+    if calendar[final.session] == last:
+        return [*earlier, final._replace(recovery=1 + loss)]
+    price = final.legs[0].close * (1 + loss)
+    quote = Quote(price, price, price, price, 0.0, 0.0)
+    due = bisect_left(calendar, last)
+    return [*earlier, final, Bar(final.number + 1, due, False, True, [quote], takes_orders=False)]
 
 
 class Member:
@@ -34,11 +45,16 @@ class Member:
         self.validation, self.execution = study["validation"], study["execution"]
         bars = bars_of(self.frames, calendar, data.get("roll_column"))
         self.sessions, self.listed = sorted({bar.session for bar in bars}), set()
-        for first, last, loss in spells_of(symbol, data.get("universe")):
+        spells, self.sold, paying = spells_of(symbol, data.get("universe")), set(), set()
+        for first, last, loss in reversed(spells):
             self.listed |= {session for session, day in enumerate(calendar) if first <= day <= last}
-            if loss and last <= calendar[-1]:
-                final = [bar for bar in bars if calendar[bar.session] <= last][-1]
-                bars[final.number :] = [final._replace(recovery=1 + loss)]
+            if last > calendar[-1] or any(start <= last + timedelta(1) <= end for start, end, _ in spells):
+                continue
+            if loss is None:
+                self.sold |= {session for session, day in enumerate(calendar) if day == last}
+            else:
+                bars = delisted(bars, calendar, last, loss)
+            paying.update([bar.session for bar in bars if calendar[bar.session] >= last][:1])
         futures = bool(data.get("roll_column") or data.get("adjustment"))
         self.venue = Venue(bars, list(legs), self.execution, per_year, futures)
         warmup = self.validation["warmup"]
@@ -47,7 +63,7 @@ class Member:
             math.inf,
         )
         recent = {session + later for session in self.sessions for later in range(6)}
-        self.live = {session for session in recent & self.listed if session >= self.warm_from}
+        self.live = {session for session in recent & self.listed | paying if session >= self.warm_from}
         self.orders, self.records = {}, {}
 
     def try_cell(self, place, cell, rule):
@@ -65,11 +81,19 @@ class Member:
         def order(bar):
             if bar.session not in places:
                 return None
-            if places[bar.session] is None or bar.session not in self.listed:
+            if places[bar.session] is None or bar.session not in self.listed or bar.session in self.sold:
                 return [0.0] * len(self.frames), {}
             return self.orders[places[bar.session]][bar.number]
 
         return simulate(self.venue, [order(bar) for bar in self.venue.bars], restart=False)
+
+    def times(self):
+        """Of each bar. A delisting after the last real one keeps that one's time of day."""
+        bars, times = self.venue.bars, list(self.frames[0].index[: len(self.venue.bars)])
+        if not bars[-1].takes_orders:
+            gap = self.calendar[bars[-1].session] - self.calendar[bars[-2].session]
+            times[len(bars) - 1 :] = [times[len(bars) - 2] + gap]
+        return times
 
     def sessions_before(self, session):
         return bisect_left(self.sessions, session)
@@ -88,6 +112,6 @@ class Member:
         record, first = self.records[place], max(window.start, min(counted, default=0))
         if first != min(self.live, default=None):
             first = window.start
-        earlier = self.sessions_before(first)
-        carried = first in counted and earlier > 0 and record.holding[self.sessions[earlier - 1]]
+        earlier = [session for session in record.holding if session < first]
+        carried = first in counted and bool(earlier) and record.holding[earlier[-1]]
         return carried + sum(record.fill_counts[session] for session in counted)

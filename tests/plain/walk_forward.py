@@ -18,6 +18,7 @@ class Outcome(NamedTuple):
     folds: list
     accounts: dict
     surfaces: dict
+    times: dict
 
 
 class WalkForward:
@@ -103,4 +104,5 @@ class WalkForward:
         oos = dict(
             zip(self.calendar[first:], self.combined(counted, range(first, len(self.calendar))), strict=True)
         )
-        return Outcome(oos, rows, accounts, self.surfaces)
+        times = {symbol: member.times() for symbol, member in self.members.items()}
+        return Outcome(oos, rows, accounts, self.surfaces, times)

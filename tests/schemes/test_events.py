@@ -101,3 +101,13 @@ def test_editing_events_in_a_spent_holdout_hides_it_again(frames, events):
     assert (shown.summary["specification"], shown.oos.index[-1]) == (looked, days[-1])
     write_events(events["events"], {"S000": days[[20, 60, 130, 135, 220]], "S001": days[POSITIONS["S001"]]})
     assert wfo_dist.run(held, frames).oos.index[-1] == days[179]
+
+
+def test_a_misspelt_symbol_is_refused_or_named(frames, events):
+    dates = frames["S000"].index[[60, 130]]
+    write_events(events["events"], {"S000": dates, "s-001": dates})
+    with pytest.raises(StudyError, match="events for 's-001', but the data has 'S001'"):
+        wfo_dist.run(study(events), frames)
+    write_events(events["events"], {"S000": dates, "S001.L": dates})
+    notes = wfo_dist.run(study(events), frames).summary["notes"]
+    assert any("S001.L match no instrument, and none name S001, S002" in note for note in notes)

@@ -1,6 +1,7 @@
 """Random studies that use the account's optional features. Each function here adds one to a case."""
 
 import random
+from datetime import timedelta
 
 import numpy as np
 
@@ -118,6 +119,23 @@ def universe(case, rng, folder):
     case.study["data"]["universe"] = str(folder / "universe.csv")
 
 
+def leavers(case, rng, folder):
+    """End dates on a bar, on a day without one, and long after the last. Not among FEATURES: it cuts bars away."""
+    lines = ["symbol,start,end,delisting_return"]
+    first = next(iter(case.frames))
+    case.frames.update({f"L{n}": case.frames[first] for n in range(3)})
+    for symbol, frame in case.frames.items():
+        days = frame.index.normalize().unique()
+        last = rng.choice(list(days[len(days) * 2 // 3 : -1]))
+        end = last.date() + timedelta(rng.choice([0, 1, 2, 3, 12, 20]))
+        loss = {"L0": -0.4, "L1": ""}.get(symbol, rng.choice(["", 0, 0.2, -0.9]))
+        if symbol not in (first, "L1") and rng.random() < 0.8:
+            case.frames[symbol] = frame[frame.index.normalize() <= last]
+        lines.append(f"{symbol},{days[0].date()}," + ("," if symbol == first else f"{end},{loss}"))
+    (folder / "universe.csv").write_text("\n".join(lines))
+    case.study["data"]["universe"] = str(folder / "universe.csv")
+
+
 # Those that replace the bars come first.
 FEATURES = [
     *(legs, rolls, universe, trailing_stop, atr_stop, time_exit, flat_at_close, size, volatility_sizing),
@@ -139,6 +157,14 @@ def case_with(features, seed, folder, *, wide=False):
         case.study["params"].pop(name, None)
     for name in case.study["params"]:
         case.study["execution"].pop(name, None)
+    return case
+
+
+def case_with_leavers(seed, folder, *, wide=False):
+    rng = random.Random(seed)
+    others = rng.sample([f for f in FEATURES if f not in (legs, universe)], 0 if wide else 2)
+    case = case_with(others, seed, folder, wide=wide)
+    leavers(case, rng, folder)
     return case
 
 

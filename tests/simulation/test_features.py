@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.simulation import features
-from tests.simulation.features import FEATURES, case_with, mixed_case
+from tests.simulation.features import FEATURES, case_with, case_with_leavers, mixed_case
 from tests.walk_forward.comparing import assert_matches_twin
 
 
@@ -24,6 +24,11 @@ def test_several_features(seed, tmp_path):
 )
 def test_a_feature_on_a_grid_large_enough_for_the_shortcuts(feature, tmp_path):
     assert_matches_twin(case_with([feature], 2, tmp_path, wide=True), tmp_path / "store")
+
+
+@pytest.mark.parametrize("seed", range(600, 612))
+def test_members_that_leave_or_are_delisted(seed, tmp_path):
+    assert_matches_twin(case_with_leavers(seed, tmp_path, wide=seed % 6 == 0), tmp_path / "store")
 
 
 @pytest.mark.parametrize("seed", range(500, 516))

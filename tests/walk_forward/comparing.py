@@ -50,7 +50,5 @@ def assert_matches_twin(case, store):
     result, twin = case.run(store), case.twin()
     assert_same_surface(result.surface, twin.surfaces)
     assert_same_folds(result.folds, twin.folds, list(case.study["params"]))
-    assert_same_fills(
-        result.trades, twin.accounts, {name: legs[0].index for name, legs in case.legs().items()}
-    )
+    assert_same_fills(result.trades, twin.accounts, twin.times)
     assert_same_series(result.oos, twin.oos)

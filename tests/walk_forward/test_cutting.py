@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.bars import market
-from tests.simulation.features import mixed_case
+from tests.simulation.features import case_with_leavers, mixed_case
 from tests.walk_forward.cases import Case, random_case, scripted
 from tests.walk_forward.comparing import comparable
 
@@ -47,6 +47,17 @@ def test_cutting_a_random_study(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(300, 312))
 def test_cutting_a_study_with_optional_features(seed, tmp_path):
     check_cuts(mixed_case(seed, tmp_path), seed, tmp_path, cuts=2)
+
+
+@pytest.mark.parametrize("seed", range(600, 606))
+def test_cutting_just_before_members_leave(seed, tmp_path):
+    case = case_with_leavers(seed, tmp_path)
+    whole = case.run(tmp_path / "whole")
+    ends = pd.read_csv(case.study["data"]["universe"], parse_dates=["end"])["end"].dropna()
+    for last in sorted({day for end in ends for day in whole.oos.index[whole.oos.index < end][-1:]}):
+        part = cut(case, last).run(tmp_path / "growing")
+        assert_unchanged_through(last, whole, part, list(case.study["params"]))
+    pd.testing.assert_series_equal(case.run(tmp_path / "growing").oos, whole.oos, check_exact=True)
 
 
 @pytest.mark.parametrize("seed", range(400, 404))

@@ -28,7 +28,7 @@ class Member:
     entry: Entry
     own: Ints  # The sessions on which it has bars
     live: Bools
-    listed: Bools | None  # In the study's universe, if it has one
+    listed: Bools | None  # In the study's universe, if it has one, and not being sold to leave it
 
     @property
     def symbol(self) -> str:

@@ -11,6 +11,7 @@ from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import Entry, load_dataset
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
 from wfo_dist.engine.job import Job, Member
+from wfo_dist.engine.leaving import within_universe
 from wfo_dist.engine.model_walk.settings import with_model_defaults
 from wfo_dist.engine.probe import typical_cells
 from wfo_dist.engine.schemes.layouts import lay_out
@@ -138,10 +139,7 @@ def _member(entry: Entry, days: Days, warmup: int) -> Member:
         own = np.searchsorted(days.view(np.int64), numbers)
     live, listed = live_sessions(own, warmup, len(days)), None
     if entry.membership is not None:
-        listed = np.zeros(len(days), bool)
-        for joined, left in entry.membership:
-            listed |= (days >= joined) & (days <= left)
-        live &= listed
+        live, listed = within_universe(entry, days, own, live, warmup)
     return Member(entry, own, live, listed)
 
 

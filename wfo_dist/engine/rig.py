@@ -8,6 +8,7 @@ import numpy as np
 from wfo_dist.arrays import Array
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.job import Job, Member
+from wfo_dist.engine.leaving import delisted_on, with_final_bar, without_last_order
 from wfo_dist.simulation.candidates import Candidates
 from wfo_dist.simulation.market import Market, build_market, without_roll_gaps
 from wfo_dist.simulation.windows import Span
@@ -19,6 +20,7 @@ class Rig:
     """Bars on or after session `end` are cut away, so nothing computed here can have seen them.
 
     `instrument` replaces the member's own bars, on the same sessions: a noise path, say.
+    A member delisted after its last bar gets a final bar, which its accounts have and its strategy does not see.
     """
 
     def __init__(self, job: Job, member: Member, end: int, instrument: Instrument | None = None) -> None:
@@ -26,25 +28,33 @@ class Rig:
         self._whole = instrument or member.entry.load(job.store)
         self._delisting_return = delisting_return(job, member, end)
         last = job.calendar[end - 1]
-        if self._delisting_return is not None and member.entry.membership:
-            last = member.entry.membership[-1][1]
+        if (left := delisted_on(member.entry)) is not None:
+            last = min(last, left)
         bars = int(np.searchsorted(self._whole.session, last, "right"))
         self.instrument = self._whole if bars == len(self._whole) else self._whole.take(slice(bars))
         self.seen = without_roll_gaps(self.instrument)
+        self.has_final_bar = False
+        if self._delisting_return is not None and self.instrument.session[-1] < last:
+            due = job.calendar[np.searchsorted(job.calendar, last)]
+            self.instrument = with_final_bar(self.instrument, due, self._delisting_return)
+            self.has_final_bar = True
 
     @cached_property
     def market(self) -> Market:
         job = self.job
-        return build_market(
+        market = build_market(
             self.instrument,
             job.calendar[self.member.origin : self.end],
             job.study.execution,
             job.scoring.sessions_per_year,
             futures=bool(job.study.data.adjustment or job.study.data.roll_column),
-            delisting_return=self._delisting_return,
+            delisting_return=None if self.has_final_bar else self._delisting_return,
             with_atr=job.uses_rule("atr_stop"),
             with_stops=any(map(job.uses_rule, ("stop_loss", "take_profit", "atr_stop"))),
         )
+        if self.has_final_bar and market.exposure.size:  # Becoming untradable would be an order too.
+            return market._replace(exposure=without_last_order(market.exposure))
+        return market
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -59,7 +69,8 @@ class Rig:
         return int(np.searchsorted(self.instrument.session, self.job.days[session]))
 
     def bars(self, span: Span) -> slice:
-        return slice(self.bar(span[0]), self.bar(span[1]))
+        """Of those that the strategy sees."""
+        return slice(*(min(self.bar(session), len(self.seen)) for session in span))
 
     def evaluator(self, training: Span) -> Evaluator:
         """`training` matters only to a strategy with a fitted step."""
@@ -70,7 +81,10 @@ class Rig:
         )
 
     def tiles(self, cells: Cells, training: Span) -> Iterator[Array]:
-        return self.evaluator(training).tiles(self.job.strategy_cells(cells))
+        tiles = self.evaluator(training).tiles(self.job.strategy_cells(cells))
+        if self.has_final_bar:
+            return (without_last_order(np.concatenate([tile, tile[..., -1:]], axis=-1)) for tile in tiles)
+        return tiles
 
     def check_causality(self, cells: Cells, training: Span, reruns: int = 1024) -> None:
         job = self.job
@@ -87,5 +101,5 @@ class Rig:
 
 def delisting_return(job: Job, member: Member, end: int) -> float | None:
     """The member's delisting return, if it has left before session `end`."""
-    spans = member.entry.membership
-    return member.entry.delisting_return if spans and spans[-1][1] <= job.calendar[end - 1] else None
+    left = delisted_on(member.entry)
+    return member.entry.delisting_return if left is not None and left <= job.calendar[end - 1] else None

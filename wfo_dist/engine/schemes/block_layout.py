@@ -131,7 +131,7 @@ def _series(job: Job, end: int) -> Iterator[tuple[Any, list[Floats]]]:
     for member in longest[:_MEASURED_INSTRUMENTS]:
         if member.live[:end].any():
             rig = Rig(job, member, end)
-            closes = np.flatnonzero(np.append(np.diff(rig.instrument.session).astype(bool), True))
+            closes = np.flatnonzero(np.append(np.diff(rig.seen.session).astype(bool), True))
             for what, rows in _rows(job, rig, cells):
                 samples[tuple(what.items())].extend(
                     rows[:, closes[job.study.validation.warmup :]].astype(float)

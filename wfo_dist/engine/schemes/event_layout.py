@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from wfo_dist.data.dated import read_dates
+from wfo_dist.data.reading.names import plain
 from wfo_dist.engine.job import Job
 from wfo_dist.errors import StudyError
 from wfo_dist.validation.events import event_folds
@@ -31,6 +32,14 @@ def lay_out_events(job: Job) -> Layout:
             'symbol. Give a file of dates alone, or use scope = "instrument".'
         )
 
+    unknown = [symbol for symbol in found if symbol is not None and symbol not in job.members]
+    unnamed = {plain(symbol): symbol for symbol in job.members if symbol not in found}
+    for symbol in unknown:
+        if plain(symbol) and (meant := unnamed.get(plain(symbol))):
+            raise StudyError(
+                f"{path} has events for {symbol!r}, but the data has {meant!r}. Spell them alike."
+            )
+
     events, own_folds, none = {}, {}, job.calendar[:0]
     for symbol, member in job.members.items():
         dates = np.union1d(found.get(symbol, none), found.get(None, none))
@@ -52,6 +61,11 @@ def lay_out_events(job: Job) -> Layout:
     notes = []
     if without := [symbol for symbol, dates in events.items() if not len(dates)]:
         notes.append(f"No events for {_some(without)}.")
+    if unknown and unnamed:
+        notes.append(
+            f"The events of {_some(unknown)} match no instrument, and none name {_some([*unnamed.values()])}. "
+            "Check the spelling."
+        )
     if len(job.members) > 1 and not is_portfolio:
         shared = "Events without a symbol apply to every instrument. " if None in found else ""
         notes.append(f"{shared}Each instrument numbers its own folds; a fold's dates are the earliest one's.")

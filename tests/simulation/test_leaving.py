@@ -1,0 +1,61 @@
+"""Members that leave a universe, worked out on paper."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wfo_dist
+from tests.walk_forward.cases import scripted
+
+DAYS = pd.bdate_range("2021-01-04", periods=40)
+FILLS = ["next_open", "next_close", "close"]
+
+
+def run(folder, end, loss, targets, **execution):
+    """X has a bar at 100 for each of `targets`. STAYER never trades, and halves the series."""
+    frames = {
+        symbol: pd.DataFrame({"open": 100.0, "close": 100.0, "script0": own}, DAYS[: len(own)])
+        for symbol, own in {"X": targets, "STAYER": [0.0] * 40}.items()
+    }
+    (folder / "members.csv").write_text(f"symbol,start,end,delisting_return\nSTAYER,,,\nX,,{end},{loss}\n")
+    study = {
+        "name": "leaving",
+        "data": {"universe": folder / "members.csv"},
+        "strategy": {"use": scripted},
+        "params": {"script": 0},
+        "execution": {"cost_bps": 0} | execution,
+        "validation": {"train": 4, "test": 4, "warmup": 0},
+        "selection": {"objective": "total_return", "min_fills": 0},
+    }
+    return wfo_dist.run(study, frames, store=folder / "store")
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize("loss", [-0.4, -1])
+@pytest.mark.parametrize(("end", "due"), [("2021-01-16", 10), ("2021-01-18", 10), ("2021-02-10", 27)])
+def test_an_order_to_sell_does_not_escape_a_delisting(end, due, loss, fill, tmp_path):
+    result = run(tmp_path, end, loss, [1.0] * 9 + [0.0], fill=fill)
+    assert result.oos[result.oos != 0].to_dict() == pytest.approx({DAYS[due]: loss / 2})
+    assert result.summary["buy_and_hold"]["total_return"] == pytest.approx(loss / 2)
+    trades = result.trades
+    assert 1 + (trades["units"] * (100 - trades["price"]) - trades["cost"]).sum() == pytest.approx(1 + loss)
+    assert result.next["X"]["target"] == 0
+
+
+@pytest.mark.parametrize("side", [1.0, -1.0])
+@pytest.mark.parametrize("loss", [-0.4, -1])
+@pytest.mark.parametrize("rule", [{"stop_loss": 0.1}, {"take_profit": 0.1}, {"max_bars": 7}])
+def test_an_exit_gets_the_delisted_price(rule, loss, side, tmp_path):
+    result = run(tmp_path, "2021-02-10", loss, [side] * 10, **rule)
+    assert result.oos[result.oos != 0].to_dict() == pytest.approx({DAYS[27]: side * loss / 2})
+    trades = result.trades
+    equity = 1 + (trades["units"] * (100 - trades["price"]) - trades["cost"]).sum()
+    assert equity == pytest.approx(1 + side * loss)
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize(("end", "due"), [("2021-01-15", 9), ("2021-01-16", 10)])
+def test_the_series_pays_for_a_leavers_exit(end, due, fill, tmp_path):
+    result = run(tmp_path, end, "", [1.0] * 40, fill=fill, cost_bps=100)
+    assert result.oos[DAYS[due]] == pytest.approx(-0.01 / 2)
+    assert np.prod(1 + 2 * result.oos) == pytest.approx(0.99 / 1.01)
