@@ -4,7 +4,12 @@ Such an account has no memory: a bar's return depends only on whether it stayed 
 left. So the account is asked once for those four series, and each candidate only looks them up.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.jit import inline, kernel, lean_kernel
@@ -105,28 +110,41 @@ def sum_trades(
     edges: Ints,
     targets: Array,
     orders: Ints,
+    sums: Floats,
     slots: Floats,
     held: Floats,
 ) -> None:
     """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone."""
     bars, cells, stretches, one = len(stretch_of), len(targets), len(edges) - 1, _U(1)
-    for stretch in range(stretches):
-        for term in range(ADDITIVE):
-            for cell in range(cells):
-                slots[stretch, term, cell] = 0.0
+    width = _U(ADDITIVE)
     for cell in range(cells):
-        wanted = targets[cell, 0]
+        wanted, own = targets[cell, 0], sums[cell]
+        for index in range(len(own)):
+            own[index] = 0.0
         for index in range(_U(find_orders(targets[cell], 1, bars, orders))):
             bar = _U(orders[index])
-            into, trade = _U(stretch_of[bar]), (bar + bar + (~index & one)) * _U(ADDITIVE)
-            for term in range(ADDITIVE):
-                slots[into, term, cell] += trades[trade + _U(term)]
+            _add_four(own, _U(stretch_of[bar]) * width, trades, (bar + bar + (~index & one)) * width)
         for edge in range(len(edges)):
             held[edge, cell] = wanted[_U(edges[edge] - 2)] if edges[edge] > 1 else 0
     for stretch in range(stretches):
         for term in range(ADDITIVE):
-            total, flat = totals[stretch, term], base[stretch, term]
+            total, flat, at = totals[stretch, term], base[stretch, term], _U(stretch * ADDITIVE + term)
             for cell in range(cells):
-                slots[stretch, term, cell] = (
-                    slots[stretch, term, cell] + held[stretch + 1, cell] * total + flat
-                )
+                slots[stretch, term, cell] = sums[cell, at] + held[stretch + 1, cell] * total + flat
+
+
+@intrinsic
+def _add_four(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """`target[at : at + 4] += source[start : start + 4]` in one instruction, which numba would not find."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        four = ir.VectorType(ir.DoubleType(), 4).as_pointer()
+        into, added = (
+            builder.bitcast(
+                builder.gep(context.make_array(kind)(context, builder, array).data, [index]), four
+            )
+            for kind, array, index in ((target, *arguments[:2]), (source, *arguments[2:]))
+        )
+        builder.store(builder.fadd(builder.load(into, align=8), builder.load(added, align=8)), into, align=8)
+
+    return types.void(target, types.uint64, source, types.uint64), generate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wfo_dist.arrays import Floats, Ints
-from wfo_dist.jit import kernel
+from wfo_dist.jit import inline, kernel
 from wfo_dist.simulation.account import RUINS, open_books, run_accounts
 from wfo_dist.simulation.fills import CARRY, LOG_COLUMNS, ROLL
 from wfo_dist.simulation.market import Market
@@ -79,9 +79,9 @@ def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar
             position[leg] = fills[row, POSITION]
             others = 0.0
             if reversed_first_leg:
-                others = np.sum(position[1:] * mark[1:, bar - 1])
+                others = _value(position[1:], mark[1:], bar - 1)
             rolling = row + 1 < len(fills) and fills[row, REASON] == fills[row + 1, REASON] == ROLL
-            if reversed_first_leg or not (position.any() or rolling):
+            if reversed_first_leg or not (_held(position) or rolling):
                 trips[count, :3], trips[count, 3] = (
                     (session[opened], day, bar - opened),
                     (flow + others) / stake,
@@ -95,8 +95,25 @@ def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar
             shares[0, day] += share
             shares[1, day] += abs(share)
     if opened >= 0:
-        profit = flow + np.sum(position * mark[:, -1])
+        profit = flow + _value(position, mark, -1)
         trips[count, :3] = session[opened], session[-1], len(session) - 1 - opened
         trips[count, 3] = profit / stake
         count += 1
     return shares, trips[:count].copy(), position
+
+
+# Loops, because a kernel that uses NumPy's reductions makes numba import SciPy whenever it is loaded.
+@inline
+def _value(position: Floats, mark: Floats, bar: int) -> float:
+    total = 0.0
+    for leg in range(len(position)):
+        total += position[leg] * mark[leg, bar]
+    return total
+
+
+@inline
+def _held(position: Floats) -> bool:
+    held = False
+    for units in position:
+        held |= units != 0
+    return held

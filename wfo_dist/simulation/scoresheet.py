@@ -12,6 +12,7 @@ from wfo_dist.simulation import long_flat
 from wfo_dist.simulation.candidates import Candidates, numbered
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
 from wfo_dist.simulation.stretches import (
+    ADDITIVE,
     STATISTICS,
     mean_depths,
     sum_stretches,
@@ -80,10 +81,11 @@ class Scoresheet:
         scoring, edges = self.scoring, candidates.bars_before(self.windows.edges)
         missed = np.diff(self.windows.edges) - np.diff(edges)
         tables = (*long_flat.tabulate(candidates.ways, scoring.rate, scoring.extra, edges, missed), edges)
+        sums = np.empty((self._lanes, len(missed) * ADDITIVE))
         for first, tile in tiles:
             for start in range(0, len(tile), self._lanes):
                 part = tile[start : start + self._lanes]
-                long_flat.sum_trades(*tables, part, candidates.orders, self._slots, self._held)
+                long_flat.sum_trades(*tables, part, candidates.orders, sums, self._slots, self._held)
                 self._finish(first + start, len(part))
 
 

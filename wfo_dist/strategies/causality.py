@@ -1,5 +1,6 @@
 """Refuses a strategy whose targets depend on later bars, or on anything but the bars."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from wfo_dist.strategies.tracing import traced_sample
 from wfo_dist.study.cells import Cells, Parameters
 
 RERUNS = 256
+SLOWEST_RERUN_SECONDS = 0.005  # A slower strategy gets fewer reruns, down to a thirty-second of them.
 _LEAST_RERUNS = 2
 _FEW_RERUNS = (
     16  # So many instruments share the check that their sweeps' own comparisons with the trace suffice.
@@ -126,7 +128,10 @@ class _Check:
         cuts = cuts_to_try(self.instrument, self.whole, np.random.default_rng([seed, turn]), shortest, turn)
         failures: list[Exception] = []
         shortened = 0
-        for cut in islice(cuts, reruns):
+        deadline = time.monotonic() + reruns * SLOWEST_RERUN_SECONDS
+        for done, cut in enumerate(islice(cuts, reruns)):
+            if done >= max(_LEAST_RERUNS, reruns // 32) and time.monotonic() > deadline:
+                break
             shortened += not cut.jump
             try:
                 differs = self._differences(cut)

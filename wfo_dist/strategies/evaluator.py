@@ -25,7 +25,7 @@ from wfo_dist.strategies.targets import (
 from wfo_dist.strategies.tracing import Sweep, plan_for
 from wfo_dist.study.cells import Cells, Parameters
 
-_LEAST_TRACED_CELLS = 32
+_LEAST_TRACED_CELLS = 48
 _STRIP = 8
 _LARGEST_BATCH = 1 << 16
 _BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))

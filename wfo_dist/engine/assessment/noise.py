@@ -169,7 +169,8 @@ def _affordable(
     if job.study.search.is_sampled:
         usual, measured = baseline.paces(job, typical, bars * wanted.members)
     else:
-        usual, measured = _TYPICAL_PACE, pace or measure_pace(job, typical, typical_cells(job), 0.02)
+        usual = replace(_TYPICAL_PACE, cell=_TYPICAL_PACE.cell * (3 if typical.is_portfolio else 1))
+        measured = pace or measure_pace(job, typical, typical_cells(job), 0.02)
 
     def seconds(size: Size, pace: Pace) -> float:
         return size.paths * size.members * pace.sweep(bars, size.cells)

@@ -22,6 +22,7 @@ from wfo_dist.engine.subjects import Subject, subjects
 from wfo_dist.errors import StudyError
 from wfo_dist.hashing import digest
 from wfo_dist.ledger import Ledger, Specification
+from wfo_dist.strategies.causality import SLOWEST_RERUN_SECONDS
 from wfo_dist.strategies.tracing import traced_sample
 
 MAX_SCORES = 200_000_000  # Cells times folds: one subject's are in memory at once.
@@ -220,7 +221,11 @@ class GridWalk:
         sweeping = sum(self.pace.sweep(bars, end - first) for first, end in gaps(sweep.stored, cells))
         # A portfolio loads each member once to check it, and again to score it.
         passes = 2 if sweep.subject.is_portfolio else 1
-        confirming = bars * (passes * self.pace.chosen + self._reruns * self.pace.cell)
+        call = bars / len(sweep.subject.symbols) * self.pace.cell
+        rerunning = (
+            self._reruns * len(sweep.subject.symbols) * max(min(call, SLOWEST_RERUN_SECONDS), call / 32)
+        )
+        confirming = bars * passes * self.pace.chosen + rerunning
         return sweeping + cells * folds * SECONDS_A_SCORE + (0 if sweep.known else confirming)
 
     def _tasks(self, longest: float, workers: int) -> tuple[list[SweepTask], list[ChooseTask]]:

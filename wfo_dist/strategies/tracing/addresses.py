@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import carray, from_dtype, types
 from numba.extending import intrinsic
 
-from wfo_dist.arrays import Ints
+from wfo_dist.arrays import Array, Ints
 from wfo_dist.jit import inline, kernel
 
 LANES = 32
@@ -27,6 +27,12 @@ def _array_at(dtype: type) -> Any:
 
 
 floats_at, singles_at, bytes_at, words_at = map(_array_at, (np.float64, np.float32, np.int8, np.uint64))
+
+
+@kernel
+def address_of(array: Array) -> int:
+    """In a fifth of the time that `array.ctypes` takes from Python."""
+    return array.ctypes.data
 
 
 @kernel

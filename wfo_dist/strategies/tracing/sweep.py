@@ -11,7 +11,7 @@ from wfo_dist.arrays import Array
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
-from wfo_dist.strategies.tracing.addresses import round_to_single
+from wfo_dist.strategies.tracing.addresses import address_of, round_to_single
 from wfo_dist.strategies.tracing.graph import Node
 from wfo_dist.strategies.tracing.machine import BLOCK, NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
@@ -74,6 +74,7 @@ class _Run:
         self._shared = np.array([0] * (len(program.steps) - len(registers)) + [*registers], np.int64)
         self._streamed: list[int] = []
         self._rounded: dict[int, int] = {}
+        self._columns: dict[Node, Array] = {}
         for slot, (node, kind) in enumerate(program.leaves):
             self._bind(slot, node, kind)
 
@@ -92,7 +93,7 @@ class _Run:
             starts = self._round(self._addresses[distinct.first, exact].tolist(), length)
         elif keep:
             self._kept += (leaves := [self._leaf((node, kind), cell, {}) for cell in distinct.examples])
-            starts = [leaf.ctypes.data for leaf in leaves]
+            starts = list(map(address_of, leaves))
         else:
             self._streamed.append(slot)
             return
@@ -135,7 +136,7 @@ class _Run:
             cell, known = self.group.cells[place], dict[Node, Any]()
             for slot in self._streamed:
                 alive.append(self._leaf(self._program.leaves[slot], cell, known))
-                self._addresses[place, slot] = alive[-1].ctypes.data
+                self._addresses[place, slot] = address_of(alive[-1])
         return alive
 
     def _leaf(self, leaf: Operand, parameters: Parameters, known: dict[Node, Any]) -> Array:
@@ -149,7 +150,11 @@ class _Run:
 
     def _value(self, node: Node, parameters: Parameters, known: dict[Node, Any]) -> Any:
         if node.function is None:
-            return self._sweep.source(node, parameters)
+            if not node.is_series:
+                return self._sweep.source(node, parameters)
+            if node not in self._columns:
+                self._columns[node] = self._sweep.source(node, parameters)
+            return self._columns[node]
         if node not in known:
             inputs = [self._value(earlier, parameters, known) for earlier in node.inputs]
             if not node.is_indicator and node.is_series and self.group.is_shared(node):
