@@ -7,9 +7,11 @@ kernels and inline helpers.
 
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
@@ -19,6 +21,9 @@ from numba.core.runtime import rtsys
 from wfo_dist.hashing import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# CPU time that this process has spent compiling or loading kernels, which forecasts leave out.
+compiling = SimpleNamespace(seconds=0.0)
 
 # NumPy's error model drops the zero-division checks that stop loops from vectorising.
 _OPTIONS = {"error_model": "numpy", "nogil": True}
@@ -80,7 +85,10 @@ def _cached(function: Function, **options: Any) -> Function:
 
     def compile_locked(signature: Any) -> Any:
         with numba.core.compiler_lock.global_compiler_lock, lock:
-            return compile_unlocked(signature)
+            started, before = time.process_time(), compiling.seconds
+            compiled = compile_unlocked(signature)
+            compiling.seconds = before + time.process_time() - started
+            return compiled
 
     def load_without_compiler(signature: Any, context: Any) -> Any:
         # Numba would first import its whole compiler and SciPy: a third of a second that cached code never uses.

@@ -7,9 +7,11 @@ from wfo_dist.engine.dispatcher import Meter
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.procedure import Work
 from wfo_dist.engine.result import plain
+from wfo_dist.jit import compiling
 
 RAY_START_SECONDS = 5.0  # On the clock, and about as much CPU time
 WORKER_START_SECONDS = 1.5
+_KERNEL_LOAD_SECONDS = 0.1
 _WORTH_RAY_SECONDS = 20.0
 _ENGINE_BYTES = 300 * 2**20
 
@@ -30,6 +32,7 @@ def resolve_ray(ray: str, workers: int | None, work: Work) -> str:
 def forecast(job: Job, work: Work, ray: str, workers: int, spent: float, meter: Meter) -> dict[str, Any]:
     """`spent` is the CPU time that starting and reading the data took, which a run will spend too."""
     workers = 1 if ray == "off" else workers
+    spent = max(spent - compiling.seconds, 0.0) + _KERNEL_LOAD_SECONDS
     driver = spent + _finishing_seconds(job, work) + (RAY_START_SECONDS if ray == "local" else 0)
     starting = 0.0 if ray == "off" else WORKER_START_SECONDS
     cpu = driver + work.seconds + starting * min(workers, max(work.tasks, 1))

@@ -62,7 +62,12 @@ class Job:
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds a large grid faster than it could receive it."""
-        return {name: value for name, value in vars(self).items() if name not in ("grid", "space")}
+        return {name: value for name, value in vars(self).items() if name not in ("grid", "space", "kept")}
+
+    @cached_property
+    def kept(self) -> dict[Any, Any]:
+        """What one task leaves for the next in the same process."""
+        return {}
 
     @cached_property
     def grid(self) -> Grid:

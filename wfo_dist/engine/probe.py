@@ -7,17 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wfo_dist.arrays import Ints
+from wfo_dist.arrays import Floats, Ints
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.scoring import Scorer
 from wfo_dist.engine.subjects import Subject
+from wfo_dist.jit import compiling
 from wfo_dist.search.extremes import spanning_points
 from wfo_dist.simulation.windows import Span
 from wfo_dist.study.cells import Cells
 
 _CHECKED_CELLS, _CHECKED_INSTRUMENTS, _RERUNS = 6, 2, 512
 _RUNS_OF_CELLS, _TIMED_MEMBERS = 8, 3
+_SHARE_OF_JOB, _LONGEST_SAMPLE_SECONDS = 0.0003, 0.5
 
 
 @dataclass(frozen=True)
@@ -62,19 +64,23 @@ def measure_pace(
     symbols = sorted(subject.symbols, key=lambda symbol: -int(job.members[symbol].live.sum()))
     end, members = subject.searched[1], len(symbols)
 
-    def timed(rows: Ints, instruments: int) -> float:
+    def timed(rows: Ints, instruments: int = 1, times: int = 1) -> Floats:
+        """Seconds a bar. A second time finds the instrument loaded and its indicators computed."""
         some = Subject(tuple(sorted(symbols[:instruments])), subject.is_portfolio, subject.folds)
-        started = time.process_time()
-        scorer(job, some, end).score(cells.take(rows), some.spans)
-        return (time.process_time() - started) / max(bars_before(job, some.symbols, end), 1)
+        clock, opened = [_running_seconds()], scorer(job, some, end)
+        for _ in range(times):
+            opened.score(cells.take(rows), some.spans)
+            clock.append(_running_seconds())
+        return np.maximum(np.diff(clock), 1e-6) / max(bars_before(job, some.symbols, end), 1)
 
-    def settled(rows: Ints) -> float:
-        """Timed again, now that kernels are loaded and the cells traced. A portfolio's members share some work."""
-        alone, sample = timed(rows, 1), min(members, _TIMED_MEMBERS)
-        if sample == 1:
-            return alone
-        each = np.clip((timed(rows, sample) * sample - alone) / (sample - 1), alone / 4, alone)
-        return float(each + (alone - each) / members)
+    def settled(rows: Ints) -> Floats:
+        """Both times, now that the cells are traced. A portfolio keeps no indicators, but shares some work."""
+        if not subject.is_portfolio:
+            return timed(rows, times=2)
+        each = alone = timed(rows)[0]
+        if (sample := min(members, _TIMED_MEMBERS)) > 1:
+            each = np.clip((timed(rows, sample)[0] * sample - alone) / (sample - 1), alone / 4, alone)
+        return np.full(2, each + (alone - each) / members)
 
     def neighbours(count: int) -> Ints:
         """Runs of cells, which share indicators as they will in the sweep."""
@@ -82,24 +88,40 @@ def measure_pace(
         starts = ((np.arange(runs) + 0.5) * len(cells) / runs - count / runs / 2).astype(int)
         return np.unique((starts[:, None] + np.arange(-(-count // runs))).clip(0, len(cells) - 1))
 
-    bars = max(bars_before(job, symbols[:1], end), 1)
-    timed(neighbours(1), 1)
-    points = [(1, timed(neighbours(1), 1))]
-    while (count := points[-1][0]) < len(cells):
-        taken = points[-1][1] * bars
-        if taken > seconds / 4 * math.sqrt(max(taken / count * len(cells) * len(job.members) / 100, 1)):
+    bars, samples = max(bars_before(job, symbols[:1], end), 1), [neighbours(1)]
+    timed(samples[0])
+    single = latest = float(timed(samples[0])[0])
+    while (count := len(samples[-1])) < len(cells):
+        taken = latest * bars
+        whole_job = taken / count * len(cells) * len(job.members)
+        if taken > max(seconds / 4, min(whole_job * _SHARE_OF_JOB, _LONGEST_SAMPLE_SECONDS)):
             break
-        rows = neighbours(len(cells) if count * 16 > len(cells) else count * 8)
-        first = timed(rows, 1)
-        points.append((len(rows), min(first, timed(rows, 1)) if first * bars > seconds / 4 else first))
+        samples.append(neighbours(len(cells) if count * 16 > len(cells) else count * 8))
+        latest = float(timed(samples[-1])[0])
 
-    (fewer, shorter), (more, longer) = (0, 0.0), (points[-1][0], settled(neighbours(points[-1][0])))
-    if len(points) > 1:
-        fewer, shorter = points[-2][0], settled(neighbours(points[-2][0]))
-    per_cell = min(max((longer - shorter) / (more - fewer), longer / more / 4), longer / more)
-    setup, single = longer - more * per_cell, points[0][1]
+    setup, per_cell = _extrapolated([(len(rows), *settled(rows)) for rows in samples[-2:]], len(cells))
     count = 1 if job.strategy.is_fitted else min(len(subject.folds), len(cells))
-    if count > more:  # Too slow to time.
+    if count > len(samples[-1]):  # Too slow to time.
         return Pace(setup, per_cell, single, setup + count * per_cell)
     scattered = np.linspace(0, len(cells) - 1, count).round().astype(np.int64)
-    return Pace(setup, per_cell, single, timed(scattered, 1))
+    return Pace(setup, per_cell, single, float(timed(scattered)[0]))
+
+
+def _extrapolated(samples: Sequence[tuple[int, float, float]], cells: int) -> tuple[float, float]:
+    """The set-up and the time a cell for `cells`, from one or two samples' sizes, first times and second times.
+
+    Second times grow in line with the cells. What the first adds is mostly indicators, which cells come to share.
+    """
+    if len(samples) == 1:
+        return 0.0, samples[0][1] / samples[0][0]
+    (fewer, first_few, second_few), (more, first, second) = samples
+    second = min(first, second)
+    each = min(max((second - second_few) / (more - fewer), second / more / 4), second / more)
+    growth = max(first - second, 1e-15) / max(first_few - second_few, first_few / 20)
+    power = min(max(math.log(growth) / math.log(more / fewer), 0.0), 1.0)
+    indicators = (first - second) * (cells / more) ** power
+    return float(second - more * each + (1 - power) * indicators), float(each + power * indicators / cells)
+
+
+def _running_seconds() -> float:
+    return time.process_time() - compiling.seconds

@@ -11,7 +11,7 @@ from wfo_dist.simulation.account import open_books, run_accounts
 from wfo_dist.simulation.fills import SIZE
 from wfo_dist.simulation.market import Market, tradable
 
-BATCH_CELLS = 24
+BATCH_CELLS = 56
 _FEWEST_FOR_SHORTCUT = 64  # Setting it up costs about as much as this many accounts.
 _PLAIN_RULES = np.array([[0, 0, 0, 0, 0, 0, 1, np.inf]] * 4)
 

@@ -1,9 +1,8 @@
 """Scores of many cells on many windows, filled in a batch of cells at a time."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -92,12 +91,12 @@ class Scoresheet:
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:
     """The objective of each whole series of session returns. The same series always gives the same bits."""
     scores = np.full(len(series), np.nan)
-    by_length = defaultdict(list)
-    for index, returns in enumerate(series):
-        if len(returns) and returns.min() > -1:
-            by_length[len(returns)].append(index)
-    for length, indices in by_length.items():
-        sheet = Scoresheet(scoring, [(0, length)], len(indices))
-        sheet.add_returns(0, np.array([series[index] for index in indices]), np.zeros((len(indices), 2, 3)))
-        scores[indices] = sheet.scores[0]
+    scored = [index for index, returns in enumerate(series) if len(returns) and returns.min() > -1]
+    if scored:
+        # End to end, as the windows of one cell.
+        edges = np.cumsum([0, *(len(series[index]) for index in scored)]).tolist()
+        sheet = Scoresheet(scoring, list(pairwise(edges)), 1)
+        joined = np.concatenate([series[index] for index in scored], dtype=float)
+        sheet.add_returns(0, joined[None], np.zeros((1, len(edges), 3)))
+        scores[scored] = sheet.scores[:, 0]
     return scores

@@ -23,6 +23,7 @@ from wfo_dist.evidence import shuffle_sessions
 from wfo_dist.hashing import digest
 from wfo_dist.simulation.objectives import Scoring
 from wfo_dist.simulation.windows import Span
+from wfo_dist.study.execution import RULES
 
 PATHS, _FEWER_PATHS = 30, 10
 _FEWEST_MEMBERS, _FEWEST_CELLS = 8, 32
@@ -169,7 +170,9 @@ def _affordable(
     if job.study.search.is_sampled:
         usual, measured = baseline.paces(job, typical, bars * wanted.members)
     else:
-        usual = replace(_TYPICAL_PACE, cell=_TYPICAL_PACE.cell * (3 if typical.is_portfolio else 1))
+        intraday = any(member.entry.bars > len(member.own) for member in job.members.values())
+        plain = not (typical.is_portfolio or intraday or any(map(job.uses_rule, RULES[:-1])))
+        usual = replace(_TYPICAL_PACE, cell=_TYPICAL_PACE.cell * (1 if plain else 4))
         measured = pace or measure_pace(job, typical, typical_cells(job), 0.02)
 
     def seconds(size: Size, pace: Pace) -> float:

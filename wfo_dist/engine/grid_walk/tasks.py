@@ -38,8 +38,14 @@ class Sweep:
     def end(self) -> int:
         return self.subject.searched[1]
 
-    def open(self, job: Job) -> Scorer:
-        return self.scorer(job, self.subject, max(sweep.end for sweep in (self, *self.companions)))
+    def open(self, job: Job, again: bool = False) -> Scorer:
+        """With `again`, it is kept for this process's next piece of the subject, indicators and all."""
+        end = max(sweep.end for sweep in (self, *self.companions))
+        scorer = job.kept.pop((self.key, end), None) or self.scorer(job, self.subject, end)
+        job.kept.clear()
+        if again:
+            job.kept[self.key, end] = scorer
+        return scorer
 
     @property
     def blocks(self) -> list[Span]:
@@ -66,7 +72,7 @@ class SweepTask:
         return f"cells {self.cells[0]} to {self.cells[1] - 1} of {self.sweep.subject.label}"
 
     def run(self, job: Job) -> int:
-        return _score(self.sweep.open(job), self.shelf, self.sweep, self.cells, keep=True)[1]
+        return _score(self.sweep.open(job, again=True), self.shelf, self.sweep, self.cells, keep=True)[1]
 
 
 @dataclass(frozen=True, eq=False)
