@@ -26,7 +26,7 @@ def test_a_feature_on_a_grid_large_enough_for_the_shortcuts(feature, tmp_path):
     assert_matches_twin(case_with([feature], 2, tmp_path, wide=True), tmp_path / "store")
 
 
-@pytest.mark.parametrize("seed", range(600, 612))
+@pytest.mark.parametrize("seed", [*range(600, 612), 711])
 def test_members_that_leave_or_are_delisted(seed, tmp_path):
     assert_matches_twin(case_with_leavers(seed, tmp_path, wide=seed % 6 == 0), tmp_path / "store")
 

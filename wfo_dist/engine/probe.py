@@ -107,7 +107,7 @@ def measure_pace(
     return Pace(setup, per_cell, single, float(timed(scattered)[0]))
 
 
-def _extrapolated(samples: Sequence[tuple[int, float, float]], cells: int) -> tuple[float, float]:
+def _extrapolated(samples: Sequence[tuple[float, ...]], cells: int) -> tuple[float, float]:
     """The set-up and the time a cell for `cells`, from one or two samples' sizes, first times and second times.
 
     Second times grow in line with the cells. What the first adds is mostly indicators, which cells come to share.

@@ -43,6 +43,8 @@ def sum_stretches(
                     growth *= 1 + row[session]
                 other = np.log(growth)
             ruined = tally[stretch + _U(1), RUINS] > tally[stretch, RUINS]
+            for session in range(start, end if squares > 0.5 else start):
+                ruined |= row[session] <= -1  # Accounts that are added up can lose everything between them.
             slots[stretch, SUM, cell] = np.nan if ruined else total
             slots[stretch, SQUARES, cell] = squares
             slots[stretch, EXTRA, cell] = other

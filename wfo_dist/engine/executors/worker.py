@@ -1,5 +1,6 @@
 """What a worker process does with the bytes it is sent."""
 
+import gc
 import os
 import pickle
 import sys
@@ -63,6 +64,9 @@ class Runner:
 
         try:
             if context is not None:
+                if self._context is not None:
+                    self._context = None
+                    gc.collect()  # The last stage's may hold an instrument's indicators.
                 self._context = pickle.loads(context)
             done = measured(pickle.loads(task), self._context)
             reply = cloudpickle.dumps(Reply(done.result, done.cpu_seconds, done.peak_bytes))
