@@ -25,13 +25,13 @@ class Rig:
 
     def __init__(self, job: Job, member: Member, end: int, instrument: Instrument | None = None) -> None:
         self.job, self.member, self.end = job, member, end
-        self._whole = instrument or member.entry.load(job.store)
+        self.whole = instrument or member.entry.load(job.store)
         self._delisting_return = delisting_return(job, member, end)
         last = job.calendar[end - 1]
         if (left := delisted_on(member.entry)) is not None:
             last = min(last, left)
-        bars = int(np.searchsorted(self._whole.session, last, "right"))
-        self.instrument = self._whole if bars == len(self._whole) else self._whole.take(slice(bars))
+        bars = int(np.searchsorted(self.whole.session, last, "right"))
+        self.instrument = self.whole if bars == len(self.whole) else self.whole.take(slice(bars))
         self.seen = without_roll_gaps(self.instrument)
         self.has_final_bar = False
         if self._delisting_return is not None and self.instrument.session[-1] < last:
@@ -96,6 +96,7 @@ class Rig:
             seed=job.study.search.seed,
             training=self.bars(training),
             reruns=reruns,
+            memo=self._evaluator.memo,
         )
 
 

@@ -46,9 +46,8 @@ class Scorer:
         if not self.job.strategy.is_fitted:
             sheet = self._score(cells, spans, blocks)
             return Scores(sheet.scores, sheet.eligible, sheet.moments)
-        own = (
-            self if end == self.end else Scorer(self.job, self.subject, end, self._bars) for _, end in spans
-        )
+        bars = self._bars if self.subject.is_portfolio else lambda _: self._rig.whole
+        own = (self if end == self.end else Scorer(self.job, self.subject, end, bars) for _, end in spans)
         sheets = [scorer._score(cells, [span], ()) for scorer, span in zip(own, spans, strict=True)]
         scores, eligible = np.vstack([s.scores for s in sheets]), np.vstack([s.eligible for s in sheets])
         return Scores(scores, eligible, sheets[0].moments)

@@ -105,6 +105,7 @@ def primitive(
                 return compute(*arguments)
             return memo.call(compute, arguments, bars_needed)
 
+        vars(public)["unremembered"] = compute
         return public
 
     return declare
@@ -157,6 +158,8 @@ def _values(series: Any) -> Array:
 
 
 def _private_copy(part: Any) -> Any:
+    if (memo := _memo_in_force()) is not None and memo.has_computed(part):
+        return part
     return part.copy() if isinstance(part, np.ndarray) or is_pandas(part) else part
 
 

@@ -42,6 +42,11 @@ class Memo:
             self._names[id(source)] = ("source", len(self._sources))
         return source
 
+    def has_computed(self, value: Any) -> bool:
+        """Whether this very array is a remembered result, which nothing can change."""
+        name = self._names.get(id(value))
+        return isinstance(name, tuple) and name[0] != "source"
+
     def call(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any = None) -> Any:
         """`function(*arguments)`, whose arrays nothing else may hold, computed once if space allows.
 

@@ -12,7 +12,7 @@ from wfo_dist.jit import kernel
 @primitive(series=1, needs=lambda n: window(n) + 1)
 def momentum(x: Series, n: int) -> Series:
     """The change over `n` bars, in the series' own units."""
-    return x - shifted(x, window(n))
+    return _changes(x, window(n))
 
 
 @primitive(series=1, needs=lambda n=1: window(n) + 1)
@@ -48,6 +48,16 @@ def _wilder(changes: Floats, n: int) -> Floats:
     """Wilder's average of a series that starts on the second bar."""
     result = np.full(len(changes), np.nan)
     result[1:] = smooth(frozen(changes[1:]), window(n), 1 / n)
+    return result
+
+
+@kernel
+def _changes(x: Floats, n: int) -> Floats:
+    result = np.empty(len(x))
+    result[:n] = np.nan
+    later, known = x[n:], result[n:]
+    for bar in range(len(known)):
+        known[bar] = later[bar] - x[bar]
     return result
 
 

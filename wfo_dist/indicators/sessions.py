@@ -56,7 +56,7 @@ def _vwap(high: Floats, low: Floats, close: Floats, volume: Floats, session: Day
 def _opening_extreme(x: Floats, elapsed: Floats, session: Days, minutes: float, sign: float) -> Floats:
     if not minutes > 0:
         raise ValueError(f"an opening range must last more than 0 minutes, not {minutes!r}")
-    return sign * _highest_early(sign * x, elapsed < minutes, session.view(np.int64))
+    return _early_extreme(x, elapsed, session.view(np.int64), float(minutes), sign)
 
 
 def _first_bars(session: Days) -> Ints:
@@ -82,14 +82,15 @@ def _weighted_so_far(price: Floats, volume: Floats, session: Ints) -> Floats:
 
 
 @kernel
-def _highest_early(x: Floats, early: Series, session: Ints) -> Floats:
-    result = np.full(len(x), np.nan)
+def _early_extreme(x: Floats, elapsed: Floats, session: Ints, minutes: float, sign: float) -> Floats:
+    result = np.empty(len(x))
     best = np.nan
     for bar in range(len(x)):
         if bar and session[bar] != session[bar - 1]:
             best = np.nan
-        if early[bar]:
-            best = np.fmax(best, x[bar])
+        if elapsed[bar] < minutes:
+            best = np.fmax(best, sign * x[bar])
+            result[bar] = np.nan
         else:
-            result[bar] = best
+            result[bar] = sign * best
     return result

@@ -12,6 +12,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Bools
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
+from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.cuts import Cut, cuts_to_try, has_gap
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
@@ -55,12 +56,14 @@ def check_causality(
     seed: int,
     training: slice | None = None,
     reruns: int = RERUNS,
+    memo: Memo | None = None,
 ) -> None:
     """Raise StrategyError if a cell looks ahead or is not repeatable. The cells share about `reruns` calls.
 
-    A fitted step is held at its value: it is given the training bars alone.
+    A fitted step is held at its value: it is given the training bars alone. `memo` may hold the
+    indicators of the whole instrument. No rerun sees it.
     """
-    evaluator = Evaluator(strategy, instrument, training=training)
+    evaluator = Evaluator(strategy, instrument, training=training, memo=memo)
     if strategy.is_fitted and len(cells):
         _check_fit_repeats(evaluator, cells[0])
     if _check_traced(evaluator, cells, compare=reruns > _FEW_RERUNS):

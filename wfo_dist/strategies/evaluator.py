@@ -25,7 +25,7 @@ from wfo_dist.strategies.targets import (
 from wfo_dist.strategies.tracing import Sweep, plan_for
 from wfo_dist.study.cells import Cells, Parameters
 
-_LEAST_TRACED_CELLS = 48
+_LEAST_TRACED_CELLS, _LEAST_TRACED_LONG_CELLS, _LONG_BARS = 48, 8, 1 << 15
 _STRIP = 8
 _LARGEST_BATCH = 1 << 16
 _BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
@@ -70,9 +70,12 @@ class Evaluator:
 
         The type is uint8 for booleans, int8 for small whole numbers and otherwise float64.
         """
+        # A plan soon pays for itself on long data, or when it serves every fold's fit.
+        is_long = self.strategy.is_fitted or len(self.instrument) >= _LONG_BARS
+        least = _LEAST_TRACED_LONG_CELLS if is_long else _LEAST_TRACED_CELLS
         for start in range(0, len(cells), _LARGEST_BATCH):
             batch, done = cells.take(slice(start, start + _LARGEST_BATCH)), 0
-            for tile in self.traced_tiles(batch) if len(batch) >= _LEAST_TRACED_CELLS else ():
+            for tile in self.traced_tiles(batch) if len(batch) >= least else ():
                 done += len(tile)
                 yield tile
             yield from self.plain_tiles(batch.take(slice(done, None)))

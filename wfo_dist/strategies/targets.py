@@ -70,13 +70,14 @@ def refuse_infinite(rows: Array, instrument: Instrument) -> None:
 def _as_row(result: Any, instrument: Instrument) -> Array:
     if result is None:
         raise UnusableTargets("returned nothing. Return one target per bar.")
-    row = np.asarray(result)
+    labelled = is_pandas(result)
+    row = np.asarray(result.values if labelled else result)  # NumPy is slow to find a Series' values.
     if row.shape != (len(instrument),):
         got = f"{len(row)} targets" if row.ndim == 1 else f"a {type(result).__name__} of shape {row.shape}"
         raise UnusableTargets(
             f"returned {got} for {len(instrument)} bars. Return one per bar, NaN where there is none."
         )
-    if is_pandas(result):
+    if labelled:
         index = result.index.values
         expected = instrument.time if index.dtype.kind == "M" else np.arange(len(row))
         if index.dtype == instrument.time.dtype:  # Integers compare several times as fast as times.

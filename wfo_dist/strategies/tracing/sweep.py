@@ -11,9 +11,10 @@ from wfo_dist.arrays import Array
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
+from wfo_dist.strategies.targets import each_cell
 from wfo_dist.strategies.tracing.addresses import address_of, round_to_single
 from wfo_dist.strategies.tracing.graph import Node
-from wfo_dist.strategies.tracing.machine import BLOCK, NO_ADDRESS, run_program
+from wfo_dist.strategies.tracing.machine import NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
 from wfo_dist.strategies.tracing.program import FLOAT, SINGLE, Operand, Program
 from wfo_dist.study.cells import Parameters
@@ -67,7 +68,7 @@ class _Run:
     def __init__(self, sweep: Sweep, group: Group, program: Program) -> None:
         # A cycle would keep the instrument's indicators in memory until the next collection.
         self._sweep, self.group, self._program = proxy(sweep), group, program
-        self.rows, self._block = group.row_list, min(BLOCK, max(sweep.shape[1], 1))
+        self.rows, self._block = group.row_list, min(program.block, max(sweep.shape[1], 1))
         self._addresses = np.empty((len(self.rows), len(program.leaves)), np.int64)
         self._kept: list[Array] = []
         registers = self._aligned(program.registers, self._block, FLOAT)
@@ -75,8 +76,13 @@ class _Run:
         self._streamed: list[int] = []
         self._rounded: dict[int, int] = {}
         self._columns: dict[Node, Array] = {}
+        self._varied = frozenset[str]()  # Set once the kept leaves, which are remembered, are bound.
         for slot, (node, kind) in enumerate(program.leaves):
             self._bind(slot, node, kind)
+        cells = group.cells
+        self._varied = frozenset(
+            name for name, axis in zip(cells.names, cells.values, strict=True) if len(axis) > 1
+        )
 
     def _bind(self, slot: int, node: Node, kind: np.dtype[Any]) -> None:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
@@ -126,14 +132,16 @@ class _Run:
         for leg in range(legs):
             self._shared[leg] = address + leg * (stride // legs)
         program, leaves, rows = self._program, self._addresses[low:high], self.group.rows[low:high]
-        if run_program(program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars):
+        if run_program(
+            program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars, self._block
+        ):
             raise OverflowError("a target is infinite")
         alive.clear()
 
     def _stream(self, low: int, high: int) -> list[Array]:
         alive = []
-        for place in range(low, high):
-            cell, known = self.group.cells[place], dict[Node, Any]()
+        for place, cell in enumerate(each_cell(self.group.cells.take(slice(low, high))), low):
+            known: dict[Node, Any] = {}
             for slot in self._streamed:
                 alive.append(self._leaf(self._program.leaves[slot], cell, known))
                 self._addresses[place, slot] = address_of(alive[-1])
@@ -157,7 +165,10 @@ class _Run:
             return self._columns[node]
         if node not in known:
             inputs = [self._value(earlier, parameters, known) for earlier in node.inputs]
-            if not node.is_indicator and node.is_series and self.group.is_shared(node):
+            if node.is_indicator and self._varied and self._varied <= node.parameters:
+                # No other cell can want it, and keeping it would push what they do want out of the cache.
+                known[node] = vars(node.function)["unremembered"](*inputs)
+            elif not node.is_indicator and node.is_series and self.group.is_shared(node):
                 known[node] = self._sweep.memo.call(node.function, inputs)
             else:
                 known[node] = node.function(*inputs)
