@@ -85,3 +85,14 @@ def test_pandas_results_cannot_be_spoilt(memo):
     assert doubled(x).tolist() == [2, 4]
     assert len(calls) == 1
     assert doubled(x.set_axis([5, 6])).index.tolist() == [5, 6]
+
+
+def test_an_indicator_that_passes_on_anothers_result_shares_it(memo):
+    @indicator
+    def both(x, n):
+        return sma(x, n), x
+
+    x = np.arange(50.0)
+    mean, same = both(x, 5)
+    assert mean is sma(x, 5)
+    assert not np.shares_memory(same, x)

@@ -10,7 +10,6 @@ from wfo_dist.jit import inline, kernel
 from wfo_dist.strategies.tracing.addresses import LANES, bytes_at, floats_at, greater_singles, words_at
 
 BLOCK = 8192
-FLOAT_BLOCK = 1024  # Several rows of floats fit in the nearest cache.
 NO_ADDRESS = -(1 << 62)
 
 # Floats to bytes.
@@ -25,15 +24,7 @@ _EACH_BYTE = np.uint64(0x0101010101010101)
 
 @kernel
 def run_program(
-    program: Ints,
-    steps: Ints,
-    shared: Ints,
-    leaves: Ints,
-    rows: Ints,
-    stride: int,
-    legs: int,
-    bars: int,
-    block: int,
+    program: Ints, steps: Ints, shared: Ints, leaves: Ints, rows: Ints, stride: int, legs: int, bars: int
 ) -> int:
     """Write the targets of some cells, and return how many are infinite.
 
@@ -45,8 +36,8 @@ def run_program(
     held = np.zeros((len(rows), len(program)), np.uint8)
     infinite = 0
     # Blocks are outermost, so that intermediate results, and operands that cells share, stay in cache.
-    for start in range(0, bars, block):
-        count = min(block, bars - start)
+    for start in range(0, bars, BLOCK):
+        count = min(BLOCK, bars - start)
         for cell in range(len(rows)):
             for slot in range(len(at)):
                 at[slot] = shared[slot] + start * steps[slot]

@@ -82,7 +82,6 @@ class Program:
         self.instructions = np.zeros((len(lines), 6), np.int64)
         for line, (result, (operation, operands)) in zip(self.instructions, lines, strict=True):
             line[: 2 + len(operands)] = [operation, result, *(slots[operand] for operand in operands)]
-        self.block = machine.FLOAT_BLOCK if self.instructions[:, 0].max() >= machine.ADD else machine.BLOCK
         self.registers = len(self._steps)
         leaf_steps = [kind.itemsize * node.is_series for node, kind in self.leaves]
         self.steps = np.array([dtype.itemsize] * len(roots) + leaf_steps + [0] * self.registers, np.int64)

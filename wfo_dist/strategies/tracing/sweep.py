@@ -14,7 +14,7 @@ from wfo_dist.strategies.definition import FITTED
 from wfo_dist.strategies.targets import each_cell
 from wfo_dist.strategies.tracing.addresses import address_of, round_to_single
 from wfo_dist.strategies.tracing.graph import Node
-from wfo_dist.strategies.tracing.machine import NO_ADDRESS, run_program
+from wfo_dist.strategies.tracing.machine import BLOCK, NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
 from wfo_dist.strategies.tracing.program import FLOAT, SINGLE, Operand, Program
 from wfo_dist.study.cells import Parameters
@@ -68,7 +68,7 @@ class _Run:
     def __init__(self, sweep: Sweep, group: Group, program: Program) -> None:
         # A cycle would keep the instrument's indicators in memory until the next collection.
         self._sweep, self.group, self._program = proxy(sweep), group, program
-        self.rows, self._block = group.row_list, min(program.block, max(sweep.shape[1], 1))
+        self.rows, self._block = group.row_list, min(BLOCK, max(sweep.shape[1], 1))
         self._addresses = np.empty((len(self.rows), len(program.leaves)), np.int64)
         self._kept: list[Array] = []
         registers = self._aligned(program.registers, self._block, FLOAT)
@@ -132,9 +132,7 @@ class _Run:
         for leg in range(legs):
             self._shared[leg] = address + leg * (stride // legs)
         program, leaves, rows = self._program, self._addresses[low:high], self.group.rows[low:high]
-        if run_program(
-            program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars, self._block
-        ):
+        if run_program(program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars):
             raise OverflowError("a target is infinite")
         alive.clear()
 
