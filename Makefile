@@ -22,7 +22,7 @@ test-cluster: .venv/.test
 	$(BIN)/pytest -q -m cluster tests/cluster
 
 bench: .venv/.test configs/bars/.written
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(PARTS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -16,7 +16,7 @@ from wfo_dist.errors import WfoError
 class Actor:
     greeting: Future = field(default_factory=Future)
     node: str | None = None
-    runner: SimpleNamespace = field(default_factory=SimpleNamespace)
+    runner: SimpleNamespace = field(default_factory=lambda: SimpleNamespace(_context=None))
 
 
 class Scripted:

@@ -238,6 +238,6 @@ def _import_all(function: FunctionType, imports: list[tuple[str, Any, int]]) -> 
     for name, fromlist, level in imports:
         if level or name.partition(".")[0] not in _UNVERSIONED:
             with suppress(ImportError):
-                load = function.__builtins__["__import__"]  # type: ignore[attr-defined]
+                load = function.__builtins__["__import__"]
                 modules.append(load(name, function.__globals__, None, fromlist, level))
     return modules
