@@ -9,6 +9,7 @@ from typing import Any
 
 from wfo_dist.engine.allowance import Allowed, Stopped
 from wfo_dist.engine.executors import Executor, Finished, Task
+from wfo_dist.engine.executors.inprocess import InProcess
 from wfo_dist.errors import BudgetError, InputError
 
 _LONGEST_TASK_SECONDS = 30.0
@@ -133,7 +134,9 @@ class Dispatcher:
         return self.executor.workers
 
     def task_seconds(self, total: float) -> float:
-        return task_seconds(total, self.workers, self.meter.budget.seconds)
+        # A cluster may be about to grow, and a task cannot be split once it is under way.
+        workers = self.workers if isinstance(self.executor, InProcess) else max(self.workers, 4)
+        return task_seconds(total, workers, self.meter.budget.seconds)
 
     def run(self, stage: str, context: Any, tasks: Sequence[Task]) -> list[Any]:
         """Every task's result, in the tasks' order, or an error: never some of them."""

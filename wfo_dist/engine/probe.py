@@ -67,11 +67,14 @@ def measure_pace(
     def timed(rows: Ints, instruments: int = 1, times: int = 1) -> Floats:
         """Seconds a bar. A second time finds the instrument loaded and its indicators computed."""
         some = Subject(tuple(sorted(symbols[:instruments])), subject.is_portfolio, subject.folds)
-        clock, opened = [_running_seconds()], scorer(job, some, end)
+        clock, opened = [_clocks()], scorer(job, some, end)
         for _ in range(times):
             opened.score(cells.take(rows), some.spans)
-            clock.append(_running_seconds())
-        return np.maximum(np.diff(clock), 1e-6) / max(bars_before(job, some.symbols, end), 1)
+            clock.append(_clocks())
+        working, passed = np.diff(clock, axis=0).T
+        # A strategy that mostly waits still holds its worker. A busy machine alone does not wait this much.
+        taken = np.where(passed > 0.1 + 20 * working, passed, working)
+        return np.maximum(taken, 1e-6) / max(bars_before(job, some.symbols, end), 1)
 
     def settled(rows: Ints) -> Floats:
         """Both times, now that the cells are traced. A portfolio keeps no indicators, but shares some work."""
@@ -125,5 +128,5 @@ def _extrapolated(samples: Sequence[tuple[float, ...]], cells: int) -> tuple[flo
     return float(second - more * each + (1 - power) * indicators), float(each + power * indicators / cells)
 
 
-def _running_seconds() -> float:
-    return time.process_time() - compiling.seconds
+def _clocks() -> tuple[float, float]:
+    return time.process_time() - compiling.seconds, time.monotonic() - compiling.seconds

@@ -11,7 +11,7 @@ from enum import Enum
 from functools import cached_property
 from inspect import unwrap
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
@@ -238,6 +238,6 @@ def _import_all(function: FunctionType, imports: list[tuple[str, Any, int]]) -> 
     for name, fromlist, level in imports:
         if level or name.partition(".")[0] not in _UNVERSIONED:
             with suppress(ImportError):
-                load = function.__builtins__["__import__"]
+                load = cast(Any, function).__builtins__["__import__"]
                 modules.append(load(name, function.__globals__, None, fromlist, level))
     return modules
