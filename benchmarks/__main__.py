@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import alerts, cluster, nightly, reference, rules, sampling, scale, startup
+from benchmarks import alerts, cluster, nightly, reference, rules, sampling, scale, stages, startup
 from benchmarks.bench import Bench
 from benchmarks.table import show
 
@@ -17,6 +17,7 @@ PARTS = {
     "copy": ("A user's own file", rules.copied_rows),
     "scale": ("Scale", scale.rows),
     "startup": ("Start-up", startup.rows),
+    "stages": ("Evidence and the report", stages.rows),
     "sampling": ("Sampled searches", sampling.timing_rows),
     "search": ("Finding the top 0.1% of a million cells in 1,000 trials", sampling.quality_rows),
     "nightly": ("Nightly revalidation", nightly.rows),

@@ -8,7 +8,7 @@ from benchmarks.bench import Bench
 from benchmarks.table import Row
 from benchmarks.workloads import LARGE, LONG_JOBS, PLANNED, Workload
 
-JOB_SECONDS = 60
+JOB_SECONDS = 110  # So that the job takes a minute or more on two workers too.
 
 
 def worker_rows(bench: Bench) -> Iterator[Row]:

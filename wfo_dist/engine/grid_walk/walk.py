@@ -28,7 +28,7 @@ from wfo_dist.strategies.tracing import traced_sample
 MAX_SCORES = 200_000_000  # Cells times folds: one subject's are in memory at once.
 # Past this, whole subjects' scores are not stored: they are recomputed about as fast as they could be read.
 _MOST_KEPT_BYTES = 2**31
-_MERGED_AT_ONCE = 24
+_MERGED_AT_ONCE, _PORTFOLIO_PIECE_CELLS = 24, 1500
 _SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 24
 # To store a score, find its neighbourhood's, choose among them and add it to the surface.
 SECONDS_A_SCORE = 2.2e-8
@@ -237,6 +237,8 @@ class GridWalk:
             if pace.sweep(bars, cells) > 2 * longest:
                 # Each piece pays the set-up again, so it must be long beside that, unless workers would idle.
                 wanted = max(longest / bars, 10 * pace.setup) / pace.cell
+                if sweep.subject.is_portfolio:  # Each piece also computes every member's indicators again.
+                    wanted = max(wanted, min(_PORTFOLIO_PIECE_CELLS, 60 * longest / bars / pace.cell))
                 rounds = (
                     workers * max(round(cells / wanted / workers), 1)
                     if len(self._waiting) < workers
