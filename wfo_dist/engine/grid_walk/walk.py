@@ -254,6 +254,9 @@ class GridWalk:
                             SweepTask(self.shelf, sweep, stored[-1], pace.sweep(bars, count), backtests)
                         )
             sweeps.append(replace(sweep, stored=tuple(stored)))
+        # Each task stores a whole surface for another to merge, so it must be long beside that.
+        each = [self._seconds(sweep) for sweep in sweeps]
+        worthwhile = min(100 * cells * len(job.folds) * SECONDS_A_SCORE, sum(each) / (12 * workers))
         choosers = [
             ChooseTask(
                 self.shelf,
@@ -262,7 +265,7 @@ class GridWalk:
                 seconds,
                 cells * sum(len(s.subject.symbols) for s in batch),
             )
-            for batch, seconds in batched(sweeps, [self._seconds(sweep) for sweep in sweeps], longest)
+            for batch, seconds in batched(sweeps, each, min(max(longest, worthwhile), 5 * longest))
         ]
         return pieces, choosers
 
