@@ -22,10 +22,11 @@ from wfo_dist.ledger import Ledger, portfolio_label
 from wfo_dist.simulation.scoresheet import score_series
 from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Value
+from wfo_dist.study.search import SearchSettings
 
 
 def backtest_study(request: Request, parameters: Mapping[str, Value]) -> Result:
-    search = type(request.study.search)(seed=request.study.search.seed)
+    search = SearchSettings(seed=request.study.search.seed)
     study = request.study.changed({"params": dict(parameters), "search": search}, "--set")
     for name, axis in study.params.items():
         if isinstance(axis, Interval) or len(axis) > 1:

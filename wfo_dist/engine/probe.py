@@ -35,6 +35,11 @@ class Pace:
         return bars * (self.setup + cells * self.cell)
 
 
+def evenly_spaced(count: int, most: int) -> Ints:
+    """At most `most` of the positions below `count`, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
 def typical_cells(job: Job) -> Cells:
     """Cells that span the search."""
     return job.space.cells(spanning_points(job.space)) if job.study.search.is_sampled else job.grid.cells
@@ -43,7 +48,7 @@ def typical_cells(job: Job) -> Cells:
 def refuse_look_ahead(job: Job, training: Span) -> None:
     """Check a few cells before anything is counted or swept. The chosen ones are checked again later."""
     cells = typical_cells(job)
-    rows = np.unique(np.linspace(0, len(cells) - 1, _CHECKED_CELLS).round().astype(int))
+    rows = evenly_spaced(len(cells), _CHECKED_CELLS)
     oldest = sorted(job.members.values(), key=lambda member: (member.origin, -len(member.own)))
     for member in oldest[:_CHECKED_INSTRUMENTS]:
         if not job.strategy.is_fitted or member.live[slice(*training)].any():
@@ -108,8 +113,7 @@ def measure_pace(
     count = 1 if job.strategy.is_fitted else min(len(subject.folds), len(cells))
     if count > len(samples[-1]):  # Too slow to time.
         return Pace(setup, per_cell, single, setup + count * per_cell)
-    scattered = np.linspace(0, len(cells) - 1, count).round().astype(np.int64)
-    return Pace(setup, per_cell, single, float(timed(scattered)[0]))
+    return Pace(setup, per_cell, single, float(timed(evenly_spaced(len(cells), count))[0]))
 
 
 def _extrapolated(samples: Sequence[tuple[float, ...]], cells: int) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from wfo_dist.engine.dispatcher import Dispatcher, batched
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.model_walk.fitting import Fit
 from wfo_dist.engine.model_walk.lessons import model_of
+from wfo_dist.engine.probe import evenly_spaced
 from wfo_dist.engine.rig import Rig
 from wfo_dist.errors import StrategyError
 from wfo_dist.models.inputs import Inputs
@@ -47,7 +48,7 @@ def review(
     by_fold = defaultdict(list)
     for fit in tested:
         by_fold[fit.lesson.number].append(fit)
-    examples = np.unique(np.linspace(0, len(compared) - 1, min(len(compared), _EXAMPLES)).round().astype(int))
+    examples = evenly_spaced(len(compared), _EXAMPLES)
     summary = {
         "horizon": model.definition.horizon,
         "passes": settings.passes,
