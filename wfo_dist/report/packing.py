@@ -55,6 +55,7 @@ def _pack(part: Any) -> Any:
 
 def _halves(values: Array) -> dict[str, Any]:
     scale = float(np.fmax.reduce(np.abs(values), axis=None, initial=0)) / _LARGEST_HALF or 1.0
+    scale = float(f"{scale:.6g}")  # The last bits of a sweep's scores depend on its tasks; the page must not.
     return _encoded("half", (values / scale).astype("<f2")) | {"scale": scale}
 
 
