@@ -4,6 +4,7 @@ import ipaddress
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -107,14 +108,18 @@ def test_a_killed_workers_task_runs_again(local, tmp_path):
 
 
 def test_a_private_instance_is_on_loopback_in_a_private_folder(local):
-    processes = [*local.processes()]
-    sockets = [socket for process in processes for socket in process.net_connections()]
+    raylets, sockets, commands = [], [], []
+    for process in local.processes():
+        with suppress(psutil.NoSuchProcess):  # A worker that an earlier test stopped may be just ending.
+            sockets += process.net_connections()
+            commands.append(" ".join(process.cmdline()))
+            raylets += [process] if process.name() == "raylet" else []
     addresses = {end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end}
     assert addresses and all(ipaddress.ip_address(address).is_loopback for address in addresses)
-    (raylet,) = [process for process in processes if process.name() == "raylet"]
+    (raylet,) = raylets
     variables = raylet.environ()
     assert Path(variables["HOME"]).stat().st_mode & 0o077 == 0
-    assert not [p for p in processes if variables["RAY_AUTH_TOKEN"] in " ".join(p.cmdline())]
+    assert not [command for command in commands if variables["RAY_AUTH_TOKEN"] in command]
 
 
 def test_a_private_instance_refuses_a_client_without_its_token(local, tmp_path):
