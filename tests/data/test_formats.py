@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from tests.data.files import BAR, assert_holds, daily, market
+from wfo_dist.data.dated import read_dates
 
 DAILY = daily()
 CLEAN = DAILY.to_csv()
@@ -86,6 +87,7 @@ SAME = {
     "header again": CLEAN + CLEAN,
     "three header rows": "Price,Open,High,Low,Close,Volume\nTicker" + ",7203" * 5 + "\nDate,,,,,\n" + ROWS,
     "no header": ROWS,
+    "no header, after a byte-order mark": ROWS.encode("utf-8-sig"),
     "a title but no header": "sep=,\n" + ROWS,
     "no name for the dates": CLEAN.removeprefix("date,"),
     "row numbers": DAILY.reset_index().to_csv(),
@@ -226,3 +228,22 @@ def test_a_sheet_for_each_symbol(desk):
     entries = desk.dataset().entries
     assert list(entries) == ["0700", "NA"]
     assert_holds(entries["NA"].load(desk.store), FRAMES["NA"])
+
+
+@pytest.mark.parametrize("written", [' "AAPL"', "Roë Düsä-Daçfîsô", "Нери", "赶夺"])
+def test_a_symbol_in_quotes_or_in_another_script(desk, written):
+    instrument = desk.read(DAILY.assign(symbol="?").to_csv().replace("?", written))
+    assert instrument.symbol == written.strip(' "')
+
+
+@pytest.mark.parametrize(
+    "form", ["%d %b %Y", "%b %d, %Y", '"%Y-%m-%d"', "%Y-%m-%d,", "%Y%m%d", "%Y-%m-%d 16:00"]
+)
+def test_a_list_of_dates(desk, form):
+    path = desk.write("events.csv", "\n".join(["date", *DAILY.index.strftime(form), ""]))
+    np.testing.assert_array_equal(read_dates(path)[None], DAILY.index.to_numpy("M8[D]"))
+
+
+def test_a_close_after_a_space_is_no_time_of_day(desk):
+    closes = (DAILY[["close"]] / 100).round(2)
+    assert_holds(desk.read(closes.to_csv(sep=" ", float_format="%.2f")), closes, ["close"])

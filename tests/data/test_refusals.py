@@ -89,6 +89,10 @@ def test_a_comma_that_could_be_either_mark(desk):
         (DAILY.assign(symbol=["aapl"] + ["AAPL"] * 59).to_csv(), "line 2: 'aapl' looks like 'AAPL'"),
         (DAILY.assign(volume=DAILY.close / 2, v=1).to_csv(header=False), "after the close is no volume"),
         ("time,close\n1.60929E+12,1\n1.60937E+12,2\n", "line 2: a spreadsheet has rounded"),
+        (DAILY.assign(note=["x"] * 30 + ["?"] + ["x"] * 29).to_csv().replace("?", '"big'), "line 32"),
+        (DAILY.assign(note=["x"] * 58 + ["?", "x"]).to_csv().replace("?", '"big').rstrip(), "line 60"),
+        (DAILY.map("£{}".format).to_csv().encode("cp1252"), "line 2: .*save the file as UTF-8"),
+        (CLEAN.replace(",", "~"), "nothing parts the values"),
         (LINES[0], "no dated rows"),
         ("", "empty"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged"),
@@ -196,3 +200,9 @@ def test_damaged_files_give_sound_bars_or_a_clear_error(desk):
             ).all()
             assert not (bars.fill_open == 0).any()
     assert min(outcomes.values()) > 100
+
+
+def test_a_series_without_a_value(desk, tmp_path):
+    (tmp_path / "vix.csv").write_text("date,vix\n2021-01-04,\n2021-01-05,\n")
+    with pytest.raises(DataError, match=r"no value for series\.vix"):
+        desk.read(CLEAN, series={"vix": {"path": str(tmp_path / "vix.csv"), "lag": "1d"}})

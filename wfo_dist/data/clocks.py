@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Ints
-from wfo_dist.data.reading.cells import fixed_column, values_of
+from wfo_dist.arrow import column, values_of
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -24,7 +24,7 @@ def wall_clock(utc: Ints, zone: str) -> Ints:
         return utc
     import pyarrow.compute as pc
 
-    return values_of(pc.local_timestamp(fixed_column(utc, pa.timestamp("us", zone))), np.int64, 0)
+    return values_of(pc.local_timestamp(column(utc, kind=pa.timestamp("us", zone))), np.int64)
 
 
 def instants(wall: Ints, zone: str) -> Ints:
@@ -33,9 +33,9 @@ def instants(wall: Ints, zone: str) -> Ints:
         return wall
     import pyarrow.compute as pc
 
-    naive = fixed_column(wall, pa.timestamp("us"))
+    naive = column(wall, kind=pa.timestamp("us"))
     early, late = (
-        values_of(pc.assume_timezone(naive, zone, ambiguous=side, nonexistent=side), np.int64, 0)
+        values_of(pc.assume_timezone(naive, zone, ambiguous=side, nonexistent=side), np.int64)
         for side in ("earliest", "latest")
     )
     twice = np.flatnonzero(late - early >= MINUTE)

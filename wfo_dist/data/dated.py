@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Bools, Days, Floats, Ints
+from wfo_dist.arrow import texts
 from wfo_dist.data.clocks import DAY, NO_TIME
-from wfo_dist.data.reading.cells import MISSING, BadCell, first_true, is_text, quoted, text_column
+from wfo_dist.data.reading.cells import MISSING, BadCell, first_true, is_text, quoted
 from wfo_dist.data.reading.formats import tables_in
 from wfo_dist.data.reading.layout import Unclear, aligned_names, layout_of
 from wfo_dist.data.reading.names import plain, role_of
@@ -102,10 +103,10 @@ def _spells(table: Table, day_first: bool | None) -> Iterator[tuple[str, tuple[i
     if above := table.header[named[0] + 1 :]:
         table.first_line = table.first_line and table.first_line - len(above)
         cells = [
-            text_column([*("".join(row[n : n + 1]) for row in above), *_texts(column)])
+            _column([*("".join(row[n : n + 1]) for row in above), *_texts(column)])
             for n, column in enumerate(cells)
         ]
-    blank = text_column([""] * len(cells[0]))
+    blank = _column([""] * len(cells[0]))
     start, end, final = (cells[at[use]] if use in at else blank for use in _USES)
     starts, ends = _days(start, day_first, end), _days(end, day_first, start)
     returns = _delisting_returns(final, ends != NO_TIME)
@@ -131,6 +132,10 @@ def _delisting_returns(column: pa.ChunkedArray, ended: Bools) -> Floats:
     return np.where(ended, returns, np.nan)
 
 
+def _column(cells: list[str]) -> pa.ChunkedArray:
+    return pa.chunked_array([texts(cells)])
+
+
 def _texts(column: pa.ChunkedArray) -> list[str]:
     return [(cell or "").strip() for cell in column.cast(pa.string()).to_pylist()]
 
@@ -142,7 +147,7 @@ def _days(column: pa.ChunkedArray, day_first: bool | None, beside: pa.ChunkedArr
         columns = [column, beside] if beside is not None and is_text(beside) else [column]
         cells = [cell for one in columns for cell in _texts(one)]
         cells = ["" if _STILL_A_MEMBER.fullmatch(cell) or MISSING.fullmatch(cell) else cell for cell in cells]
-        column = text_column(cells)
+        column = _column(cells)
     try:
         wall = read_times(column, day_first).wall[:count]
     except BadCell as bad:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from wfo_dist.arrow import column, taken
 from wfo_dist.data.bars import Bars
 from wfo_dist.data.dataset import Dataset, assemble, roll_problem, wanted_symbols
 from wfo_dist.data.ingest import Ingested, ingest
-from wfo_dist.data.reading.cells import fixed_column, text_column
 from wfo_dist.data.reading.names import PRICES
 from wfo_dist.data.sessions import size_name
 from wfo_dist.errors import InputError
@@ -58,18 +58,13 @@ def export(settings: DataSettings, store: Store, out: str | Path) -> None:
     for symbol, entry in entries.items():
         bars = entry.record.load(store, symbol)
         count = len(bars.time)
+        time = bars.utc if zoned and bars.utc is not None else bars.time
         columns = {
-            "symbol": text_column([symbol])
-            .cast(pa.string())
-            .take(fixed_column(np.zeros(count, np.int32), pa.int32())),
-            "time": fixed_column(
-                bars.time if bars.utc is None or not zoned else bars.utc,
-                pa.timestamp("us", "UTC" if zoned else None),
-            ),
-            "session": fixed_column(bars.session.astype(np.int32), pa.date32()),
+            "symbol": taken([symbol], np.zeros(count, np.int64)),
+            "time": column(time, kind=pa.timestamp("us", "UTC" if zoned else None)),
+            "session": column(bars.session, kind=pa.date32()),
+            **{name: column(bars.columns.get(name, np.full(count, np.nan))) for name in names},
         }
-        for name in names:
-            columns[name] = fixed_column(bars.columns.get(name, np.full(count, np.nan)), pa.float64())
         tables.append(pa.Table.from_arrays(list(columns.values()), list(columns)))
     sink = pa.BufferOutputStream()
     parquet.write_table(pa.concat_tables(tables), sink, use_dictionary=["symbol"])

@@ -62,6 +62,8 @@ def read_series(
             else rows.wall
         )
         found[symbol] = Series(wall, rows.utc, rows.columns[name], seconds_in(settings.lag) * SECOND)
+    if not any(len(series.values) for series in found.values()):
+        raise DataError(f"{settings.path} has dates but no value for series.{name}. Fill its column.")
     return found
 
 

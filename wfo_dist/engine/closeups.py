@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.arrow import column
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
-from wfo_dist.engine.tables import column, table
+from wfo_dist.engine.tables import table
 from wfo_dist.search.choice import neighbourhood_scores
 from wfo_dist.search.grid import Grid
 from wfo_dist.store import Store

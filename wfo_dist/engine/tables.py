@@ -1,12 +1,12 @@
 """An outcome as the tables and documents that users keep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Array
+from wfo_dist.arrow import column, taken
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
 from wfo_dist.simulation import record
@@ -55,7 +55,7 @@ def surface_table(outcome: Outcome) -> pa.Table:
     cells, folds = surface.cells, np.array(surface.folds, np.int64)
     copies, sizes = (len(folds), len(cells)) if surface.bounds is None else (1, np.diff(surface.bounds))
     parameters = {
-        name: _taken(values, np.tile(positions, copies))
+        name: taken(values, np.tile(positions, copies))
         for name, values, positions in zip(cells.names, cells.values, cells.positions.T, strict=True)
     }
     scores = {"train_score": surface.scores.ravel(), "neighbourhood_score": surface.neighbourhood.ravel()}
@@ -69,17 +69,17 @@ def trades_table(job: Job, outcome: Outcome) -> pa.Table:
     owner = np.repeat(np.arange(len(accounts)), [len(account.fill_times) for account in accounts])
     columns = {
         "time": np.concatenate([account.fill_times for account in accounts]),
-        "symbol": _taken([account.symbol for account in accounts], owner),
+        "symbol": taken([account.symbol for account in accounts], owner),
         "units": fills[:, record.UNITS],
         "price": fills[:, record.PRICE],
         "cost": fills[:, record.COST],
-        "reason": _taken(REASONS, fills[:, record.REASON]),
+        "reason": taken(REASONS, fills[:, record.REASON]),
         "position": fills[:, record.POSITION],
     }
     legs = [job.members[account.symbol].entry.legs for account in accounts]
     if any(legs):
         first_leg = np.cumsum([0, *map(len, legs)])[owner]
-        columns["leg"] = _taken([leg for own in legs for leg in own], first_leg + fills[:, record.LEG])
+        columns["leg"] = taken([leg for own in legs for leg in own], first_leg + fills[:, record.LEG])
     return table(columns)
 
 
@@ -112,46 +112,3 @@ def table(columns: Mapping[str, Any]) -> pa.Table:
     arrays = [values if isinstance(values, pa.Array) else column(values) for values in columns.values()]
     metadata = {"wfo_dist.format_version": str(FORMAT_VERSION)}
     return pa.Table.from_arrays(arrays, names=list(columns), metadata=metadata)
-
-
-def numbers(values: pa.ChunkedArray, kind: type) -> Array:
-    """The reverse of `column`, for fixed-width values without nulls. `to_numpy` would import pandas."""
-    whole = values.combine_chunks()
-    return np.frombuffer(whole.buffers()[1], kind)[whole.offset : whole.offset + len(whole)]
-
-
-def column(values: Array, missing: Array | None = None) -> pa.Array:
-    """NaN becomes null. Built from buffers, because `pa.array` imports pandas, which doubles a small run."""
-    kind = pa.from_numpy_dtype(values.dtype)
-    if values.dtype.kind == "U":
-        encoded = [text.encode() for text in values.tolist()]
-        data = [np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)]
-    elif values.dtype.kind == "b":
-        data = [np.packbits(values, bitorder="little")]
-    else:
-        data = [
-            values.astype(np.int32) if kind == pa.date32() else np.ascontiguousarray(values).view(np.uint8)
-        ]
-    if missing is None and values.dtype.kind == "f":
-        missing = np.isnan(values)
-    valid = (
-        None
-        if missing is None or not missing.any()
-        else pa.py_buffer(np.packbits(~missing, bitorder="little"))
-    )
-    return pa.Array.from_buffers(kind, len(values), [valid, *map(pa.py_buffer, data)])
-
-
-def _taken(values: Sequence[Any], codes: Array) -> pa.Array:
-    """Arrow's `take` would import its compute functions, which takes longer than writing the report."""
-    known, rows = np.asarray(values), codes.astype(np.int64)
-    if known.dtype.kind != "U":
-        return column(known[rows])
-    encoded = [text.encode() for text in values]
-    lengths = np.array([len(text) for text in encoded], np.int32)[rows]
-    letters = np.array(encoded).view(np.uint8).reshape(len(encoded), -1)[rows]
-    data = [
-        np.cumsum(np.append(0, lengths), dtype=np.int32),
-        letters[np.arange(letters.shape[1]) < lengths[:, None]],
-    ]
-    return pa.Array.from_buffers(pa.string(), len(rows), [None, *map(pa.py_buffer, data)])

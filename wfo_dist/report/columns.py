@@ -1,4 +1,4 @@
-"""Arrow columns as NumPy arrays. Arrow's own conversions import pandas, which would double a small run."""
+"""The columns of a result's tables as NumPy arrays."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Array, Ints
+from wfo_dist.arrow import bytes_of, is_valid, values_of
 from wfo_dist.study.cells import Value
 
 
 def read(table: pa.Table, name: str) -> Array:
-    """Null is NaN among floats and arbitrary elsewhere. Text comes as UTF-8 bytes."""
+    """Null is NaN among floats and zero elsewhere. Text comes as UTF-8 bytes."""
     return _values(table[name].combine_chunks())
 
 
 def is_null(table: pa.Table, name: str) -> Array:
-    return ~_valid(table[name].combine_chunks())
+    return ~is_valid(table[name].combine_chunks())
 
 
 def positions(table: pa.Table, name: str, values: Sequence[Value]) -> Ints:
@@ -48,29 +49,12 @@ def spaced(length: int, most: int) -> Ints:
 
 
 def _values(column: pa.Array) -> Array:
-    kind, buffers = column.type, [buffer or b"" for buffer in column.buffers()]
-    rows = slice(column.offset, column.offset + len(column))
-    if pa.types.is_boolean(kind):
-        return _bits(buffers[1])[rows]
-    if pa.types.is_date32(kind):
-        return np.frombuffer(buffers[1], np.int32, rows.stop)[rows].astype("M8[D]")
+    kind = column.type
     if pa.types.is_string(kind):
-        edges = np.frombuffer(buffers[1], np.int32)[rows.start : rows.stop + 1]
-        lengths, data = np.diff(edges), np.frombuffer(buffers[2], np.uint8)
-        letters = np.zeros((len(column), lengths.max(initial=1)), np.uint8)
-        if len(column):
-            letters[np.arange(letters.shape[1]) < lengths[:, None]] = data[edges[0] : edges[-1]]
-        return letters.view(f"S{letters.shape[1]}").ravel()
-    letter = "f" if pa.types.is_floating(kind) else "i"
-    values = np.frombuffer(buffers[1], f"{letter}{kind.byte_width}", rows.stop)[rows]
-    return np.where(_valid(column), values, np.nan) if letter == "f" and column.null_count else values
-
-
-def _valid(column: pa.Array) -> Array:
-    if not column.null_count:
-        return np.ones(len(column), bool)
-    return _bits(column.buffers()[0])[column.offset : column.offset + len(column)]
-
-
-def _bits(buffer: pa.Buffer) -> Array:
-    return np.unpackbits(np.frombuffer(buffer, np.uint8), bitorder="little").view(bool)
+        return bytes_of(column)
+    if pa.types.is_boolean(kind):
+        return values_of(column, bool, False)
+    if pa.types.is_floating(kind):
+        return values_of(column, f"f{kind.byte_width}", np.nan)
+    whole = values_of(column, f"i{kind.byte_width}")
+    return whole.astype("M8[D]") if pa.types.is_date32(kind) else whole

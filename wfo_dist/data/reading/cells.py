@@ -1,7 +1,4 @@
-"""Arrow columns as NumPy arrays, and text cells grouped by shape.
-
-PyArrow's own conversions import pandas, which takes longer than reading 100 files. These read the buffers.
-"""
+"""Text cells, grouped by value or by shape."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Array, Bools, Ints
+from wfo_dist.arrow import values_of
 
 MISSING = re.compile(
     r"|[-\u2013\u2014.?]+|[-+]?(nan|inf|infinity)|null|none|nil|nat|nd|n[/.]?a\.?|<na>|\\n"
@@ -30,26 +28,6 @@ class BadCell(Exception):
         self.row = int(row)
 
 
-def values_of(column: pa.ChunkedArray, dtype: type, missing: float) -> Array:
-    """A fixed-width column's values, with `missing` for nulls. Not a copy, where it can be helped."""
-    parts = []
-    for chunk in column.chunks:
-        if not len(chunk):
-            continue
-        validity, data = chunk.buffers()
-        rows = slice(chunk.offset, chunk.offset + len(chunk))
-        part: Array = np.frombuffer(data, dtype, rows.stop)[rows]
-        if chunk.null_count:
-            valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
-            part = np.where(valid, part, missing)
-        parts.append(part)
-    if len(parts) == 1:
-        return parts[0]
-    # Arrow's pool hands back the pages that parsing has just released, which saves faulting in new ones.
-    whole: Array = np.frombuffer(pa.allocate_buffer(len(column) * np.dtype(dtype).itemsize), dtype)
-    return np.concatenate(parts, out=whole) if parts else whole
-
-
 def is_text(column: pa.ChunkedArray) -> bool:
     return column.type.id in _TEXT
 
@@ -58,7 +36,7 @@ def distinct(column: pa.ChunkedArray) -> tuple[list[str], Array]:
     """A column's distinct texts, and which of them each row has. A null is empty text."""
     encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode(null_encoding="encode")
     texts = [text or "" for text in encoded.dictionary.to_pylist()]
-    return texts, values_of(pa.chunked_array([encoded.indices]), np.int32, 0)
+    return texts, values_of(encoded.indices, np.int32)
 
 
 def rows_by_code(codes: Array, count: int) -> list[Ints]:
@@ -115,15 +93,3 @@ def quoted(column: pa.ChunkedArray, row: SupportsInt) -> str:
 
 def first_true(mask: Bools) -> int:
     return int(mask.argmax())
-
-
-def text_column(texts: list[str]) -> pa.ChunkedArray:
-    encoded = [text.encode() for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.chunked_array([pa.Array.from_buffers(pa.large_string(), len(texts), buffers)])
-
-
-def fixed_column(values: Array, kind: pa.DataType) -> pa.ChunkedArray:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.chunked_array([pa.Array.from_buffers(kind, len(values), buffers)])

@@ -89,12 +89,11 @@ def layout_of(
         and kind not in ("date", "clock")
         and not (kind == "count" and role_of(names[n])[0] == "date")
     ]
-    if not any(names) and not bars and not rest:
-        return Layout(names, date, clock, symbol, {None: {}})
     if not any(names):
-        return Layout(
-            names, date, clock, symbol, *_by_position([n for n in rest if kinds[n] in _NUMERIC[:2]])
-        )
+        numbers = [n for n in rest if kinds[n] in _NUMERIC[:2]]
+        if not bars and not numbers:
+            return Layout(names, date, clock, symbol, {None: {}})
+        return Layout(names, date, clock, symbol, *_by_position(numbers))
     rest = [n for n in rest if n in given.values() or not _NOT_VALUES.fullmatch(plain(names[n]))]
     rest = rest[1:] if rest[:1] == [0] and plain(names[0]) == "index" else rest  # Row numbers.
     if not given.keys() & set(BAR_ROLES) and (groups := _by_ticker(header, names, rest)):

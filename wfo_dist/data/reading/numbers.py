@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Array, Bools, Floats
-from wfo_dist.data.reading.cells import BadCell, Shape, is_text, quoted, shapes_of, values_of
+from wfo_dist.arrow import values_of
+from wfo_dist.data.reading.cells import BadCell, Shape, is_text, quoted, shapes_of
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$¢£¤¥₠-₿円元]|[A-Z]{3}T?|kr\.?|zł|Kč|Fr\.?|Rs\.?)"
 NUMBER = re.compile(

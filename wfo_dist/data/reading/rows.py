@@ -134,7 +134,8 @@ def _values(
         if unread is not None and (unread := unread & ~undated).any():
             row = first_true(unread)
             problem = f"{quoted(cells[n], row)} in {layout.names[n] or role} is no number"
-            table.spoilt[role] = BadCell(row, f"{problem}. Correct it, or leave the cell empty")
+            garbled = "" if problem.isascii() else ". If it looks garbled, save the file as UTF-8"
+            table.spoilt[role] = BadCell(row, f"{problem}. Correct it, or leave the cell empty{garbled}")
             if role in BAR_ROLES:
                 raise table.spoilt[role]
             leading = unread[unread | ~np.isnan(read)][:_JUDGED_ON]

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Array, Bools, Ints
+from wfo_dist.arrow import values_of
 from wfo_dist.data.clocks import DAY, HOUR, MINUTE, NO_TIME, SECOND, wall_clock
-from wfo_dist.data.reading.cells import BadCell, Shape, first_true, is_text, quoted, shapes_of, values_of
+from wfo_dist.data.reading.cells import BadCell, Shape, first_true, is_text, quoted, shapes_of
 from wfo_dist.data.reading.numbers import Numbers
 
 _MONTH_NAMES = (

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.arrays import Days, Floats
+from wfo_dist.arrow import values_of
 from wfo_dist.data.catalogue import Catalogue
 from wfo_dist.data.dated import ALWAYS
 from wfo_dist.data.entry import Entry
@@ -19,7 +20,6 @@ from wfo_dist.engine.figures import performance
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.nightly.history import FORMAT_VERSION, History, Run
 from wfo_dist.engine.result import Result, plain
-from wfo_dist.engine.tables import numbers
 from wfo_dist.hashing import digest
 
 _HASH_DIGITS = 12
@@ -121,7 +121,7 @@ def describe_run(
 
 def series_of(result: Result) -> tuple[Days, Floats]:
     oos = result.tables["oos"]
-    return numbers(oos["session"], np.int32).astype("M8[D]"), numbers(oos["return"], np.float64)
+    return values_of(oos["session"], np.int32).astype("M8[D]"), values_of(oos["return"], np.float64)
 
 
 def figures(job: Job, result: Result, through: np.datetime64) -> dict[str, Any] | None:
