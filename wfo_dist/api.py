@@ -127,7 +127,7 @@ def revalidate(
     def publish(result: Result, changes: dict[str, Any]) -> Result:
         return _saved(_signed(result, "run", study, data, store), out, as_json(changes).encode())
 
-    return revalidate_study(request, today, publish)
+    return revalidate_study(request, today, out, publish)
 
 
 def revalidate_each(studies: Sequence[StudySource], out: str, **options: Any) -> Iterator[Night]:

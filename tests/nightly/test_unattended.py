@@ -221,3 +221,11 @@ def test_the_store_and_the_results_may_be_on_s3(tmp_path, bucket):
     changes = desk.deliver(501).night()["changes"]
     assert changes["restated"]["S001"]["kind"] == "rescaled" and changes["figures"] is None
     assert wfo_dist.api.load(desk.out).next == desk.cold("cold").next and len(desk.runs()["runs"]) == 2
+
+
+def test_an_unwritable_out_is_found_before_anything_is_run_or_recorded(tmp_path, listener):
+    desk = Desk(tmp_path, market(1, 520), alerts={"webhook": listener.url}).deliver(500)
+    desk.out.write_text("a file")
+    done = wfo(*desk.arguments())
+    assert done.status == 1 and "Cannot write to" in done.err and not desk.store.exists()
+    assert "Cannot write to" in listener.posts[0]["error"]

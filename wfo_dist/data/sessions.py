@@ -175,6 +175,9 @@ def _ends_early(bars: Bars) -> bool:
     slack = min(4 * int(np.median(spread)), 30 * MINUTE)
     if ((spread > 0) & (spread <= 5 * MINUTE)).any():  # The last minutes are sometimes without a trade.
         slack = max(slack, 5 * MINUTE)
+    opens_later = starts[-1] - np.sort(starts[:-1])[(len(starts) - 1) // 2]
+    if abs(opens_later - HOUR) <= slack and usual - starts[-1] < DAY - 3 * HOUR:  # The clocks went back.
+        return bool(ends[-1] < usual + HOUR - slack)
     same_weekday = ends[:-1][weekday(days[:-1]) == weekday(days)[-1]]
     as_ever = len(same_weekday) > 1 and (np.abs(same_weekday - ends[-1]) <= slack).all()
     clocks_changed = abs(ends[-1] + HOUR - usual) <= slack and starts[-1] + HOUR <= starts[:-1].max() + slack

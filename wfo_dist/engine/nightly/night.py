@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 from wfo_dist.engine.job import Job
@@ -11,12 +12,14 @@ from wfo_dist.engine.nightly import alerts
 from wfo_dist.engine.nightly.changes import changes_since
 from wfo_dist.engine.nightly.history import FORMAT_VERSION, History, Run
 from wfo_dist.engine.nightly.recording import append, describe_run, has_later_data, now, seen_by
+from wfo_dist.engine.nightly.spans import lost_spans
 from wfo_dist.engine.nightly.webhook import post
-from wfo_dist.engine.nightly.withholding import latest_sessions, withheld
+from wfo_dist.engine.nightly.withholding import withheld
 from wfo_dist.engine.pipeline import Request, mending, run_job
 from wfo_dist.engine.result import Result, plain
 from wfo_dist.errors import WfoError
 from wfo_dist.hashing import digest
+from wfo_dist.store.locations import check_writable
 from wfo_dist.study.alerts import AlertSettings
 
 ALERT_STATUS = 4
@@ -42,10 +45,14 @@ class Night:
         return list(self.document["alerts"])
 
 
-def revalidate_study(request: Request, as_of: date | None, publish: Publisher) -> Night:
+def revalidate_study(
+    request: Request, as_of: date | None, out: str | Path | None, publish: Publisher
+) -> Night:
     """The history is written first, so that nothing is published which it does not hold."""
     history, settings = History(request.store, request.study.name), request.study.alerts
     try:
+        if out is not None:
+            check_writable(out)
         for _ in range(_ATTEMPTS):
             result, run, is_repeat = mending(lambda verify: _recorded(request, history, as_of, verify))
             if run is None:
@@ -84,8 +91,9 @@ def _recorded(
     result = run_job(request, job, request.varied_jobs(verify))
 
     def entry(previous: Run | None) -> Run | None:
-        run = describe_run(job, result, previous, started, min(latest_sessions(job, as_of)))
-        run["withheld"] = withheld(job, previous, run, as_of)
+        run = describe_run(job, result, previous, started, as_of)
+        run["lost"] = lost_spans(job, previous, run)
+        run["withheld"] = withheld(job, run, as_of)
         run["as_of"] = str(as_of or date.today())
         run["limits"] = digest(job.study.alerts.model_dump(exclude={"webhook", "webhook_always"}))
         if previous and all(

@@ -5,7 +5,7 @@ cache/seen/<name>/<number>-<state>   where the latest run's bars are: their chun
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ import numpy as np
 from wfo_dist.arrays import Days, Floats
 from wfo_dist.arrow import values_of
 from wfo_dist.data.catalogue import Catalogue
-from wfo_dist.data.dated import ALWAYS
 from wfo_dist.data.entry import Entry
 from wfo_dist.data.records import VERSION, Record
 from wfo_dist.engine.figures import performance
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.nightly.history import FORMAT_VERSION, History, Run
+from wfo_dist.engine.nightly.spans import latest_sessions, owed_by, side_spans
 from wfo_dist.engine.result import Result, plain
 from wfo_dist.hashing import digest
 
@@ -37,7 +37,7 @@ def record_run(job: Job, result: Result, started: str) -> None:
         run = describe_run(job, result, previous, started)
         if previous is None:
             return run
-        if previous["state"] == run["state"]:
+        if previous["state"] == run["state"] and not owed_by(previous):
             return previous
         return None if has_later_data(previous, started) else run | {"alerts": history.untold(previous)}
 
@@ -72,9 +72,9 @@ def seen_by(history: History, run: Run) -> dict[str, Record]:
 
 
 def describe_run(
-    job: Job, result: Result, previous: Run | None, started: str, closed: np.datetime64 = ALWAYS[1]
+    job: Job, result: Result, previous: Run | None, started: str, as_of: date | None = None
 ) -> Run:
-    """Sessions after `closed` cannot be whole yet."""
+    closed = latest_sessions(job, as_of)[0]
     summary, (sessions, returns) = result.summary, series_of(result)
     instruments = {
         symbol: {
@@ -105,7 +105,7 @@ def describe_run(
         "verdict": summary["verdict"],
         "oos": figures(job, result, through),
     }
-    state = plain(state) | {"instruments": instruments}
+    state = plain(state) | {"instruments": instruments, "spans": side_spans(job)}
     return {
         "format_version": FORMAT_VERSION,
         "name": job.study.name,

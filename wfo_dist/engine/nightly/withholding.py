@@ -1,13 +1,11 @@
-"""The instruments whose bars may be incomplete, and which therefore get no target."""
+"""The instruments whose inputs may be incomplete, and which therefore get no target."""
 
-from datetime import UTC, date, datetime
+from datetime import date
 
-import numpy as np
-
-from wfo_dist.data.calendar import schedule
 from wfo_dist.data.sources import find_sources
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.nightly.history import Run
+from wfo_dist.engine.nightly.spans import BARS, EVERY_SYMBOL, latest_sessions
 
 REASONS = {
     "unfinished": "the last session is not over. Run after the close",
@@ -17,57 +15,53 @@ REASONS = {
     "If your files always end that way and are renamed into place, set alerts.trust_last_line = true",
     "shortened": "the history has lost sessions that it had, as if its file were half written. "
     "Download it again, or accept it with `wfo run`",
-    "portfolio": "they share their choice with an instrument that has lost sessions",
+    "side": "an outside series, the universe or the events have lost dates that they had, as if half written. "
+    "Restore the file, or accept it with `wfo run`",
+    "portfolio": "they share their choice with an instrument whose data is incomplete or gone. "
+    "Restore it, or accept a loss with `wfo run`",
+    "calendar": "another symbol's faulty dates decide where their folds fall. "
+    "Correct its file, or accept a loss with `wfo run`",
 }
 _TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
-_START_SLACK = np.timedelta64(10, "D")
 
 
-def withheld(job: Job, previous: Run | None, run: Run, as_of: date | None) -> dict[str, dict[str, str]]:
-    """By symbol, a key of REASONS, with the `first` and `last` session that a shortened one must regain."""
+def withheld(job: Job, run: Run, as_of: date | None) -> dict[str, dict[str, str]]:
+    """By symbol, its `reason`: a key of REASONS."""
     trusting, (closed, plausible) = job.study.alerts.trust_last_line, latest_sessions(job, as_of)
     series_open = not trusting and _series_ends_open(job)
-    same_data = previous and previous["settings"]["data"] == run["settings"]["data"]
+    sides = {symbol for name, lost in run["lost"].items() if name != BARS for symbol in lost}
     found = {}
     for symbol, member in job.members.items():
         entry, last = member.entry, member.entry.sessions[-1]
-        if previous and same_data and (lost := _shortened(previous, run, symbol)):
-            found[symbol] = {"reason": "shortened", **lost}
-        elif entry.last_line == "cut":
-            found[symbol] = {"reason": "cut"}
+        if entry.last_line == "cut":
+            found[symbol] = "cut"
         elif series_open or (entry.last_line == "open" and not trusting):
-            found[symbol] = {"reason": "open"}
+            found[symbol] = "open"
         elif last > plausible:
-            found[symbol] = {"reason": "future"}
+            found[symbol] = "future"
         elif last > closed or (entry.unfinished and member.live[-1]):
-            found[symbol] = {"reason": "unfinished"}
-    if job.study.selection.scope == "portfolio" and any(f["reason"] == "shortened" for f in found.values()):
-        return {symbol: found.get(symbol, {"reason": "portfolio"}) for symbol in job.members}
-    return found
+            found[symbol] = "unfinished"
+        elif symbol in run["lost"].get(BARS, ()):
+            found[symbol] = "shortened"
+        elif sides.intersection((EVERY_SYMBOL, symbol, *entry.legs)):
+            found[symbol] = "side"
+    if shared := _shared_reason(job, run, set(found.values())):
+        found = dict.fromkeys(job.members, shared) | found
+    return {symbol: {"reason": reason} for symbol, reason in found.items()}
 
 
-def _shortened(previous: Run, run: Run, symbol: str) -> dict[str, str] | None:
-    """Files are written oldest row first or newest first. A start that keeps pace with the end is no loss."""
-    earlier = previous.get("withheld", {}).get(symbol, {})
-    had = earlier if "last" in earlier else previous["instruments"].get(symbol)
-    if had is None:
-        return None
-    has, last = run["instruments"][symbol], had.get("through", had["last"])
-    start = np.datetime64(has["first"]) - np.datetime64(had["first"])
-    end = np.datetime64(has["last"]) - np.datetime64(last)
-    return {"first": had["first"], "last": last} if has["last"] < last or start > end + _START_SLACK else None
-
-
-def latest_sessions(job: Job, as_of: date | None) -> tuple[np.datetime64, np.datetime64]:
-    """The latest that can have closed, and the latest that can have begun in any time zone."""
-    today, calendar = np.datetime64(as_of or date.today()), job.study.data.calendar
-    if as_of or not calendar:
-        # Weekly and monthly bars may be dated by a last day on which the market is shut.
-        return today + 3, today + (3 if job.scoring.sessions_per_year < 100 else 1)
-    day = int(today.astype(np.int64))
-    hours = schedule(calendar, day, day)
-    still_open = hours.sessions[hours.closes > datetime.now(UTC).timestamp() * 1e6]
-    return still_open[0].astype("M8[D]") - 1, today + 3
+def _shared_reason(job: Job, run: Run, reasons: set[str]) -> str | None:
+    """Why the targets of sound files cannot be trusted either."""
+    validation, lost = job.study.validation, run["lost"].get(BARS, {})
+    starts_later = any(span["first"] < run["first_session"] for span in lost.values())
+    if "future" in reasons or (starts_later and not validation.first_test):
+        return "calendar"
+    trained_on_today = not validation.trains_on_past_only or job.folds[-1].train_end == len(job.calendar)
+    if job.study.selection.scope == "portfolio" and (
+        lost or "side" in reasons or (reasons and trained_on_today)
+    ):
+        return "portfolio"
+    return None
 
 
 def _series_ends_open(job: Job) -> bool:

@@ -1,0 +1,91 @@
+"""The dates that each input covers. One that has lost some since the previous run may be half written."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime
+
+import numpy as np
+
+from wfo_dist.arrays import Days
+from wfo_dist.data.calendar import schedule
+from wfo_dist.data.series import read_series
+from wfo_dist.data.sources import find_sources
+from wfo_dist.engine.job import Job
+from wfo_dist.engine.nightly.history import Run
+
+Span = dict[str, str]  # Its `first` and `last` date
+Spans = dict[str, dict[str, Span]]  # By input, then by symbol
+BARS, EVERY_SYMBOL = "bars", ""
+_START_SLACK = np.timedelta64(10, "D")
+
+
+def side_spans(job: Job) -> Spans:
+    """Of the outside series, the universe and the events."""
+    spans: Spans = {}
+    for name, symbol, days in _side_dates(job):
+        if len(days):
+            spans.setdefault(name, {})[symbol] = {"first": str(days.min()), "last": str(days.max())}
+    return spans
+
+
+def lost_spans(job: Job, previous: Run | None, run: Run) -> Spans:
+    """What each input must regain. A plain run keeps no such list, and so accepts the loss."""
+    if previous is None or previous["settings"]["data"] != run["settings"]["data"]:
+        return {}
+    had, has, owed = _spans_of(previous, "through"), _spans_of(run, "last"), owed_by(previous)
+    if previous["settings"]["validation"] != run["settings"]["validation"]:  # It may name other events.
+        had, owed = ({name: each[name] for name in each if name != "events"} for each in (had, owed))
+    lost: Spans = {}
+    unlisted = (had[BARS] | owed.get(BARS, {})).keys() - has[BARS].keys() if job.study.data.symbols else ()
+    for name in had | owed:
+        for symbol, span in (had.get(name, {}) | owed.get(name, {})).items():
+            if symbol not in unlisted and _falls_short(has.get(name, {}).get(symbol), span):
+                lost.setdefault(name, {})[symbol] = span
+    return lost
+
+
+def owed_by(run: Run) -> Spans:
+    """Entries without `lost` have the spans of shortened files under `withheld`."""
+    shortened = {
+        symbol: {"first": why["first"], "last": why["last"]}
+        for symbol, why in run.get("withheld", {}).items()
+        if "last" in why
+    }
+    return run.get("lost", {BARS: shortened} if shortened else {})
+
+
+def latest_sessions(job: Job, as_of: date | None) -> tuple[np.datetime64, np.datetime64]:
+    """The latest that can have closed, and the latest that can have begun."""
+    # No market closes a session before its date has begun in UTC.
+    now, calendar = datetime.now(UTC), job.study.data.calendar
+    today = np.datetime64(as_of or now.date())
+    if calendar and not as_of:
+        day = int(today.astype(np.int64))
+        hours = schedule(calendar, day, day)
+        return hours.sessions[hours.closes > now.timestamp() * 1e6][0].astype("M8[D]") - 1, today + 3
+    # Weekly and monthly bars may be dated by a last day on which the market is shut.
+    return (today + 3, today + 3) if job.scoring.sessions_per_year < 100 else (today, today + 1)
+
+
+def _side_dates(job: Job) -> Iterator[tuple[str, str, Days]]:
+    data = job.study.data
+    for name, settings in data.series.items():
+        for symbol, own in read_series(name, settings, find_sources(settings.path), data.timezone).items():
+            yield f"series.{name}", symbol or EVERY_SYMBOL, own.wall.view("M8[us]").astype("M8[D]")
+    for symbol, member in job.members.items():
+        if member.entry.membership:
+            yield "universe", symbol, np.array([start for start, _ in member.entry.membership])
+    for symbol, days in job.layout.events.items() if job.layout else ():
+        yield "events", symbol, days[days <= job.calendar[-1]][-1:]  # The first go as the data starts later.
+
+
+def _spans_of(run: Run, end: str) -> Spans:
+    bars = {s: {"first": own["first"], "last": own[end]} for s, own in run["instruments"].items()}
+    return {BARS: bars} | run.get("spans", {})
+
+
+def _falls_short(has: Span | None, had: Span) -> bool:
+    """Files are written oldest row first or newest first. A start that keeps pace with the end is no loss."""
+    if has is None:
+        return True
+    start, end = (np.datetime64(has[edge]) - np.datetime64(had[edge]) for edge in ("first", "last"))
+    return bool(has["last"] < had["last"] or start > end + _START_SLACK)
