@@ -1,6 +1,5 @@
 """The Python entry points. Each command of `wfo` is a thin layer over one of them."""
 
-import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
@@ -12,6 +11,7 @@ from wfo_dist.engine.assessment.holdout import holdout_study
 from wfo_dist.engine.backtest import backtest_study
 from wfo_dist.engine.closeups import Address
 from wfo_dist.engine.dispatcher import Budget, Listener, Meter
+from wfo_dist.engine.executors import check_placement
 from wfo_dist.engine.nightly.history import listing
 from wfo_dist.engine.nightly.night import Night, broken, revalidate_study
 from wfo_dist.engine.pipeline import Request, plan_study, run_study
@@ -22,8 +22,8 @@ from wfo_dist.errors import InputError
 from wfo_dist.ledger import Ledger
 from wfo_dist.ledger.history import history
 from wfo_dist.report.reported import Reported
-from wfo_dist.report.stored import read_result
-from wfo_dist.store import Store
+from wfo_dist.report.stored import read_result, tables_at
+from wfo_dist.store import open_store
 from wfo_dist.store.locations import check_writable, folder_name, write_files
 from wfo_dist.study.cells import Value
 from wfo_dist.study.study import Study, StudySource
@@ -146,7 +146,7 @@ def revalidate_each(studies: Sequence[StudySource], out: str, **options: Any) ->
 
 def runs(name: str | None = None, store: Place = None) -> dict[str, Any]:
     """Each study's latest run or, given a name, all that its runs published."""
-    return listing(_store(store), name)
+    return listing(open_store(store), name)
 
 
 def export(
@@ -189,16 +189,12 @@ def instrument_report(
         request = _request(study, data, store, Meter(Budget(), None), "off", None)
         return rescore(request, symbol, address, result.summary["oos"]["last_session"])
 
-    return instrument_page(result, symbol, _store(store), again)
+    return instrument_page(result, symbol, open_store(store), again)
 
 
 def trials(store: Place = None) -> dict[str, Any]:
     """The ledger: everything that has been tried in a store."""
-    return history(Ledger(_store(store)))
-
-
-def _store(store: Place) -> Store:
-    return Store(store or os.environ.get("WFO_STORE") or ".wfo")
+    return history(Ledger(open_store(store)))
 
 
 def _request(
@@ -210,18 +206,19 @@ def _request(
     workers: int | None,
     out: Place = None,
 ) -> Request:
+    check_placement(ray, workers)
     study = Study.load(source)
     if out is not None:
         check_writable(out)
     if isinstance(data, str | Path):
         moved = study.data.model_copy(update={"path": str(data)}).anchored(Path.cwd())
         study, data = study.model_copy(update={"data": moved}), None
-    return Request(study, _store(store), data, meter, ray, workers)
+    return Request(study, open_store(store), data, meter, ray, workers)
 
 
 def _signed(result: Result, verb: str, study: StudySource, data: Any, store: Place, *more: str) -> Result:
     """Note in `work` the store, and the command that gives this result again, where there is one."""
-    command, uri = None, _store(store).uri
+    command, uri = None, open_store(store).uri
     if isinstance(study, str | Path) and isinstance(data, str | Path | None):
         bars = ("--data", str(data)) if data else ()
         command = shlex.join(["wfo", verb, str(study), *more, *bars, "--store", str(store or uri)])
@@ -236,5 +233,6 @@ def _saved(result: Result, out: Place, changes: bytes | None = None) -> Reported
         try:
             page = reported.html()
         finally:  # The figures are kept even if their report cannot be drawn.
-            write_files(out, result.files() | {"report.html": page, "changes.json": changes})
+            earlier: dict[str, bytes | None] = dict.fromkeys(tables_at(out))
+            write_files(out, earlier | result.files() | {"report.html": page, "changes.json": changes})
     return reported

@@ -43,7 +43,8 @@ class BudgetError(WfoError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to a misspelt one, or lists them."""
     options = list(known)
-    if nearest := get_close_matches(word, options, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    by_letters = {option.casefold(): option for option in reversed(options)}
+    if nearest := get_close_matches(word.casefold(), by_letters, n=1):
+        return f"Did you mean {by_letters[nearest[0]]!r}?"
     listed = ", ".join(options[:20]) + (", ..." if len(options) > 20 else "")
     return f"Known: {listed or 'none'}."

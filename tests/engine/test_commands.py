@@ -141,3 +141,24 @@ def test_help_loads_no_heavy_library():
         "import sys, wfo_dist.cli; print(sorted({'numpy', 'pydantic', 'pyarrow', 'rich'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("command", ["plan", "run"])
+def test_a_misspelt_ray_is_refused_before_anything_is_counted(command):
+    ran = wfo(command, study_file(), "--ray", "locl")
+    assert (ran.status, global_trials()) == (2, 0)
+    assert "auto, off, local" in ran.err
+
+
+def test_a_run_leaves_no_table_of_the_one_before():
+    blocks = {"scheme": "cpcv", "groups": 4, "train": None, "test": None}
+    wfo("run", study_file(validation=blocks), "--out", "results")
+    assert Path("results/paths.parquet").exists()
+    Path("results/mine.parquet").touch()
+    wfo("run", study_file(), "--out", "results")
+    assert not Path("results/paths.parquet").exists()
+    assert Path("results/mine.parquet").exists()
+
+
+def test_a_word_in_the_wrong_case_gets_its_suggestion():
+    assert "Did you mean 'sharpe'" in wfo("plan", study_file(selection={"objective": "SHARPE"})).err

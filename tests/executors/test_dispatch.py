@@ -96,7 +96,7 @@ def scripted(monkeypatch):
         monkeypatch.setattr(crew, "SimpleQueue", Events)
         monkeypatch.setattr(crew, "ThreadPoolExecutor", lambda _: prober)
         monkeypatch.setattr(crew, "answers", lambda endpoint: endpoint[0] not in cluster.down)
-        return cluster, dispatch.Dispatcher(cluster, limit).__enter__()
+        return cluster, dispatch.Pool(cluster, limit).__enter__()
 
     return build
 

@@ -1,12 +1,12 @@
 """`wfo data`: how files are read, and what is suspect in them."""
 
 import json
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from wfo_dist.cli import options
 from wfo_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,17 +20,17 @@ def data(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A data setting of a study, such as day_first=true."),
     ] = None,
-    store: Annotated[str, typer.Option(envvar="WFO_STORE", help="A folder or an s3:// URI.")] = ".wfo",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    store: options.StoreUri = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show how files are read, and what is suspect in them."""
     from wfo_dist.data.inspect import describe, export
-    from wfo_dist.store import Store
+    from wfo_dist.store import open_store
 
-    settings = _settings(path, changes or [])
-    description = describe(settings, Store(store))
+    settings, opened = _settings(path, changes or []), open_store(store)
+    description = describe(settings, opened)
     if out is not None:
-        export(settings, Store(store), out)
+        export(settings, opened, out)
         typer.echo(f"Wrote {out}.", err=True)
     if as_json:
         typer.echo(json.dumps(description, indent=2))
@@ -42,7 +42,8 @@ def _settings(path: str, changes: list[str]) -> "DataSettings":
     from pydantic import ValidationError
 
     from wfo_dist.study.data import DataSettings
-    from wfo_dist.study.study import Study, explain
+    from wfo_dist.study.problems import explain
+    from wfo_dist.study.study import Study
 
     table: dict[str, Any] = {"path": path}
     held = None
@@ -50,14 +51,14 @@ def _settings(path: str, changes: list[str]) -> "DataSettings":
         study = Study.load(path)
         table, held = study.data.model_dump(exclude_unset=True), study.validation.holdout_from
     for change in changes:
-        key, equals, value = (part.strip() for part in change.partition("="))
-        if not equals:
-            raise InputError(f"--set {change}: write KEY=VALUE, as in --set day_first=true.")
+        key, value = options.assignment(change)
         *outer, name = key.removeprefix("data.").split(".")
         inner = table
         for part in outer:
             inner = inner.setdefault(part, {}) if isinstance(inner.get(part, {}), dict) else {}
-        inner[name] = _value(name, value)
+        if name in ("symbols", "header") and '"' not in change:  # So that 0700 and 7203 stay text.
+            value = [part.strip() for part in change.partition("=")[2].strip("[] ").split(",")]
+        inner[name] = value
     try:
         settings = DataSettings.model_validate(table).anchored(Path.cwd())
     except ValidationError as error:
@@ -67,21 +68,10 @@ def _settings(path: str, changes: list[str]) -> "DataSettings":
     return settings
 
 
-def _value(name: str, text: str) -> Any:
-    """As TOML reads it or, since shells remove quotes, as plain text."""
-    if name in ("symbols", "header") and '"' not in text:
-        return [part.strip() for part in text.strip("[]").split(",")]
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text
-
-
 def _show(description: dict[str, Any]) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = options.console(soft_wrap=True)
     if not console.is_terminal:
         console.width = 200
     alike: dict[str, list[str]] = {}

@@ -1,19 +1,26 @@
-"""Options that several commands share."""
+"""What several commands share."""
 
 import gc
 import sys
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from wfo_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file.")]
 StoreUri = Annotated[
     str | None, typer.Option("--store", help="A folder or an s3:// URI. Default: $WFO_STORE, else .wfo")
 ]
 Out = Annotated[str | None, typer.Option(help="A folder or an s3:// URI for the results. Default: out/NAME")]
+OptionalOut = Annotated[str | None, typer.Option(help="A folder or an s3:// URI for the results.")]
 DataPath = Annotated[str | None, typer.Option("--data", help="Bars to use in place of data.path.")]
 Ray = Annotated[str, typer.Option(help="auto, off, local, or a cluster's address.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="How many Ray workers to use.")]
@@ -49,3 +56,24 @@ def emit(document: dict[str, Any], as_json: bool, describe: Callable[[dict[str, 
     from wfo_dist.engine.result import as_json as encoded
 
     typer.echo(encoded(document) if as_json else describe(document), nl=not as_json)
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """What `--set` gives: a name, and its value as TOML reads it or, since shells remove quotes, as text."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals and value):
+        raise InputError(
+            f"--set {text!r} is not NAME=VALUE. Write it like --set fast=10 or --set day_first=true."
+        )
+    try:
+        written = value.lower() if value in ("True", "False") else value
+        return name, tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, value
+
+
+def console(**settings: Any) -> "Console":
+    """One that prints users' text as it is."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, **settings)

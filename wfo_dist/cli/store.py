@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from wfo_dist.cli import options
 from wfo_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,23 +14,21 @@ if TYPE_CHECKING:
 
 
 def store(
-    uri: Annotated[
-        str, typer.Option("--store", envvar="WFO_STORE", help="A folder or an s3:// URI.")
-    ] = ".wfo",
+    uri: options.StoreUri = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Delete cached work. The ledger, holdout looks and runs stay.")
     ] = False,
     older_than: Annotated[
         float | None, typer.Option(min=0, metavar="DAYS", help="Prune only what was written this long ago.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show what the store holds, and prune cached work."""
-    from wfo_dist.store import Store
+    from wfo_dist.store import open_store
 
     if older_than is not None and not prune:
         raise InputError("--older-than limits what is pruned. Add --prune.")
-    opened = Store(uri)
+    opened = open_store(uri)
     pruned = _total(opened.prune((older_than or 0) * 86400)) if prune else None
     kinds = _by_kind(opened.entries())
     if as_json:
@@ -59,11 +58,10 @@ def _by_kind(entries: Iterable["Entry"]) -> list[dict[str, Any]]:
 
 
 def _show(uri: str, kinds: list[dict[str, Any]], pruned: dict[str, int] | None) -> None:
-    from rich.console import Console
     from rich.filesize import decimal
     from rich.table import Column, Table
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = options.console()
     if pruned is not None:
         console.print(f"Pruned {pruned['objects']:,} objects, {decimal(pruned['bytes'])}.")
     table = Table("Kind", Column("Objects", justify="right"), Column("Size", justify="right"), "", box=None)

@@ -1,12 +1,10 @@
 """`wfo run`, `wfo plan` and `wfo backtest`."""
 
-import tomllib
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from wfo_dist.cli import options
-from wfo_dist.errors import InputError
 
 
 def run(
@@ -68,29 +66,17 @@ def backtest(
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A parameter's value. Repeatable.")
     ] = None,
     store: options.StoreUri = None,
-    out: Annotated[str | None, typer.Option(help="A folder or an s3:// URI for the results.")] = None,
+    out: options.OptionalOut = None,
     data: options.DataPath = None,
     ray: Annotated[str, typer.Option(hidden=True)] = "off",
     workers: Annotated[int | None, typer.Option(hidden=True)] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Trade one parameter set over all the data, in this process. It counts as a trial."""
-    parameters = dict(map(_assignment, settings or ()))
+    parameters = dict(map(options.assignment, settings or ()))
     with options.working():
         from wfo_dist import api
         from wfo_dist.report.terminal import describe_result
 
         result = api.backtest(study, parameters, data, store, out=out)
     options.emit(result.summary, as_json, lambda summary: describe_result(summary, out))
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not (name and equals and value):
-        raise InputError(f"--set {text!r} is not NAME=VALUE. Write it like --set fast=10.")
-    try:
-        return name, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")[
-            "value"
-        ]
-    except tomllib.TOMLDecodeError:
-        return name, value

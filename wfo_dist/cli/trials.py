@@ -11,7 +11,7 @@ from wfo_dist.errors import InputError
 
 
 def trials(
-    store: Annotated[str, typer.Option(envvar="WFO_STORE", help="A folder or an s3:// URI.")] = ".wfo",
+    store: options.StoreUri = None,
     as_json: options.AsJson = False,
     csv: Annotated[Path | None, typer.Option(help="Also write the ledger to this CSV file.")] = None,
     declare: Annotated[
@@ -22,11 +22,11 @@ def trials(
     """List everything that has been tried, by strategy."""
     from wfo_dist.ledger import Ledger
     from wfo_dist.ledger.history import history, to_csv
-    from wfo_dist.store import Store
+    from wfo_dist.store import open_store
 
     if note and declare is None:
         raise InputError("--note describes declared trials. Give their number with --declare.")
-    ledger = Ledger(Store(store))
+    ledger = Ledger(open_store(store))
     if declare is not None:
         ledger.declare(declare, note)
         typer.echo(f"Declared {declare:,} trials.", err=True)
@@ -44,10 +44,9 @@ def trials(
 
 
 def _show(listing: dict[str, Any], uri: str) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = options.console()
     for group in listing["strategies"]:
         rows = group["specifications"]
         console.print(

@@ -12,7 +12,7 @@ from wfo_dist.arrays import Bools, Days, Floats, Ints
 from wfo_dist.arrow import texts
 from wfo_dist.data.clocks import DAY, NO_TIME
 from wfo_dist.data.reading.cells import MISSING, BadCell, first_true, is_text, quoted
-from wfo_dist.data.reading.formats import tables_in
+from wfo_dist.data.reading.formats import tables_of
 from wfo_dist.data.reading.layout import Unclear, aligned_names, layout_of
 from wfo_dist.data.reading.names import plain, role_of
 from wfo_dist.data.reading.numbers import Numbers
@@ -53,7 +53,7 @@ class Membership:
 def read_dates(path: str, day_first: bool | None = None) -> dict[str | None, Days]:
     """Each symbol's distinct dates in order, or under None the dates of a file that names no symbols."""
     found: dict[str | None, list[Ints]] = {}
-    for table in _tables(path):
+    for table in tables_of(find_sources(str(path))):
         with placed(table):
             layout = layout_of(table.header[-1:], table.kinds, (), False)
             cells = table.fetch([layout.date], [] if layout.symbol is None else [layout.symbol])
@@ -67,7 +67,7 @@ def read_dates(path: str, day_first: bool | None = None) -> dict[str | None, Day
 
 def read_universe(path: str, day_first: bool | None) -> dict[str, Membership]:
     spells: dict[str, list[tuple[int, int, float]]] = {}
-    for table in _tables(path):
+    for table in tables_of(find_sources(str(path))):
         with placed(table):
             for symbol, spell in _spells(table, day_first):
                 spells.setdefault(symbol, []).append(spell)
@@ -83,11 +83,6 @@ def read_universe(path: str, day_first: bool | None) -> dict[str, Membership]:
         spans = tuple((np.datetime64(start, "D"), np.datetime64(end, "D")) for start, end in merged)
         universe[symbol] = Membership(spans, None if np.isnan(final) else final)
     return universe
-
-
-def _tables(path: str) -> Iterator[Table]:
-    for source in find_sources(str(path)):
-        yield from tables_in(source.read(), source.location, source.stem, source.partitions)
 
 
 def _spells(table: Table, day_first: bool | None) -> Iterator[tuple[str, tuple[int, int, float]]]:

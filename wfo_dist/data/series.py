@@ -9,7 +9,7 @@ from wfo_dist.arrays import Floats, Ints
 from wfo_dist.data.bars import Bars
 from wfo_dist.data.cleaning import in_order
 from wfo_dist.data.clocks import DAY, SECOND, wall_clock
-from wfo_dist.data.reading.formats import tables_in
+from wfo_dist.data.reading.formats import tables_of
 from wfo_dist.data.reading.layout import find_column
 from wfo_dist.data.reading.names import plain, role_of
 from wfo_dist.data.reading.rows import Rows, placed, read_rows
@@ -43,13 +43,10 @@ def read_series(
     """The series of each symbol that the files name, or under None the one for all."""
     parts: dict[str | None, list[Rows]] = {}
     has_bars = False
-    for source in sources:
-        for table in tables_in(source.read(), source.location, source.stem, source.partitions):
-            for symbol, rows in read_rows(table, settings, {}, bars=False)[0].items():
-                has_bars = "open" in rows.columns
-                parts.setdefault(symbol, []).append(
-                    replace(rows, columns={name: _chosen(rows, name, settings)})
-                )
+    for table in tables_of(sources):
+        for symbol, rows in read_rows(table, settings, {}, bars=False)[0].items():
+            has_bars = "open" in rows.columns
+            parts.setdefault(symbol, []).append(replace(rows, columns={name: _chosen(rows, name, settings)}))
     if has_bars and len(parts) == 1:  # An index's own ticker is not that of an instrument.
         parts = {None: next(iter(parts.values()))}
     found = {}

@@ -15,10 +15,10 @@ from wfo_dist.engine.replay import settle
 from wfo_dist.engine.result import Result, plain
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.scoring import Scorer
-from wfo_dist.engine.subjects import subjects
+from wfo_dist.engine.subjects import subjects, without_folds
 from wfo_dist.engine.summary import build_result
 from wfo_dist.errors import StudyError
-from wfo_dist.ledger import Ledger, portfolio_label
+from wfo_dist.ledger import Ledger
 from wfo_dist.simulation.scoresheet import score_series
 from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Value
@@ -57,11 +57,7 @@ def _backtest(request: Request, job: Job) -> Result:
         )
 
     ledger, family, cells = Ledger(job.store), identity.family(job), identity.cell_identities(job, cell)
-    labels = (
-        [portfolio_label(list(job.members))]
-        if job.study.selection.scope == "portfolio"
-        else list(job.members)
-    )
+    labels = [subject.label for subject in without_folds(job)]
     identity.record_trials(job, ledger, labels, cells)
     ledger.record_backtest(
         family, job.shown_symbols, cells, job.calendar[first].item(), job.calendar[-1].item()
@@ -90,15 +86,8 @@ def _fold_scores(job: Job) -> dict[str, list[Choice]]:
         choosing = [subject for subject in subjects(job) if subject.folds]
     except StudyError:
         return {}
-    picks = [
-        (
-            subject,
-            confirm(
-                Scorer(job, subject, subject.spans[-1][1]),
-                [job.grid.cells[0]] * len(subject.folds),
-                subject.spans,
-            ),
-        )
-        for subject in choosing
-    ]
+    picks = []
+    for subject in choosing:
+        scorer, spans = Scorer(job, subject, subject.spans[-1][1]), subject.spans
+        picks.append((subject, confirm(scorer, [job.grid.cells[0]] * len(spans), spans)))
     return choices_by_symbol(job, picks)

@@ -11,7 +11,8 @@ from wfo_dist.errors import StudyError, suggestion
 from wfo_dist.strategies import Strategy
 from wfo_dist.study.axes import Axis, Interval
 from wfo_dist.study.execution import RULES, ExecutionSettings
-from wfo_dist.study.study import Study, explain
+from wfo_dist.study.problems import explain
+from wfo_dist.study.study import Study
 from wfo_dist.validation.presence import GRACE_SESSIONS
 
 _RESULT_COLUMNS = (

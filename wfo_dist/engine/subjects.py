@@ -1,7 +1,7 @@
 """Who chooses: each instrument for itself, or a portfolio for all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,12 +36,19 @@ class Subject:
         return min(fold.train_start for fold in self.folds), max(fold.train_end for fold in self.folds)
 
 
+def without_folds(job: Job) -> list[Subject]:
+    """What trials are counted on, even where the data is too short for a fold."""
+    if job.study.selection.scope == "portfolio":
+        return [Subject(tuple(job.members), True)]
+    return [Subject((symbol,), False) for symbol in job.members]
+
+
 def subjects(job: Job) -> list[Subject]:
     """Every subject, in symbol order, including those with too short a history to choose anything."""
-    if job.study.selection.scope == "portfolio":
-        found = [Subject(tuple(job.members), True, tuple(job.folds))]
-    else:
-        found = [Subject((symbol,), False, tuple(_choosable(job, symbol))) for symbol in job.members]
+    found = [
+        replace(each, folds=tuple(job.folds if each.is_portfolio else _choosable(job, each.label)))
+        for each in without_folds(job)
+    ]
     choosing = any(not fold.is_pending for subject in found for fold in subject.folds)
     if not choosing or not any(member.live[:-1].any() for member in job.members.values()):
         longest = max(job.members.values(), key=lambda member: len(member.own))

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from wfo_dist.arrays import Array, Ints
 from wfo_dist.arrow import bytes_of, is_valid, values_of
+from wfo_dist.engine.probe import evenly_spaced
 from wfo_dist.study.cells import Value
 
 
@@ -45,7 +46,7 @@ def distinct(values: Array) -> Array:
 
 def spaced(length: int, most: int) -> Ints:
     """At most `most` evenly spaced positions below `length`. The last is always among them."""
-    return np.linspace(length - 1, 0, min(length, max(most, 1))).round().astype(np.int64)[::-1]
+    return length - 1 - evenly_spaced(length, max(most, 1))[::-1]
 
 
 def _values(column: pa.Array) -> Array:

@@ -12,7 +12,7 @@ from wfo_dist.errors import WfoError
 from wfo_dist.report.blocks import Block, Chart, Section
 from wfo_dist.report.packing import packed
 from wfo_dist.report.style import TEMPLATE
-from wfo_dist.report.terminal import count
+from wfo_dist.report.wording import count, dates
 
 _ASSETS = Path(__file__).with_name("assets")
 _POLICY = (
@@ -64,7 +64,7 @@ def _subject(summary: Mapping[str, Any]) -> str:
     if symbols := list(summary.get("instruments", ())):
         named = ", ".join(symbols) if len(symbols) <= 3 else count(len(symbols), "instrument")
         what += f" on {named}, {summary['bar_size']} bars"
-    when = f"{oos['first_session']} to {oos['last_session']}, {count(oos['sessions'], 'session')}"
+    when = dates(oos)
     if summary.get("folds"):
         when += f" in {count(len(summary['folds']), 'fold')}"
     return f"{escape(what)}<br>{escape(when)}"

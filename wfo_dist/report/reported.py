@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from wfo_dist.engine.result import Result
+from wfo_dist.errors import InputError, suggestion
 from wfo_dist.report.blocks import Chart
 from wfo_dist.report.packing import settled
 from wfo_dist.report.page import charts, framed, page
@@ -14,7 +15,6 @@ from wfo_dist.report.wording import period
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-from wfo_dist.errors import InputError, suggestion
 
 _KINDS = {"Holdout": "Holdout report", "In-sample": "Backtest report", "Out-of-sample": "Walk-forward report"}
 

@@ -1,6 +1,7 @@
 """A run's files, read back."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,15 @@ def read_result(uri: str | Path) -> Reported:
         raise InputError(f"Cannot read {name} in {uri}: {error}. {_AGAIN}") from None
     coming = found.pop("next")
     return Reported(summary, found, coming)
+
+
+def tables_at(uri: str | Path) -> list[str]:
+    """The Parquet files of the result that is there, which a study of another kind would not replace."""
+    try:
+        names = json.loads(_content(open_backend(uri), "summary.json"))["files"]
+        return [name for name in names if re.fullmatch(r"\w+\.parquet", name)]
+    except (ValueError, KeyError, TypeError):
+        return []
 
 
 def _content(place: Backend, name: str) -> bytes:

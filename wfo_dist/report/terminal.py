@@ -1,4 +1,4 @@
-"""A result or a plan in a few lines of plain text."""
+"""A result, a holdout or a plan in a few lines of plain text."""
 
 import re
 import shutil
@@ -6,6 +6,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from wfo_dist.report.wording import count, dates, duration, number, percent, span
 
 _LABEL_WIDTH = 15
 _FOLDS_SHOWN = 3
@@ -16,14 +18,9 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
     oos, held, trades, work = summary["oos"], summary["buy_and_hold"], summary["trades"], summary["work"]
     evidence = summary.get("evidence") or {}
     interval = evidence.get("sharpe_interval")
-    spread = f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else ""
-    period = f"{oos['first_session']} to {oos['last_session']}, {count(oos['sessions'], 'session')}"
-    rows = []
-    if summary.get("verdict"):
-        rows += [
-            ("Verdict", summary["verdict"].upper()),
-            *(("", reason) for reason in summary.get("reasons", ())),
-        ]
+    spread = f" (95%: {span(interval)})" if interval else ""
+    period = dates(oos)
+    rows = _verdict(summary) if summary.get("verdict") else []
     if "folds" in summary:
         rows.append(("Out of sample", f"{period}, {count(len(summary['folds']), 'fold')}"))
     else:
@@ -42,7 +39,7 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
     ]
     rows += _scheme_rows(summary)
     if "model" in summary:
-        rows.append(("Model", describe_model(summary["model"])))
+        rows.append(("Model", _model(summary["model"])))
     if variations := summary.get("variations"):
         rows.append(
             ("Variations", f"{percent(variations['share_positive'], 0)} have a positive Sharpe ratio")
@@ -61,16 +58,26 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
     return layout(title, rows)
 
 
-def describe_model(model: dict[str, Any]) -> str:
-    causes = {"gap": "by the gap", "shuffled": "by shuffled labels", "too_few_samples": "for too few samples"}
-    rejected = [f"{times:,} rejected {causes[why]}" for why, times in model["rejected"].items() if times]
-    text = ", ".join([f"{model['accepted']:,} of {count(model['fits'], 'fit')} accepted", *rejected])
-    if made := model["forecasts"]:
-        text += (
-            f"; {percent(made['hit_rate'])} of {count(made['count'], 'forecast')} hit, with "
-            f"{percent(made['share_up'])} of labels up; bias {made['bias']:.3g}, error {made['error']:.3g}"
+def describe_holdout(summary: dict[str, Any]) -> str:
+    def figures(of: dict[str, Any]) -> str:
+        return (
+            f"Sharpe {number(of['sharpe'])}, {percent(of['total_return'])} in all, "
+            f"largest drawdown {percent(of['max_drawdown'])}"
         )
-    return text
+
+    look, oos, interval = summary["holdout"], summary["oos"], summary["evidence"]["sharpe_interval"]
+    taken = f"recorded on {look['recorded'][:10]}, and shown as it was" if look["repeated"] else "now spent"
+    rows = [
+        *_verdict(summary),
+        ("Holdout", dates(oos)),
+        ("Strategy", figures(oos)),
+        ("95% interval", f"Sharpe {span(interval)}" if interval else "undefined"),
+        ("Buy and hold", figures(summary["buy_and_hold"])),
+        ("Before it", figures(summary["before_holdout"])),
+        ("Look", f"number {look['number']} in this store, {taken}"),
+        *(("Note", note) for note in summary["notes"]),
+    ]
+    return layout(f"{summary['name']}: holdout", rows)
 
 
 def describe_plan(plan: dict[str, Any]) -> str:
@@ -124,21 +131,20 @@ def layout(title: str, rows: Iterable[tuple[str, str]]) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "", "\n".join([title, "", *lines]))
 
 
-def number(value: float | None, decimals: int = 2) -> str:
-    return "undefined" if value is None else f"{value:,.{decimals}f}"
+def _verdict(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    return [("Verdict", summary["verdict"].upper()), *(("", reason) for reason in summary["reasons"])]
 
 
-def percent(value: float | None, decimals: int = 1) -> str:
-    return "undefined" if value is None else f"{value:,.{decimals}%}"
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
-    return f"{seconds / size:,.1f} {unit}"
+def _model(model: dict[str, Any]) -> str:
+    causes = {"gap": "by the gap", "shuffled": "by shuffled labels", "too_few_samples": "for too few samples"}
+    rejected = [f"{times:,} rejected {causes[why]}" for why, times in model["rejected"].items() if times]
+    text = ", ".join([f"{model['accepted']:,} of {count(model['fits'], 'fit')} accepted", *rejected])
+    if made := model["forecasts"]:
+        text += (
+            f"; {percent(made['hit_rate'])} of {count(made['count'], 'forecast')} hit, with "
+            f"{percent(made['share_up'])} of labels up; bias {made['bias']:.3g}, error {made['error']:.3g}"
+        )
+    return text
 
 
 def _scheme_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Figures as the page writes them."""
+"""Figures as the page and the terminal write them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +6,24 @@ from functools import partial
 from typing import Any
 
 from wfo_dist.report.blocks import Column
-from wfo_dist.report.terminal import number, percent
+
+
+def number(value: float | None, decimals: int = 2) -> str:
+    return "undefined" if value is None else f"{value:,.{decimals}f}"
+
+
+def percent(value: float | None, decimals: int = 1) -> str:
+    return "undefined" if value is None else f"{value:,.{decimals}%}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
+    return f"{seconds / size:,.1f} {unit}"
+
 
 whole = partial(number, decimals=0)
 whole_percent = partial(percent, decimals=0)
@@ -73,3 +90,7 @@ def fold_names(summary: Mapping[str, Any]) -> dict[int, str]:
         )
         for fold in summary["folds"]
     }
+
+
+def dates(oos: Mapping[str, Any]) -> str:
+    return f"{oos['first_session']} to {oos['last_session']}, {count(oos['sessions'], 'session')}"

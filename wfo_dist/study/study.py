@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, ValidationError, field_validator
-from pydantic_core import ErrorDetails
 
 from wfo_dist.errors import StudyError
 from wfo_dist.study.alerts import AlertSettings
@@ -16,28 +15,11 @@ from wfo_dist.study.data import DataSettings
 from wfo_dist.study.evidence import EvidenceSettings
 from wfo_dist.study.execution import ExecutionSettings
 from wfo_dist.study.model import ModelSettings
+from wfo_dist.study.problems import explain
 from wfo_dist.study.search import SearchSettings
 from wfo_dist.study.section import Section
 from wfo_dist.study.selection import SelectionSettings
 from wfo_dist.study.validation import ValidationSettings
-
-_REMEDIES = {
-    "execution": "add [execution] with `cost_bps = 5`: a study states its costs, even if they are 0",
-    "execution.cost_bps": "add `cost_bps = 5`: a study states its costs, even if they are 0",
-    "strategy": 'add [strategy] with `use = "sma_cross"` or `use = "my_rules.py:name"`',
-}
-_NUMBER = "give a plain number, without a unit or a percent sign: 3% is 0.03, and 5 bp is cost_bps = 5"
-_DATE = "write a date as year-month-day, such as 2016-01-04"
-# By pydantic's type of error, where its own words are a programmer's.
-_WANTED = {
-    "float_parsing": _NUMBER,
-    "int_parsing": "give a whole number, without a unit",
-    "date_from_datetime_inexact": _DATE,
-    "date_from_datetime_parsing": _DATE,
-    "string_type": "give text, in quotes",
-    "tuple_type": 'give a list, as in ["A", "B"], or for a list of tables double the brackets',
-    "too_short": "list at least one",
-}
 
 
 class StrategySettings(Section):
@@ -121,17 +103,3 @@ def _validated(tables: dict[str, Any], source: str) -> Study:
     except ValidationError as error:
         problems = "".join(f"\n  {explain(problem)}" for problem in error.errors())
         raise StudyError(f"{source} needs correcting:{problems}") from None
-
-
-def explain(problem: ErrorDetails) -> str:
-    """One line with the field, its value and what is wanted."""
-    field = ".".join(str(part) for part in problem["loc"])
-    if problem["type"] == "missing":
-        return f"{field} is missing: {_REMEDIES.get(field, 'add it')}"
-    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    message = _WANTED.get(problem["type"], message)
-    if problem["type"] in ("less_than", "less_than_equal") and 1 in problem["ctx"].values():
-        message += ": it is a fraction, so 3% is 0.03"
-    if isinstance(problem["input"], dict) and not field.startswith("params."):
-        return f"[{field}] {message}" if field else message
-    return f"{field} = {problem['input']!r:.80}: {message}"

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import time
 from importlib import import_module
 from typing import IO, Any
@@ -14,7 +14,7 @@ from wfo_dist.data.reading.cells import is_text
 from wfo_dist.data.reading.names import role_of
 from wfo_dist.data.reading.table import Header, Kind, Table, commonest_kind, shape_of
 from wfo_dist.data.reading.text import Bytes, text_table
-from wfo_dist.data.sources import MOST_BYTES, is_data_file, refuse_oversize, stem_of
+from wfo_dist.data.sources import MOST_BYTES, Source, is_data_file, refuse_oversize, stem_of
 from wfo_dist.errors import DataError
 
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
@@ -36,6 +36,11 @@ def tables_in(data: Bytes, source: str, stem: str, partitions: Mapping[str, str]
         if unpacked is not data or table.source != source:
             table.body, table.last_line = None, ""  # An archive that was cut short cannot be opened.
     return tables
+
+
+def tables_of(sources: Iterable[Source]) -> Iterator[Table]:
+    for source in sources:
+        yield from tables_in(source.read(), source.location, source.stem, source.partitions)
 
 
 def frame_table(frame: Any, source: str, stem: str) -> Table:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.data.clocks import DAY, NO_TIME
 from wfo_dist.data.reading.cells import BadCell, distinct, first_true, quoted, rows_by_code
 from wfo_dist.data.reading.layout import BAR_ROLES, GIVE_COLUMNS, GIVE_HEADER, Layout, Unclear, layout_of
+from wfo_dist.data.reading.likeness import JUDGED_ON, are_bars, bracketed, is_price
 from wfo_dist.data.reading.names import PRICES, plain
 from wfo_dist.data.reading.numbers import Numbers, shared_mark
 from wfo_dist.data.reading.table import Table
@@ -23,7 +24,6 @@ from wfo_dist.study.data import Spelling
 
 _HEADER_ROWS = 4
 _CRSP_DIVISORS = ("cfacpr", "cfacshr")
-_JUDGED_ON = 1000  # Rows enough to tell what a column is.
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _values(
             table.spoilt[role] = BadCell(row, f"{problem}. Correct it, or leave the cell empty{garbled}")
             if role in BAR_ROLES:
                 raise table.spoilt[role]
-            leading = unread[unread | ~np.isnan(read)][:_JUDGED_ON]
+            leading = unread[unread | ~np.isnan(read)][:JUDGED_ON]
             if 2 * np.count_nonzero(leading) >= len(leading):
                 continue
             table.remarks.append(f"{problem}, and counts as missing ({table.place(row)})")
@@ -214,52 +214,14 @@ def _check_spelling(found: Mapping[str | None, Rows]) -> None:
 def _check_meaning(layout: Layout, found: Mapping[str | None, Rows]) -> None:
     if layout.assumed:
         rows = found[None]
-        if not _are_bars([rows.columns[name] for name in PRICES], rows.wall):
+        if not are_bars([rows.columns[name] for name in PRICES], rows.wall):
             raise Unclear(f"columns lack names, and do not run open, high, low, close. {GIVE_HEADER}")
-        if "volume" in rows.columns and _is_price(rows.columns["volume"], rows.columns):
+        if "volume" in rows.columns and is_price(rows.columns["volume"], rows.columns):
             raise Unclear(f"columns lack names, and the one after the close is no volume. {GIVE_HEADER}")
     elif len(PRICES) <= len(found) <= 8:
-        closes = [rows.columns.get("close", np.empty(0))[:_JUDGED_ON] for rows in found.values()]
+        closes = [rows.columns.get("close", np.empty(0))[:JUDGED_ON] for rows in found.values()]
         for first in range(len(closes) - 3):
-            if all(rows.columns.keys() == {"close"} for rows in found.values()) and _bracketed(
+            if all(rows.columns.keys() == {"close"} for rows in found.values()) and bracketed(
                 closes[first : first + 4]
             ):
                 raise Unclear(f"its columns look like one symbol's bars, under unknown names. {GIVE_COLUMNS}")
-
-
-def _are_bars(prices: list[Floats], time: Ints) -> bool:
-    order = np.argsort(time[:_JUDGED_ON], kind="stable")
-    opens, high, low, close = (values[order] for values in prices)
-    broken = (high < np.fmax(opens, close)) | (low > np.fmin(opens, close)) & (opens != 0)
-    # An open lies nearer the close before it than a close does to the open before it.
-    steps = [
-        np.nansum(np.abs(later[1:] - earlier[:-1])) for later, earlier in ((opens, close), (close, opens))
-    ]
-    return bool(broken.mean() <= 0.1 and (len(order) < 20 or steps[0] <= 1.25 * steps[1]))
-
-
-def _is_price(values: Floats, bars: Mapping[str, Floats]) -> bool:
-    """Whether the values are a price too, such as an average price or an adjusted close."""
-    values, high, low, close = (v[:_JUDGED_ON] for v in (values, bars["high"], bars["low"], bars["close"]))
-    if np.mean((low <= values) & (values <= high)) > 0.5:
-        return True
-    with np.errstate(all="ignore"):
-        moves = np.diff(np.log([values, close]))
-        return (
-            bool(np.mean(np.abs(moves[0] - moves[1]) < np.abs(moves[1]) / 4) > 0.5) if moves.size else False
-        )
-
-
-def _bracketed(four: list[Floats]) -> bool:
-    """Whether two of the columns always enclose the other two, which keep changing places."""
-    values: Array = np.stack(four)
-    values = values[:, ~np.isnan(values).any(axis=0)]
-    if values.shape[1] < 5:
-        return False
-    top, bottom = (values == values.max(axis=0)).mean(axis=1), (values == values.min(axis=0)).mean(axis=1)
-    inner = values[(top < 0.95) & (bottom < 0.95)]
-    return (
-        len(inner) == 2
-        and np.mean(np.diff(inner[0] > inner[1])) > 0.25
-        and min(top.max(), bottom.max()) >= 0.95
-    )

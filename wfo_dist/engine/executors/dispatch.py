@@ -31,7 +31,7 @@ LONGEST_WAIT_SECONDS = 1800.0
 _log = logging.getLogger(__name__)
 
 
-class Dispatcher:
+class Pool:
     """The executor for any Cluster. `limit` is the most workers to use, and how many to ask for."""
 
     def __init__(self, cluster: Cluster, limit: int | None) -> None:

@@ -16,9 +16,10 @@ from typing import Any
 
 import ray
 
+from wfo_dist.engine.executors.address import endpoint
 from wfo_dist.engine.executors.crew import Node, answers
 from wfo_dist.engine.executors.ray_local import LocalRay, quiet_init
-from wfo_dist.errors import InputError, WfoError
+from wfo_dist.errors import WfoError
 
 _log = logging.getLogger(__name__)
 
@@ -111,14 +112,8 @@ def _actor_class() -> type:
 
 
 def _connect(address: str) -> None:
-    host, _, port = address.rpartition(":")
-    if "/" in address or not (host and port.isdecimal() and 0 < int(port) < 65536):
-        raise InputError(
-            f"--ray is {address!r}. Give auto, off, local or the head's HOST:PORT (usually port 6379), "
-            "and run the command on one of the cluster's machines."
-        )
     # Ray would keep trying for minutes.
-    if not answers((host.strip("[]"), int(port)), seconds=10):
+    if not answers(endpoint(address), seconds=10):
         raise WfoError(f"Nothing answers at {address}. Check the address, and that the Ray head is up.")
     try:
         quiet_init(address=address)

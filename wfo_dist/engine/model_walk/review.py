@@ -22,7 +22,7 @@ Columns = dict[str, Array]
 
 _REJECTIONS = (GAP, SHUFFLED, TOO_FEW)
 _EXAMPLES, _MOST_POINTS, _MOST_PERIODS = 12, 200, 40
-SECONDS_A_LABEL = 1e-7
+_SECONDS_A_LABEL = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def _row(fit: Fit) -> dict[str, Any]:
 
 
 def _curves(curves: Any) -> Columns:
-    passes = np.unique(np.linspace(1, curves.shape[1], _MOST_POINTS).round().astype(int))
+    passes = evenly_spaced(curves.shape[1], _MOST_POINTS) + 1
     return {"pass": passes, **dict(zip(CURVES, curves[:, passes - 1].round(6), strict=True))}
 
 
@@ -110,7 +110,7 @@ def _forecasts(job: Job, fits: Sequence[Fit], dispatcher: Dispatcher) -> tuple[C
         for symbol, own in fit.forecasts.items():
             pieces[symbol] += [(fit.lesson.number, *piece) for piece in own]
     symbols = sorted(pieces)
-    seconds = [job.members[symbol].entry.bars * SECONDS_A_LABEL for symbol in symbols]
+    seconds = [job.members[symbol].entry.bars * _SECONDS_A_LABEL for symbol in symbols]
     tasks = [LabelTask(*batch) for batch in batched(symbols, seconds, dispatcher.task_seconds(sum(seconds)))]
     found = (each for results in dispatcher.run("Labelling", job, tasks) for each in results)
     parts = [[np.empty(0, kind) for kind in ("U1", int, "M8[us]", float, float, "M8[D]")]]

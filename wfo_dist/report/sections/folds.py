@@ -20,8 +20,7 @@ from wfo_dist.report.style import (
     label,
     line,
 )
-from wfo_dist.report.terminal import number, percent
-from wfo_dist.report.wording import whole, whole_percent
+from wfo_dist.report.wording import number, percent, whole, whole_percent
 
 _MOST_FOLDS, _MOST_AXES = 1000, 6
 

@@ -10,8 +10,7 @@ from wfo_dist.report import style
 from wfo_dist.report.blocks import Chart, Section, Sentences, Tiles, Verdict
 from wfo_dist.report.columns import read
 from wfo_dist.report.style import BLUE, GREY, axis, date_axis, figure, line
-from wfo_dist.report.terminal import count, number, percent
-from wfo_dist.report.wording import assignments, period, probability, span
+from wfo_dist.report.wording import assignments, count, number, percent, period, probability, span
 
 _MOST_RULED_FOLDS = 70
 

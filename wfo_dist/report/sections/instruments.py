@@ -12,8 +12,7 @@ from wfo_dist.report.columns import distinct, positions, read, spaced
 from wfo_dist.report.heat_map import heat_map
 from wfo_dist.report.packing import Varying
 from wfo_dist.report.style import BLUE, GREY, axis, date_axis, figure, line
-from wfo_dist.report.terminal import count, number, percent
-from wfo_dist.report.wording import assignments, fold_names, objective, period, whole
+from wfo_dist.report.wording import assignments, count, fold_names, number, objective, percent, period, whole
 
 _POINTS, _TILES = 100_000, 160_000  # About 1 MB of the page each
 

@@ -8,8 +8,16 @@ from wfo_dist.engine.result import Result
 from wfo_dist.report import style
 from wfo_dist.report.blocks import Chart, Facts, Section
 from wfo_dist.report.style import ORANGE, PALE_BLUE, PALE_ORANGE, axis, figure, histogram, marker_line
-from wfo_dist.report.terminal import count, number, percent
-from wfo_dist.report.wording import assignments, probability, span, whole, whole_percent
+from wfo_dist.report.wording import (
+    assignments,
+    count,
+    number,
+    percent,
+    probability,
+    span,
+    whole,
+    whole_percent,
+)
 
 Evidence = dict[str, Any]
 _SHARE = axis("Share", "~%")

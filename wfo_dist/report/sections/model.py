@@ -9,8 +9,7 @@ from wfo_dist.report import style
 from wfo_dist.report.blocks import Chart, Facts, Section, Selector
 from wfo_dist.report.packing import Varying
 from wfo_dist.report.style import BLUE, GREY, ORANGE, Spec, axis, bars, date_axis, figure, floats, line
-from wfo_dist.report.terminal import percent
-from wfo_dist.report.wording import significant, whole
+from wfo_dist.report.wording import percent, significant, whole
 
 Model = dict[str, Any]
 

@@ -10,8 +10,7 @@ from wfo_dist.report import style
 from wfo_dist.report.blocks import Chart, Facts, Section
 from wfo_dist.report.columns import read
 from wfo_dist.report.style import BLUE, PALE_GREY, axis, bars, figure, floats, line
-from wfo_dist.report.terminal import number, percent
-from wfo_dist.report.wording import whole
+from wfo_dist.report.wording import number, percent, whole
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MOST_LABELLED_YEARS = 40

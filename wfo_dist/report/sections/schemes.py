@@ -9,8 +9,17 @@ from wfo_dist.report import style
 from wfo_dist.report.blocks import Block, Chart, Column, Facts, Section, Table
 from wfo_dist.report.columns import read, spaced
 from wfo_dist.report.style import BLUE, PALE_BLUE, axis, bars, date_axis, figure, floats, line
-from wfo_dist.report.terminal import count, number, percent
-from wfo_dist.report.wording import PERFORMANCE, assignments, objective, setting, significant, whole
+from wfo_dist.report.wording import (
+    PERFORMANCE,
+    assignments,
+    count,
+    number,
+    objective,
+    percent,
+    setting,
+    significant,
+    whole,
+)
 
 _MOST_PATHS, _PATH_POINTS = 40, 1000
 

@@ -6,8 +6,7 @@ from wfo_dist.engine.result import Result
 from wfo_dist.report.axes import varied
 from wfo_dist.report.blocks import Section, Tiles
 from wfo_dist.report.heat_map import heat_map
-from wfo_dist.report.terminal import count
-from wfo_dist.report.wording import fold_names, objective, whole_percent
+from wfo_dist.report.wording import count, fold_names, objective, whole_percent
 
 TILES = 340_000  # About 2 MB of the page
 
