@@ -1,23 +1,47 @@
 """Time wfo_dist beside its peers and print Markdown tables. Run it on an idle Linux machine."""
 
 import argparse
+import compileall
 import os
 import platform
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import alerts, cluster, nightly, reference, rules, sampling, scale, stages, startup
+import wfo_dist
+from benchmarks import (
+    alerts,
+    cluster,
+    ingest,
+    nightly,
+    reference,
+    rules,
+    s3,
+    sampling,
+    scale,
+    stages,
+    startup,
+    whole,
+)
 from benchmarks.bench import Bench
 from benchmarks.table import show
+from benchmarks.workloads import RULES, SCHEMES
 
-PARTS = {
+USUAL = {
     "reference": ("The reference workload", reference.rows),
-    "rules": ("Other rules", rules.rows),
+    "rules": ("Other rules", partial(rules.rows, RULES)),
+    "schemes": ("Validation schemes", partial(rules.rows, SCHEMES)),
     "copy": ("A user's own file", rules.copied_rows),
+    "whole": ("Whole runs on ten times the instruments", partial(whole.rows, RULES | SCHEMES)),
     "scale": ("Scale", scale.rows),
     "startup": ("Start-up", startup.rows),
     "stages": ("Evidence and the report", stages.rows),
+    "ingest": ("Reading files", ingest.rows),
+    "s3": ("A store on S3", s3.rows),
+    "ray": ("Ray's start-up", cluster.startup_rows),
+}
+PARTS = USUAL | {
     "sampling": ("Sampled searches", sampling.timing_rows),
     "search": ("Finding the top 0.1% of a million cells in 1,000 trials", sampling.quality_rows),
     "nightly": ("Nightly revalidation", nightly.rows),
@@ -37,14 +61,18 @@ def machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default all")
+    names = (
+        f"by default {', '.join(USUAL)}; on request {', '.join(part for part in PARTS if part not in USUAL)}"
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=names)
     parser.add_argument("--quick", action="store_true", help="tiny workloads, whose figures mean nothing")
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"no part is called {unknown[0]!r}. Choose from {', '.join(PARTS)}")
     print("A quick run: the figures mean nothing." if options.quick else machine())
+    compileall.compile_dir(Path(wfo_dist.__file__).parent, quiet=1)  # As an install does.
     with tempfile.TemporaryDirectory() as folder:
-        for part in options.parts or PARTS:
+        for part in options.parts or USUAL:
             title, rows = PARTS[part]
             show(title, rows(Bench(Path(folder), options.quick)))
 

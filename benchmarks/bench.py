@@ -25,10 +25,16 @@ class Bench:
     folder: Path
     quick: bool
 
-    def prepare(self, workload: Workload) -> "Prepared":
-        for earlier in self.folder.iterdir():
+    @property
+    def repeats(self) -> int:
+        """Of a short timing, on every side. The least counts."""
+        return 1 if self.quick else 3
+
+    def prepare(self, workload: Workload, keep_earlier: bool = False) -> "Prepared":
+        for earlier in () if keep_earlier else self.folder.iterdir():
             shutil.rmtree(earlier)
-        return Prepared(workload.smaller() if self.quick else workload, Path(mkdtemp(dir=self.folder)))
+        sized = workload.smaller() if self.quick else workload
+        return Prepared(sized, Path(mkdtemp(dir=self.folder)), self.repeats)
 
 
 @dataclass
@@ -37,6 +43,7 @@ class Prepared:
 
     workload: Workload
     folder: Path
+    repeats: int
 
     @cached_property
     def frames(self) -> dict[str, pd.DataFrame]:
@@ -61,17 +68,21 @@ class Prepared:
         planned = measure.wfo("plan", self.study, "--store", self._empty_store(), "--ray", "off", "--json")
         return json.loads(planned.output)
 
-    def sweep(self, clock: Any = time.process_time) -> tuple[float, pd.DataFrame]:
-        """The CPU time of the sweep and selection within a run in this process, and the choices."""
-        study = wfo_dist.Study.load(self.study).changed({"evidence": {"noise_paths": 0}}, "the benchmark")
-        times = []
+    def sweep(self, clock: Any = time.process_time, **changes: Any) -> tuple[float, pd.DataFrame]:
+        """The least CPU time of the sweep and selection within a run in this process, and the choices."""
+        changes["evidence"] = {"noise_paths": 0}
+        study = wfo_dist.Study.load(self.study).changed(changes, "the benchmark")
+        times, taken = [], []
 
         def listen(progress: Any) -> None:
             if progress.stage in SWEEP_STAGES:
                 times.append(clock())
 
-        result = wfo_dist.run(study, store=self._empty_store(), ray="off", progress=listen)
-        return times[-1] - times[0], result.folds
+        for _ in range(self.repeats):
+            times.clear()
+            result = wfo_dist.run(study, store=self._empty_store(), ray="off", progress=listen)
+            taken.append(times[-1] - times[0])
+        return min(taken), result.folds
 
     def _empty_store(self) -> Path:
         shutil.rmtree(self.folder / "store", ignore_errors=True)

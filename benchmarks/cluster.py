@@ -1,4 +1,4 @@
-"""Ray's workers, the plan's forecast, and a large study."""
+"""Ray's start-up and workers, the plan's forecast, and a large study."""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +9,23 @@ from benchmarks.table import Row
 from benchmarks.workloads import LARGE, LONG_JOBS, PLANNED, Workload
 
 JOB_SECONDS = 110  # So that the job takes a minute or more on two workers too.
+
+
+def startup_rows(bench: Bench) -> Iterator[Row]:
+    """A job so small that what Ray adds is its start, its workers' imports and its end."""
+    prepared = bench.prepare(Workload(instruments=2))
+    off, on = (
+        [prepared.run("--ray", *options) for _ in range(min(bench.repeats, 2))]
+        for options in (["off"], ["local", "--workers", 2])
+    )
+    for clock, unit in (("wall", "s on the clock"), ("cpu", "CPU-s")):
+        without, within = (min(getattr(usage, clock) for usage in runs) for runs in (off, on))
+        yield Row(
+            "Starting and stopping two Ray workers",
+            within - without,
+            unit,
+            f"{within:.1f} against {without:.1f}",
+        )
 
 
 def worker_rows(bench: Bench) -> Iterator[Row]:

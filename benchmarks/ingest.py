@@ -1,18 +1,22 @@
-"""How fast files become bars: `python benchmarks/ingest.py [--rows N] [--files N]`."""
+"""How fast CSV files become bars in the store."""
 
-import argparse
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as csv
 
+from benchmarks.bench import Bench
+from benchmarks.measure import timed
+from benchmarks.table import Row
 from wfo_dist.data.dataset import load_dataset
 from wfo_dist.store import Store
 from wfo_dist.study.data import DataSettings
+
+ROWS, FILES, SESSIONS = 10_000_000, 500, 5040
 
 
 def write_bars(path: Path, times: np.ndarray, seed: int) -> None:
@@ -28,69 +32,55 @@ def write_bars(path: Path, times: np.ndarray, seed: int) -> None:
     csv.write_csv(pa.table({"time": times, **columns, "volume": random.integers(1, 10**6, len(times))}), path)
 
 
-def timed(job: Callable[[], object]) -> tuple[float, float]:
-    """Wall and CPU seconds."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    job()
-    return time.perf_counter() - wall, time.process_time() - cpu
+def rows(bench: Bench) -> Iterator[Row]:
+    shrink = 50 if bench.quick else 1
+    for what, write, size, most in (
+        ("rows in one file", _one_file, ROWS // shrink, 2),
+        (f"files of {SESSIONS:,} rows", _daily_files, FILES // shrink, None),
+    ):
+        seconds = []
+        for count in (size // 10, size):
+            with TemporaryDirectory(dir=bench.folder) as folder:
+                write(Path(folder), count)
+                parsing, (wall, cpu) = _parse_and_ingest(Path(folder), bench)
+            seconds.append(cpu)
+        basis = (
+            f"{wall:.2f} s on the clock against {parsing[0]:.2f}; {cpu:.2f} CPU-s against {parsing[1]:.2f}"
+        )
+        yield Row(
+            f"{size:,} {what}, against PyArrow's parse",
+            wall / parsing[0],
+            "times as long",
+            basis,
+            at_most=most,
+        )
+        basis = f"{seconds[1]:.2f} CPU-s against {seconds[0]:.2f}"
+        yield Row(
+            f"{size:,} {what}, against a tenth", seconds[1] / seconds[0], "times as long", basis, at_most=10
+        )
 
 
-def show(label: str, seconds: tuple[float, float]) -> None:
-    print(f"{label:<46}{seconds[0]:7.2f} s wall{seconds[1]:7.2f} s CPU")
+def _one_file(folder: Path, rows: int) -> None:
+    write_bars(folder / "MINUTES.csv", np.datetime64("2005-01-01T00:00:00") + 60 * np.arange(rows), seed=0)
 
 
-def one_large_file(folder: Path, rows: int) -> None:
-    path = folder / "MINUTES.csv"
-    write_bars(path, np.datetime64("2005-01-01T00:00:00") + 60 * np.arange(rows), seed=0)
-    settings = DataSettings(path=str(path))
+def _daily_files(folder: Path, files: int) -> None:
+    days = np.busday_offset("2000-01-03", np.arange(SESSIONS))
+    for number in range(files):
+        write_bars(folder / f"S{number}.csv", days, seed=number)
+
+
+def _parse_and_ingest(folder: Path, bench: Bench) -> list[np.ndarray]:
+    """The least seconds of each, on the clock and of CPU."""
+
+    def both_clocks(job: Callable[..., object], *arguments: object) -> tuple[float, float]:
+        started = time.perf_counter()
+        cpu, _ = timed(job, *arguments)
+        return time.perf_counter() - started, cpu
+
     parses, ingests = [], []
-    for _ in range(3):
-        parses.append(timed(lambda: csv.read_csv(path)))
-        with tempfile.TemporaryDirectory(dir=folder) as store:
-            ingests.append(timed(lambda: load_dataset(settings, Store(store))))
-    show(f"{rows:,} rows, PyArrow's parse alone", min(parses))
-    show(f"{rows:,} rows, into an empty store", min(ingests))
-    wall, cpu = np.divide(min(ingests), min(parses))
-    print(f"{'Ratio, best of three':<46}{wall:7.2f}{cpu:14.2f}")
-
-
-def many_daily_files(folder: Path, files: int) -> None:
-    days = np.busday_offset("2000-01-03", np.arange(5041))
-    paths = [folder / "daily" / f"S{number}.csv" for number in range(files)]
-    paths[0].parent.mkdir()
-    last_lines = []
-    for number, path in enumerate(paths):
-        write_bars(path, days, seed=number)
-        *lines, last = path.read_bytes().splitlines(keepends=True)
-        path.write_bytes(b"".join(lines))
-        last_lines.append(last)
-    settings, store = DataSettings(path=str(paths[0].parent)), Store(folder / "store")
-
-    def run(label: str) -> None:
-        time.sleep(0.1)  # Files written a moment ago are always checked by content.
-        show(f"{files} files of 5,040 rows, {label}", timed(lambda: load_dataset(settings, store)))
-
-    run("into an empty store")
-    run("unchanged")
-    before = sum(entry.size for entry in store.entries())
-    for path, last in zip(paths, last_lines, strict=True):
-        with path.open("ab") as file:
-            file.write(last)
-    run("one more row each")
-    print(f"The store grew from {before:,} to {sum(entry.size for entry in store.entries()):,} bytes.")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--files", type=int, default=500)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if options.files:
-            many_daily_files(Path(folder), options.files)
-        if options.rows:
-            one_large_file(Path(folder), options.rows)
-
-
-if __name__ == "__main__":
-    main()
+    for _ in range(bench.repeats):
+        parses.append(both_clocks(lambda: [len(csv.read_csv(path)) for path in folder.iterdir()]))
+        with TemporaryDirectory(dir=bench.folder) as store:
+            ingests.append(both_clocks(load_dataset, DataSettings(path=str(folder)), Store(store)))
+    return [np.min(times, axis=0) for times in (parses, ingests)]

@@ -10,13 +10,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
 Value = TypeVar("Value")
-POLL_SECONDS = 0.1
+WFO = Path(sys.executable).with_name("wfo")
+POLL_SECONDS, POLLS_A_SEARCH = 0.02, 5  # Searching for descendants is the slow part.
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,14 @@ def timed(function: Callable[..., Value], *arguments: Any) -> tuple[float, Value
 
 
 def wfo(*arguments: Any) -> Usage:
-    return command(Path(sys.executable).with_name("wfo"), *arguments)
+    return command(WFO, *arguments)
 
 
 def command(*arguments: Any) -> Usage:
     """Run a command to its end. Needs Linux.
 
     Ray's workers are never waited for, so the kernel's totals leave them out: they are polled instead,
-    and each may lose its last tenth of a second. The kernel's peak memory would include this process's.
+    and each may lose its last moment. The kernel's peak memory would include this process's.
     """
     cpu: dict[int, float] = {}
     peaks: dict[int, float] = {}
@@ -68,11 +70,17 @@ def command(*arguments: Any) -> Usage:
         return Usage(total, wall, peaks.get(child.pid, 0), max(peaks.values(), default=0), output.read())
 
 
+def peak_gb(pid: int) -> float:
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e9 if found else 0.0
+
+
 def _poll(root: psutil.Process, cpu: dict[int, float], peaks: dict[int, float], end: threading.Event) -> None:
-    while not end.wait(POLL_SECONDS):
+    for turn in count():
+        if end.wait(POLL_SECONDS):
+            return
         with suppress(psutil.Error):
-            for process in [root, *root.children(recursive=True)]:
+            for process in [root, *(() if turn % POLLS_A_SEARCH else root.children(recursive=True))]:
                 with suppress(psutil.Error, OSError):
                     cpu[process.pid] = sum(process.cpu_times()[:2])
-                    if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-                        peaks[process.pid] = int(peak[1]) * 1024 / 1e9
+                    peaks[process.pid] = max(peak_gb(process.pid), peaks.get(process.pid, 0))

@@ -16,8 +16,9 @@ def rows(bench: Bench) -> Iterator[Row]:
     prepared = bench.prepare(REFERENCE)
     workload = prepared.workload
     seconds, folds = prepared.sweep()
-    whole, on_ray = prepared.run(), prepared.run("--ray", "local", "--workers", 2)
-    rivals = Rivals(workload, prepared.frames)
+    whole = min((prepared.run() for _ in range(bench.repeats)), key=lambda usage: usage.cpu)
+    on_ray = prepared.run("--ray", "local", "--workers", 2)
+    rivals = Rivals(workload, prepared.frames, bench.repeats)
     loop = rivals.loop()
     check_loop(rivals, loop, folds)
     yield Row("Single-purpose loop", loop.nanoseconds, NS, f"{len(rivals.cells):,} cells of one instrument")
@@ -31,7 +32,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     check_peer("raptorbt", on_gapless.peer(peers.raptorbt_batch), on_gapless.loop(), exact=True)
     pace = {}
     for name, peer in (peers.FRONT_DOORS | peers.KERNELS).items():
-        scores = min((rivals.peer(peer) for _ in range(2)), key=lambda one: one.nanoseconds)
+        scores = rivals.peer(peer)
         check_peer(name, scores, loop, exact=peer is not peers.raptorbt_batch)
         pace[name] = scores.nanoseconds
         yield Row(name, scores.nanoseconds, NS, f"{len(scores.cells)} cells of one instrument")

@@ -3,9 +3,10 @@
 Rivals are spared reading files, choosing and storing. The peers are also given their targets.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numba
@@ -15,12 +16,13 @@ import pandas as pd
 from benchmarks import loops
 from benchmarks.measure import timed
 from benchmarks.peers import Peer
+from benchmarks.schemes import MOST_CELLS, Accounts, Splits, Windows
 from benchmarks.scoring import OBJECTIVES, TEST, TRAIN, WARMUP, fold_count
-from benchmarks.workloads import Workload
+from benchmarks.workloads import ROLLING, Workload
 from wfo_dist.arrays import Floats
 
 PEER_BARS = 1_200_000  # The peers' sample, in bars times cells.
-PEER_CHUNKS = (16, 60)  # Cells per call. 64 is slower than 60: its rows alias in the cache.
+PEER_CHUNKS = (16, MOST_CELLS)  # Cells per call. 64 is slower than 60: its rows alias in the cache.
 LOOP_CHUNK = 16
 
 
@@ -36,12 +38,16 @@ class Scores:
 class Rivals:
     """The first instrument or, for a portfolio, all of them."""
 
-    def __init__(self, workload: Workload, frames: dict[str, pd.DataFrame]) -> None:
-        self.workload, self.cells = workload, workload.cells()
-        symbols = list(workload.symbols(frames).values())[: None if workload.scope == "portfolio" else 1]
+    def __init__(self, workload: Workload, frames: dict[str, pd.DataFrame], repeats: int = 1) -> None:
+        self.workload, self.cells, self.repeats = workload, workload.cells(), repeats
+        symbols = dict(list(workload.symbols(frames).items())[: None if workload.scope == "portfolio" else 1])
+        self.scheme = None
+        if workload.validation != ROLLING or workload.scope == "portfolio":
+            kind = Splits if workload.validation.get("scheme") == "cpcv" else Windows
+            self.scheme = kind(workload, list(symbols))
         self.instruments = [
             [{name: values.to_numpy(copy=True) for name, values in frames[leg].items()} for leg in legs]
-            for legs in symbols
+            for legs in symbols.values()
         ]
         self.bars = workload.sessions * workload.bars_per_session
         self.rows: dict[tuple[Any, ...], int] = {}
@@ -61,7 +67,7 @@ class Rivals:
             account(series, table, numbers, prices, weights, equity)
             return 0.0, equity
 
-        return min((self._scores(curves, 1, LOOP_CHUNK) for _ in range(3)), key=lambda one: one.nanoseconds)
+        return self._fastest(curves, 1, [LOOP_CHUNK])
 
     def peer(self, peer: Peer) -> Scores:
         rule = loops.targets_loop(self.workload.signal.decide)
@@ -72,13 +78,10 @@ class Rivals:
             return spared, peer(targets, prices, weights, self.workload.stops)
 
         passes = fold_count(self.workload.sessions) / 2 if self.workload.signal.fitted else 1
-        sample = max(16, int(PEER_BARS / self.bars / passes / len(self.instruments)))
-        stride = -(-len(self.cells) // sample)
-        self._scores(curves, len(self.cells) // 2, 2)  # Compiles.
-        runs = (
-            self._scores(curves, stride, chunk) for chunk in PEER_CHUNKS if chunk == 16 or chunk <= sample
-        )
-        return min(runs, key=lambda one: one.nanoseconds)
+        fewest = max(PEER_CHUNKS) if self.instruments[1:] else min(PEER_CHUNKS)
+        sample = max(fewest, int(PEER_BARS / self.bars / passes / len(self.instruments)))
+        chunks = [chunk for chunk in PEER_CHUNKS if chunk <= sample]
+        return self._fastest(curves, -(-len(self.cells) // sample), chunks, list(self._passes()))
 
     def _passes(self) -> Iterator[tuple[slice, list[Any]]]:
         """The folds that one pass over the bars scores, with each instrument's series, prices and weights."""
@@ -95,31 +98,46 @@ class Rivals:
                 prepared.append((series, prices, weights))
             yield slice(fold, fold + 1 if signal.fitted else folds), prepared
 
-    def _scores(self, curves: Any, stride: int, chunk: int) -> Scores:
+    def _scores(self, curves: Any, stride: int, chunk: int, passes: Any = None) -> Scores:
+        """`passes` are those of `_passes`, if preparing them is not to be timed."""
         table, numbers = self.table[::stride].copy(), self.numbers[::stride].copy()
         score, per_session = _score_each(self.workload.objective), self.workload.bars_per_session
-        values = np.empty((len(table), fold_count(self.workload.sessions)))
+        values = np.empty(
+            (len(table), self.scheme.folds if self.scheme else fold_count(self.workload.sessions))
+        )
+        spared = 0.0
 
-        def sweep() -> float:
-            spared = 0.0
-            for folds, instruments in self._passes():
+        def accounts(instruments: list[Any], part: slice) -> Iterator[Accounts]:
+            nonlocal spared
+            for instrument in instruments:
+                seconds, equity = curves(instrument, table[part], numbers[part])
+                spared += seconds
+                equity = np.ascontiguousarray(equity[:, per_session - 1 :: per_session])
+                yield Accounts(equity, instrument[0], table[part])
+
+        def sweep() -> None:
+            for folds, instruments in passes or self._passes():
                 for first in range(0, len(table), chunk):
                     part = slice(first, first + chunk)
-                    total = np.zeros((len(table[part]), self.workload.sessions)) if instruments[1:] else None
-                    for instrument in instruments:
-                        seconds, equity = curves(instrument, table[part], numbers[part])
-                        equity = np.ascontiguousarray(equity[:, per_session - 1 :: per_session])
-                        spared += seconds
-                        if total is not None:
-                            _add_growth(equity, total)
-                    if total is not None:
-                        equity = _compound(total, len(instruments))
-                    score(equity, values[part], folds.start, folds.stop)
-            return spared
+                    if self.scheme:
+                        self.scheme.score(accounts(instruments, part), values[part])
+                    else:
+                        score(next(accounts(instruments, part)).equity, values[part], folds.start, folds.stop)
 
-        seconds, spared = timed(sweep)
+        seconds, _ = timed(sweep)
         work = len(table) * self.bars * len(self.instruments)
         return Scores(range(0, len(self.cells), stride), values, (seconds - spared) / work * 1e9)
+
+    def _fastest(self, curves: Any, stride: int, chunks: Iterable[int], passes: Any = None) -> Scores:
+        """Each size of chunk is tried once, and the best is repeated."""
+
+        def run(chunk: int) -> tuple[float, int, Scores]:
+            scores = self._scores(curves, stride, chunk, passes)
+            return scores.nanoseconds, chunk, scores
+
+        self._scores(curves, len(self.cells) // 2, 2, passes)  # Compiles.
+        tried = min(map(run, chunks), key=itemgetter(0))
+        return min([tried, *(run(tried[1]) for _ in range(self.repeats - 1))], key=itemgetter(0))[2]
 
 
 @cache
@@ -132,21 +150,3 @@ def _score_each(name: str) -> Any:
             objective(equity[cell, first * TEST :], scores[cell, first:end])
 
     return score
-
-
-@loops.compiled
-def _add_growth(equity, total):
-    for cell in range(len(equity)):
-        before, after, growth = equity[cell, :-1], equity[cell, 1:], total[cell, 1:]
-        for t in range(len(growth)):
-            growth[t] += after[t] / before[t]
-
-
-@loops.compiled
-def _compound(total, count):
-    for growth in total:
-        equity = growth[0] = 1.0
-        for t in range(1, len(growth)):
-            equity *= growth[t] * (1 / count)
-            growth[t] = equity
-    return total

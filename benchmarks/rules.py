@@ -1,25 +1,27 @@
-"""Every kind of rule: its sweep and selection beside vectorbt and beside a single-purpose loop."""
+"""Every kind of rule and every scheme: its sweep and selection beside vectorbt and beside a single-purpose loop."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
-from benchmarks import peers
+from benchmarks import peers, user_rules
 from benchmarks.agreement import check_loop, check_peer
 from benchmarks.bench import Bench, Prepared
 from benchmarks.measure import timed
 from benchmarks.rivals import Rivals
 from benchmarks.table import Row
-from benchmarks.workloads import COPIED, COPIED_WITH_STOPS, PANDAS_RULE, RULES
-from wfo_dist.strategies import evaluator
+from benchmarks.workloads import COPIED, COPIED_WITH_STOPS, PANDAS_RULE, RULES, Workload
+from wfo_dist import strategy
+
+_inside = SimpleNamespace(seconds=0.0)
 
 
-def rows(bench: Bench) -> Iterator[Row]:
-    for name, workload in RULES.items():
+def rows(workloads: dict[str, Workload], bench: Bench) -> Iterator[Row]:
+    for name, workload in workloads.items():
         prepared = bench.prepare(workload)
         seconds, folds = _beyond_own_code(prepared) if workload is PANDAS_RULE else prepared.sweep()
-        own, rivals = prepared.nanoseconds(seconds), Rivals(prepared.workload, prepared.frames)
+        own, rivals = prepared.nanoseconds(seconds), Rivals(prepared.workload, prepared.frames, bench.repeats)
         loop, pace = rivals.loop(), {}
         check_loop(rivals, loop, folds)
         for peer_name, peer in peers.KERNELS.items():
@@ -35,33 +37,28 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def copied_rows(bench: Bench) -> Iterator[Row]:
-    def least(prepared: Prepared) -> float:
-        return min(prepared.sweep()[0] for _ in range(3))
-
-    built_in = least(bench.prepare(RULES["sma_cross"]))
+    built_in = bench.prepare(RULES["sma_cross"]).sweep()[0]
     for what, workload, bound in (("", COPIED, 1.1), (" with stops", COPIED_WITH_STOPS, 3)):
-        seconds = least(bench.prepare(workload))
+        seconds = bench.prepare(workload).sweep()[0]
         basis = f"{seconds:.2f} CPU-s against {built_in:.2f}"
         what = f"A user's copy of sma_cross{what}, against the built-in"
         yield Row(what, seconds / built_in, "times as long", basis, at_most=bound)
 
 
 def _beyond_own_code(prepared: Prepared) -> tuple[float, Any]:
-    """The sweep, on a clock that stops inside the user's function."""
-    inside = 0.0
+    """The sweep, on a clock that stops inside the user's function, its reruns for look-ahead included.
 
-    def clocked(function: Callable[..., Any], sign: int) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            nonlocal inside
-            seconds, result = timed(function, *arguments)
-            inside += sign * seconds
-            return result
+    The engine is charged for making `bars.frame`, and for one of the two readings of the clock.
+    """
+    return prepared.sweep(lambda: time.process_time() - _inside.seconds, strategy={"use": _clocked_cross})
 
-        return call
 
-    # `rows` calls the function and then `as_rows`, which is the engine's own work.
-    with (
-        patch.object(evaluator.Evaluator, "rows", clocked(evaluator.Evaluator.rows, 1)),
-        patch.object(evaluator, "as_rows", clocked(evaluator.as_rows, -1)),
-    ):
-        return prepared.sweep(lambda: time.process_time() - inside)
+@strategy
+def _clocked_cross(bars, fast: int, slow: int):
+    return _clocked(bars.frame, fast, slow)
+
+
+def _clocked(*arguments: Any) -> Any:
+    seconds, targets = timed(user_rules.crossing, *arguments)
+    _inside.seconds += seconds
+    return targets

@@ -52,12 +52,20 @@ def _moments(equity: Floats, folds: int, ceiling: float) -> Floats:
 
 
 @tuned
+def sharpe_of(total: float, squares: float, sessions: float) -> float:
+    mean = total / sessions
+    return _ratio(mean * np.sqrt(YEAR), np.sqrt((squares - total * mean) / (sessions - 1)))
+
+
+@tuned
 def sharpe(equity: Floats, scores: Floats) -> None:
     totals = _moments(equity, len(scores), np.inf)
     for fold in range(len(scores)):
-        mean = (totals[fold + BLOCKS, 0] - totals[fold, 0]) / TRAIN
-        spread = totals[fold + BLOCKS, 1] - totals[fold, 1] - TRAIN * mean * mean
-        scores[fold] = _ratio(mean * np.sqrt(YEAR), np.sqrt(spread / (TRAIN - 1)))
+        total, squares = (
+            totals[fold + BLOCKS, 0] - totals[fold, 0],
+            totals[fold + BLOCKS, 1] - totals[fold, 1],
+        )
+        scores[fold] = sharpe_of(total, squares, TRAIN)
 
 
 @tuned

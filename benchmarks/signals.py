@@ -37,8 +37,8 @@ def _running_mean(values: Floats, length: int) -> Floats:
     return means
 
 
-def close(legs: Legs, weights: Any, lag: int = 0) -> Floats:
-    return indicators.lag(legs[0]["close"], lag)
+def close(legs: Legs, weights: Any) -> Floats:
+    return legs[0]["close"]
 
 
 def mean(legs: Legs, weights: Any, length: int) -> Floats:
@@ -49,11 +49,19 @@ def library(legs: Legs, weights: Any, lag: int, indicator: Any, *settings: Any) 
     return indicators.lag(indicator(legs[0]["close"], *settings), lag)
 
 
-def opening(legs: Legs, weights: Any, column: str, minutes: int) -> Floats:
-    prices, early = legs[0][column].reshape(-1, BARS_PER_SESSION), minutes // BAR_MINUTES
-    levels = np.full(prices.shape, np.nan)
-    levels[:, early:] = (np.max if column == "high" else np.min)(prices[:, :early], axis=1, keepdims=True)
-    return levels.ravel()
+@numba.njit
+def _extreme_so_far(prices: Floats, sign: float) -> Floats:
+    levels = np.empty(len(prices))
+    for first in range(0, len(prices), BARS_PER_SESSION):
+        own, into, level = prices[first:], levels[first:], -np.inf
+        for bar in range(BARS_PER_SESSION):
+            level = max(level, sign * own[bar])
+            into[bar] = sign * level
+    return levels
+
+
+def session_extreme(legs: Legs, weights: Any, column: str) -> Floats:
+    return _extreme_so_far(legs[0][column], 1.0 if column == "high" else -1.0)
 
 
 def flow_ratio(legs: Legs, weights: Any, length: int) -> Floats:
@@ -109,12 +117,19 @@ def _breakout(series, rows, x, y, t, held):
 
 @step
 def _session_breakout(series, rows, x, y, t, held):
-    # The levels are NaN early in each session, which closes the position.
-    return (
-        1.0
-        if (series[rows[0], t] >= series[rows[2], t] if held else _above(series, rows, x, y, t, held))
-        else 0.0
-    )
+    bar, early = t % np.uint64(BARS_PER_SESSION), np.uint64(x)
+    if bar < early:
+        return 0.0
+    closed = t - bar + early - np.uint64(1)
+    if held:
+        return 1.0 if series[rows[0], t] >= series[rows[2], closed] else 0.0
+    return 1.0 if series[rows[0], t] > series[rows[1], closed] else 0.0
+
+
+@step
+def _risen(series, rows, x, y, t, held):
+    lookback = np.uint64(x)
+    return 1.0 if series[0, t] > series[0, t - lookback if t >= lookback else t] else 0.0
 
 
 @step
@@ -164,11 +179,15 @@ EVERY_BAR = Signal(_means, _distance)
 IN_STEPS = Signal(_means, _steps)
 FILTERED = Signal(_filters, _filtered)
 CHANNEL = Signal(_channel, _breakout)
-MOMENTUM = Signal(lambda lookback: ([(close,), (close, lookback)], 0, 0), _above)
+MOMENTUM = Signal(lambda lookback: ([(close,)], lookback, 0), _risen)
 RSI = Signal(lambda period, entry, exit: ([(library, 0, indicators.rsi, period)], entry, exit), _oversold)
 BOLLINGER = Signal(_bands, _below_band)
 OPENING_RANGE = Signal(
-    lambda minutes: ([(close,), (opening, "high", minutes), (opening, "low", minutes)], 0, 0),
+    lambda minutes: (
+        [(close,), (session_extreme, "high"), (session_extreme, "low")],
+        minutes // BAR_MINUTES,
+        0,
+    ),
     _session_breakout,
 )
 RATIO_PAIR = Signal(

@@ -9,10 +9,14 @@ def copied_cross(bars, fast: int, slow: int):
     return sma(bars.close, fast) > sma(bars.close, slow)
 
 
+def crossing(frame, fast, slow):
+    close = frame["close"]
+    return close.rolling(fast).mean() > close.rolling(slow).mean()
+
+
 @strategy
 def pandas_cross(bars, fast: int, slow: int):
-    close = bars.frame["close"]
-    return close.rolling(fast).mean() > close.rolling(slow).mean()
+    return crossing(bars.frame, fast, slow)
 
 
 @strategy

@@ -14,6 +14,8 @@ from tests.bars import daily_bars, intraday_bars, market, write_bars
 from tests.plain.choice import cells_of
 
 COST_BPS = 5
+ROLLING = {"train": TRAIN, "test": TEST}
+QUARTER = 63
 USER_RULES = Path(__file__).with_name("user_rules.py")
 
 
@@ -37,7 +39,7 @@ class Workload:
     objective: str = "sharpe"
     scope: str = "instrument"
     stops: dict[str, float] = field(default_factory=dict)
-    validation: dict[str, Any] = field(default_factory=dict)
+    validation: dict[str, Any] = field(default_factory=lambda: ROLLING)
     # vectorbt sizes a fraction before costs, and does not watch stops on the bar of entry.
     peer_is_exact: bool = True
 
@@ -48,6 +50,10 @@ class Workload:
     @property
     def bars_per_session(self) -> int:
         return 390 // self.minutes if self.minutes else 1
+
+    @property
+    def fewest_instruments(self) -> int:
+        return self.validation["groups"] if self.validation.get("scheme") == "instrument_kfold" else 1
 
     def cells(self) -> list[dict[str, Any]]:
         return list(cells_of(self.params, compile(self.where or "True", "where", "eval")).values())
@@ -60,7 +66,16 @@ class Workload:
         """Still with enough cells to take the same paths through the engine."""
         most = max(9, round(256 ** (1 / sum(len(values) > 1 for values in self.params.values()))))
         thinned = {name: values[:: -(-len(values) // most)] for name, values in self.params.items()}
-        return replace(self, params=thinned, instruments=min(self.instruments, 2), sessions=1460)
+        return replace(
+            self,
+            params=thinned,
+            instruments=min(self.instruments, max(2, self.fewest_instruments)),
+            sessions=1460,
+        )
+
+    def events(self) -> range:
+        """The sessions of the events, for the scheme that has them."""
+        return range(WARMUP, self.sessions - QUARTER, QUARTER)
 
     def frames(self) -> dict[str, pd.DataFrame]:
         options = {"bars": intraday_bars, "minutes": self.minutes} if self.minutes else {}
@@ -82,6 +97,9 @@ class Workload:
     def write(self, folder: Path, frames: dict[str, pd.DataFrame]) -> Path:
         """The study file, beside its bars."""
         write_bars(frames, folder / "bars")
+        if name := self.validation.get("events"):
+            dates = next(iter(frames.values())).index[self.events()]
+            dates.to_frame(name="date").to_csv(folder / name, index=False)
         tables = {
             "data": {"path": "bars"},
             "data.legs": self.symbols(frames) if self.legs > 1 else {},
@@ -89,7 +107,7 @@ class Workload:
             "params": {name: values if values[1:] else values[0] for name, values in self.params.items()},
             "search": {"where": self.where} if self.where else {},
             "execution": {"cost_bps": COST_BPS, **self.stops},
-            "validation": {"train": TRAIN, "test": TEST, "warmup": WARMUP, **self.validation},
+            "validation": {"warmup": WARMUP, **self.validation},
             "selection": {"objective": self.objective, "scope": self.scope},
         }
         lines = ['name = "benchmark"']
@@ -166,6 +184,22 @@ RULES = {
             "period": span(7, 28, 7),
             "ceiling": span(60, 80, 5.0),
         },
+    ),
+}
+KFOLD = Workload(instruments=20, scope="portfolio", validation={"scheme": "instrument_kfold", "groups": 5})
+SCHEMES = {
+    **{
+        f"{settings['scheme']}, {scope} scope": Workload(scope=scope, validation=settings)
+        for settings in (
+            {"scheme": "anchored", **ROLLING},
+            {"scheme": "events", "events": "events.csv", "train": 21},
+            {"scheme": "cpcv", "groups": 10, "test_groups": 2, "embargo": 50},
+        )
+        for scope in ("instrument", "portfolio")
+    },
+    "instrument_kfold": KFOLD,
+    "instrument_kfold, rolling": replace(
+        KFOLD, validation=KFOLD.validation | ROLLING | {"walk_forward": "rolling"}
     ),
 }
 COPIED = own("copied_cross")
