@@ -31,9 +31,18 @@ def rows(bench: Bench) -> Iterator[Row]:
         (weed,) = psutil.Process(server.process.pid).children()
         endpoint = f"AWS_ENDPOINT_URL={network.variables['AWS_ENDPOINT_URL']}"
         beside = "ip", "netns", "exec", network.switch, "env", endpoint
-        # The server takes its first write only once it has elected itself.
-        network.python(
-            f"import wfo_dist.store; wfo_dist.store.Store({BUCKET!r}).put_json('ready', [0] * 10**6)"
+        # The server stalls for seconds in its first few writes, while it makes its volumes.
+        command(
+            *beside,
+            WFO,
+            "run",
+            small.study,
+            "--ray",
+            "off",
+            "--store",
+            f"{BUCKET}/warm",
+            "--out",
+            small.folder / "out",
         )
         for prepared in (small, large):
             run = *beside, WFO, "run", prepared.study, "--ray", "off", "--out", prepared.folder / "out"
