@@ -162,3 +162,11 @@ def test_a_run_leaves_no_table_of_the_one_before():
 
 def test_a_word_in_the_wrong_case_gets_its_suggestion():
     assert "Did you mean 'sharpe'" in wfo("plan", study_file(selection={"objective": "SHARPE"})).err
+
+
+@pytest.mark.parametrize("named", [".", "rules.py"])
+def test_what_is_no_study_points_to_one(named):
+    study_file().rename("trend.toml")
+    ran = wfo("plan", named)
+    assert ran.status == 2
+    assert "such as trend.toml" in ran.err

@@ -20,7 +20,7 @@ def export(
     data: options.DataPath = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a sampled search that has been run as an Optuna study, for Optuna's plots and dashboard."""
+    """Write a finished sampled search for Optuna's tools."""
     with options.working():
         from wfo_dist import api
 

@@ -14,7 +14,7 @@ from wfo_dist.errors import InputError
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
-    """Write a commented study and strategy to start from, with random bars to try them on."""
+    """Write a study, a strategy and random bars to start from."""
     starter = files("wfo_dist.cli") / "starter"
     contents = {
         folder / "study.toml": (starter / "study.toml").read_text(),

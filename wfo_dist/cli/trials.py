@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,6 +22,7 @@ def trials(
     """List everything that has been tried, by strategy."""
     from wfo_dist.ledger import Ledger
     from wfo_dist.ledger.history import history, to_csv
+    from wfo_dist.report.ledger import describe_trials
     from wfo_dist.store import open_store
 
     if note and declare is None:
@@ -40,41 +41,4 @@ def trials(
     if as_json:
         typer.echo(json.dumps(listing, indent=2))
     else:
-        _show(listing, ledger.store.uri)
-
-
-def _show(listing: dict[str, Any], uri: str) -> None:
-    from rich.table import Column, Table
-
-    console = options.console()
-    for group in listing["strategies"]:
-        rows = group["specifications"]
-        console.print(
-            f"{group['strategy']}: trials {group['trials']:,}, specifications {len(rows):,}", style="bold"
-        )
-        headings = ("Recorded", "Name", "Out of sample", "Sharpe", "Verdict", "Changed")
-        table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
-        for row in rows:
-            table.add_row(
-                row["recorded"][:10],
-                row["name"],
-                f"{row['first_session']} to {row['last_session']}",
-                "" if row["sharpe"] is None else f"{row['sharpe']:.2f}",
-                row["verdict"] or ("unfinished" if row["sessions"] is None else "variation"),
-                "\n".join(row["changes"] + ([f"({row['reason']})"] if row["reason"] else [])),
-            )
-        console.print(table if rows else "", "")
-    for declared in listing["declarations"]:
-        console.print(f"Declared on {declared['recorded'][:10]}: {declared['trials']:,} {declared['note']}")
-    for look in listing["holdout_looks"]:
-        console.print(
-            f"Holdout look {look['number']} on {look['recorded'][:10]}: {look['name']}, "
-            f"{look['first_session']} to {look['last_session']}{', forced' if look['follows'] else ''}"
-        )
-    counted, specifications = listing["trials"], listing["specifications"]["global"]
-    outside = f" ({counted['declared']:,} declared)" if counted["declared"] else ""
-    console.print(
-        f"Global trial count in {uri}: "
-        f"trials {counted['global']:,}{outside}, specifications {specifications:,}",
-        soft_wrap=True,
-    )
+        typer.echo(describe_trials(listing, ledger.store.uri))

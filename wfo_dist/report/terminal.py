@@ -33,8 +33,8 @@ def describe_result(summary: dict[str, Any], out: str | None) -> str:
         ("Trades", _trades(trades)),
         (
             "Trials",
-            f"{summary['trials']['study']:,} here; {summary['trials']['global']:,} and "
-            f"{count(summary['specifications']['global'], 'specification')} in the store",
+            f"{summary['trials']['study']:,} here; the store has {count(summary['trials']['global'], 'trial')} and "
+            f"{count(summary['specifications']['global'], 'specification')}",
         ),
     ]
     rows += _scheme_rows(summary)

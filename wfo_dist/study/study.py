@@ -81,6 +81,9 @@ def _as_written(section: Section) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    if path.is_dir() or path.suffix == ".py":
+        beside = next((path if path.is_dir() else path.parent).glob("*.toml"), "study.toml")
+        raise StudyError(f"{path} is no study. Name the study's TOML file, such as {beside}.")
     try:
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
