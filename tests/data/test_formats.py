@@ -247,3 +247,8 @@ def test_a_list_of_dates(desk, form):
 def test_a_close_after_a_space_is_no_time_of_day(desk):
     closes = (DAILY[["close"]] / 100).round(2)
     assert_holds(desk.read(closes.to_csv(sep=" ", float_format="%.2f")), closes, ["close"])
+
+
+def test_volume_is_in_units_wherever_the_value_traded_stands(desk):
+    frame = DAILY.drop(columns="volume").assign(**{"Volume USDT": 1e9, "Volume BTC": DAILY.volume})
+    assert_holds(desk.read(frame), DAILY)

@@ -50,6 +50,8 @@ def role_of(name: str) -> tuple[str, int]:
     key = plain(name)
     if key in ROLES:
         return ROLES[key]
+    if re.fullmatch(r"volume(b?usd[a-z]?|eur|gbp)", key):  # The value traded, which yields to the units.
+        return "volume", 101
     if (bare := re.sub(r"(utc|gmt|est|et|usd|eur|gbp)$", "", key)) in ROLES and len(bare) > 3:
         return ROLES[bare][0], 100
     role, rank = ROLES.get(_ADJUSTED.sub("", key, count=1), ("", 0))
