@@ -47,6 +47,7 @@ def _load_engine() -> None:
         gc.disable()
         import_module("wfo_dist.api")
         gc.freeze()
+        gc.set_threshold(100_000)  # A run's choices and summary are many objects too.
         gc.enable()
         import_module("wfo_dist.engine.dispatcher").Meter.owns_process = True
 

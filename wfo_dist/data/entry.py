@@ -1,7 +1,7 @@
 """One instrument of a study, without its bars."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,7 @@ class Entry:
 
     @cached_property
     def sessions(self) -> Days:
-        days = self.record.sessions.astype(np.int64).view("M8[D]")
-        days.flags.writeable = False
-        return days
+        return _days(self.record.sessions.tobytes())
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -63,6 +61,14 @@ class Entry:
             return _instrument(self.symbol, bars)
         legs = tuple(map(_instrument, self.legs, split_legs(bars, len(self.legs))))
         return replace(legs[0], symbol=self.symbol, legs=legs)
+
+
+@lru_cache(maxsize=16)
+def _days(sessions: bytes) -> Days:
+    """Instruments often have the same sessions, and then share one array."""
+    days = np.frombuffer(sessions, np.int32).astype(np.int64).view("M8[D]")
+    days.flags.writeable = False
+    return days
 
 
 def _instrument(symbol: str, bars: Bars) -> Instrument:

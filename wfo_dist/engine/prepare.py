@@ -1,12 +1,13 @@
 """From a study to a job: load the code and the bars, fill in the defaults, and refuse what cannot work."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Days, Floats
+from wfo_dist.arrays import Bools, Days, Floats, Ints
 from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import Entry, load_dataset
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
@@ -68,7 +69,7 @@ def prepare(
 
     dataset = load_dataset(study.data, store, frames=frames, before=before, verify=verify)
     entries = list(dataset.entries.values())
-    calendar = _union([entry.sessions for entry in entries])
+    calendar = _union(list({id(entry.sessions): entry.sessions for entry in entries}.values()))
     coming = next_session(study.data, calendar)
     has_opens = any(entry.has_opens for entry in entries)
     study = _with(
@@ -97,9 +98,7 @@ def prepare(
     if warmup is None:
         warmup = _default_warmup(job, oldest, required=walks)
     study = _with(study, "validation", warmup=warmup, purge=study.validation.purge or 0)
-    job = replace(
-        job, study=study, members={entry.symbol: _member(entry, job.days, warmup) for entry in entries}
-    )
+    job = replace(job, study=study, members=dict(_members(entries, job.days, warmup)))
     job = replace(job, layout=lay_out(job) if walks else None)
     year = study.data.sessions_per_year or sessions_per_year(calendar[: _first_test(job, walks)])
     study = _with(study, "data", sessions_per_year=float(year))
@@ -130,17 +129,21 @@ def _first_test(job: Job, walks: bool) -> int:
         return _SESSIONS_TO_JUDGE_YEAR
 
 
-def _member(entry: Entry, days: Days, warmup: int) -> Member:
-    numbers = entry.sessions.view(np.int64)
-    first = int(np.searchsorted(days, entry.sessions[0]))
-    if days[first + len(numbers) - 1] == entry.sessions[-1]:
-        own = np.arange(first, first + len(numbers))
-    else:
-        own = np.searchsorted(days.view(np.int64), numbers)
-    live, listed = live_sessions(own, warmup, len(days)), None
-    if entry.membership is not None:
-        live, listed = within_universe(entry, days, own, live, warmup)
-    return Member(entry, own, live, listed)
+def _members(entries: list[Entry], days: Days, warmup: int) -> Iterator[tuple[str, Member]]:
+    """Entries that share their array of sessions share what follows from it."""
+    positions, places = np.arange(len(days)), dict[int, tuple[Ints, Bools]]()
+    for entry in entries:
+        sessions = entry.sessions
+        if id(sessions) not in places:
+            first = int(np.searchsorted(days, sessions[0]))
+            own = positions[first : first + len(sessions)]
+            if days[own[-1]] != sessions[-1]:
+                own = np.searchsorted(days.view(np.int64), sessions.view(np.int64))
+            places[id(sessions)] = own, live_sessions(own, warmup, len(days))
+        (own, live), listed = places[id(sessions)], None
+        if entry.membership is not None:
+            live, listed = within_universe(entry, days, own, live, warmup)
+        yield entry.symbol, Member(entry, own, live, listed)
 
 
 def _default_warmup(job: Job, oldest: Entry, required: bool) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from wfo_dist.simulation.record import BAR, follow
 from wfo_dist.study.cells import Cells
 
 _SECONDS_AN_ACCOUNT, _SECONDS_A_BAR = 1e-3, 6e-8  # Beyond the strategy's own time
+_SERIES = ("returns", "exposure", "invested", "turnover")
 Trader = Callable[[Rig, Sequence[Choice]], Account]
 
 
@@ -35,10 +37,16 @@ class ReplayTask:
         return f"the out-of-sample accounts of {self.choices[0][0]} and {len(self.choices) - 1} more"
 
     def run(self, job: Job) -> list[Account]:
-        return [
-            self.trader(Rig(job, job.members[symbol], len(job.calendar)), choices)
-            for symbol, choices in self.choices
-        ]
+        """The series are kept in one array: it gets large pages, which cost a fraction as much to fill."""
+        lengths = [len(job.calendar) - job.members[symbol].origin for symbol, _ in self.choices]
+        places = np.split(np.empty((len(_SERIES) + 1, sum(lengths))), np.cumsum(lengths)[:-1], axis=1)
+        accounts = []
+        for (symbol, choices), place in zip(self.choices, places, strict=True):
+            account = self.trader(Rig(job, job.members[symbol], len(job.calendar)), choices)
+            *series, held = np.stack([*attrgetter(*_SERIES)(account.record), account.held], out=place)
+            record = replace(account.record, **dict(zip(_SERIES, series, strict=True)))
+            accounts.append(replace(account, record=record, held=held))
+        return accounts
 
 
 def replay_seconds(job: Job, pace: Pace, accounts: int = 1) -> float:
@@ -75,9 +83,8 @@ def trade(rig: Rig, choices: Sequence[Choice], pasts: Mapping[str, Past | None] 
     """Each choice is followed from the last bar before its test window. Between windows the account is flat."""
     job, member = rig.job, rig.member
     start = max(choices[0].fold.test_start, int(np.argmax(member.live)))
-    takeovers = np.searchsorted(
-        rig.instrument.session, job.days[[max(c.fold.test_start, start) for c in choices]]
-    )
+    starts = np.maximum([choice.fold.test_start for choice in choices], start)
+    takeovers = rig.instrument.session.searchsorted(job.days[starts])
     bounds = [*np.maximum(takeovers - 1, 0).tolist(), len(rig.instrument)]
     targets = np.zeros(rig.market.close.shape)
     rule_of_bar = np.zeros(len(rig.instrument), np.int64)
@@ -86,28 +93,30 @@ def trade(rig: Rig, choices: Sequence[Choice], pasts: Mapping[str, Past | None] 
     if not trading:
         return settle(rig, targets, np.ones((1, SIZE + 2)), rule_of_bar, start)
     followed = [choices[index] for index in trading]
-    cells = Cells.of([choice.parameters or {} for choice in followed])
-    rules = job.rules(cells)
-    rules[:, SIZE] *= [choice.scale for choice in followed]
+    varies = job.rule_axes or len({choice.scale for choice in followed}) > 1
+    ruling, latest = followed if varies else followed[-1:], _cells(followed[-1:])
+    rules = job.rules(_cells(followed) if varies else latest)
+    rules[:, SIZE] *= [choice.scale for choice in ruling]
     spans = []
     for row, index in enumerate(trading):
         end = choices[index].fold.test_end
         resumes = index + 1 < len(choices) and choices[index + 1].fold.test_start == end
         runs_on = resumes or end == len(job.calendar)
         spans.append(slice(bounds[index], bounds[index + 1] if runs_on else max(rig.bar(end) - 1, 0)))
-        rule_of_bar[spans[-1]] = row
+        if varies:
+            rule_of_bar[spans[-1]] = row
 
     earlier = slice(spans[-1].start)
 
-    def key(latest: Array) -> str:
-        return past_key(rig, choices[: trading[-1] + 1], bounds[: trading[-1] + 1], latest[:, earlier])
+    def key(wanted: Array) -> str:
+        return past_key(rig, choices[: trading[-1] + 1], bounds[: trading[-1] + 1], wanted[:, earlier])
 
     if past := (pasts or {}).get(member.symbol):
-        wanted = next(_targets(rig, cells.take(slice(len(cells) - 1, None)), followed[-1:]))
+        wanted = next(_targets(rig, latest, followed[-1:]))
         if past.key == key(wanted):
             targets[:, earlier], targets[:, spans[-1]] = past.targets(len(targets)), wanted[:, spans[-1]]
             return settle(rig, targets, rules, rule_of_bar, start)
-    for bars, wanted in zip(spans, _targets(rig, cells, followed), strict=True):
+    for bars, wanted in zip(spans, _targets(rig, _cells(followed), followed), strict=True):
         targets[:, bars] = wanted[:, bars]
         if bars is spans[-1] and pasts and not job.layout and followed[0].targets is None:
             past = condensed(job, key(wanted), targets[:, earlier])
@@ -127,7 +136,7 @@ def settle(
     if rig.has_final_bar:
         targets, rule_of_bar = without_last_order(targets), without_last_order(rule_of_bar)
     # With the size in the target, a fold that changes only the size still trades.
-    sized, unsized = targets * rules[rule_of_bar, SIZE], rules.copy()
+    sized, unsized = targets * rules[:, SIZE].take(rule_of_bar), rules.copy()
     unsized[:, SIZE] = 1
     record = follow(market, sized, unsized, rule_of_bar, rig.bar(start) if opens is None else opens)
     if rig.has_final_bar:
@@ -137,6 +146,10 @@ def settle(
     coming = np.zeros(len(targets)) if exited or record.ruin is not None else targets[:, -1].copy()
     times = rig.instrument.time[record.fills[:, BAR].astype(np.int64)]
     return Account(member.symbol, member.origin, start, record, times, _held(rig, rules[0, SIZE]), coming)
+
+
+def _cells(choices: Sequence[Choice]) -> Cells:
+    return Cells.of([choice.parameters or {} for choice in choices])
 
 
 def _targets(rig: Rig, cells: Cells, choices: Sequence[Choice]) -> Iterator[Array]:
@@ -162,16 +175,16 @@ def _targets(rig: Rig, cells: Cells, choices: Sequence[Choice]) -> Iterator[Arra
 def _held(rig: Rig, size: float) -> Floats:
     """Session returns of simply holding, free of costs; legs in equal parts."""
     market = rig.market
-    moves = (
-        market.mark[:, 1:] - market.close[:, :-1] - (market.roll_gap[:, 1:] if market.roll_gap.size else 0)
-    )
+    moves = market.mark[:, 1:] - market.close[:, :-1]
+    if market.roll_gap.size:
+        moves -= market.roll_gap[:, 1:]
     # Futures sized by risk have no value to divide by, and may have prices below zero.
     returns = (
         moves / market.close[:, :-1]
         if market.by_value
         else moves * np.nan_to_num(market.exposure[:, :-1]) * size
     )
-    by_bar = np.append(0.0, returns.mean(axis=0))
+    by_bar = np.concatenate(([0.0], returns[0] if len(returns) == 1 else returns.mean(axis=0)))
     if not market.dense:
         growth = np.ones(len(market.last_bar))
         np.multiply.at(growth, market.session, 1 + by_bar)

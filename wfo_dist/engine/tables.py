@@ -1,11 +1,14 @@
 """An outcome as the tables and documents that users keep."""
 
 from collections.abc import Mapping
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from wfo_dist.arrays import Array
 from wfo_dist.arrow import column, taken
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
@@ -22,32 +25,32 @@ def oos_table(outcome: Outcome) -> pa.Table:
 
 
 def folds_table(job: Job, outcome: Outcome) -> pa.Table:
-    rows = [
-        (symbol, choice)
+    tested = {
+        symbol: [choice for choice in choices if not choice.fold.is_pending]
         for symbol, choices in outcome.selection.choices.items()
-        for choice in choices
-        if not choice.fold.is_pending
-    ]
-    folds = [choice.fold for _, choice in rows]
-    edges = np.array(
-        [(f.number, f.train_start, f.train_end - 1, f.test_start, f.test_end - 1) for f in folds], np.int64
-    )
-    number, *sessions = edges.reshape(-1, 5).T
-    dates = dict(
-        zip(("train_start", "train_end", "test_start", "test_end"), job.calendar[sessions], strict=True)
-    )
-    flat = np.array([choice.parameters is None for _, choice in rows], bool)
+    }
+    rows = list(chain.from_iterable(tested.values()))
+    folds = [choice.fold for choice in rows]
+
+    def of_folds(name: str) -> Array:
+        return np.fromiter(map(attrgetter(name), folds), np.int64, len(folds))
+
+    edges = ("train_start", "train_end", "test_start", "test_end")
+    dates = {name: job.calendar[of_folds(name) - name.endswith("end")] for name in edges}
+    flat = np.array([choice.parameters is None for choice in rows], bool)
     parameters = {}
     for name, axis in job.axes.items():
         # Every value of the axis decides the type, so that it is the same whichever were chosen.
         kinds = [axis.low, axis.high] if isinstance(axis, Interval) else [*axis]
-        values = [choice.parameters[name] if choice.parameters else kinds[0] for _, choice in rows]
+        values = [choice.parameters[name] if choice.parameters else kinds[0] for choice in rows]
         parameters[name] = column(np.array(values + kinds)[: len(rows)], missing=flat)
-    scores = np.array([choice.train_score for _, choice in rows], float)
-    symbols = np.array([symbol for symbol, _ in rows], str)
+    scores = np.array([choice.train_score for choice in rows], float)
+    symbols = taken(list(tested), np.repeat(np.arange(len(tested)), list(map(len, tested.values()))))
     if job.layout and job.layout.held_out:
         dates["held_out"] = np.array([job.layout.held_out.get(fold.number, "") for fold in folds], str)
-    return table({"symbol": symbols, "fold": number, **dates, **parameters, "train_score": scores})
+    return table(
+        {"symbol": symbols, "fold": of_folds("number"), **dates, **parameters, "train_score": scores}
+    )
 
 
 def surface_table(outcome: Outcome) -> pa.Table:

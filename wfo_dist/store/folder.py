@@ -1,5 +1,6 @@
 """Objects as files under a folder, which is made by the first write."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,13 +20,14 @@ class Folder:
 
     def read(self, key: str) -> memoryview | None:
         with self.reporting("read"), suppress(FileNotFoundError):
-            path = self.root / key
-            if path.stat().st_size < _MAP_FROM_BYTES:
-                return memoryview(path.read_bytes())
+            path = f"{self.root}/{key}"  # Making a Path takes longer than reading a small file.
+            with io.FileIO(path) as small:
+                if os.fstat(small.fileno()).st_size < _MAP_FROM_BYTES:
+                    return memoryview(small.readall())
             import pyarrow as pa
 
             # Unlike the standard library's, Arrow's mapping keeps no file descriptor open.
-            with pa.memory_map(str(path)) as file:
+            with pa.memory_map(path) as file:
                 return memoryview(file.read_buffer())
         return None
 

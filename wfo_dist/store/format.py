@@ -74,10 +74,12 @@ def decode_arrays(content: memoryview) -> tuple[dict[str, Array], dict[str, Any]
 
     batch = pa.ipc.open_stream(pa.py_buffer(content)).read_next_batch()
     header = batch.schema.metadata
-    arrays = {}
-    for column, (name, dtype, shape) in zip(batch.columns, json.loads(header[b"arrays"]), strict=True):
-        values = memoryview(column[0].as_buffer()).toreadonly()
-        arrays[name] = np.frombuffer(values, dtype=dtype).reshape(shape)
+    # One call gives every buffer: the struct's validity, then each column's validity, offsets and values.
+    buffers, layouts = batch.to_struct_array().buffers()[3::3], json.loads(header[b"arrays"])
+    arrays = {
+        name: np.ndarray(shape, dtype, memoryview(values).toreadonly())
+        for values, (name, dtype, shape) in zip(buffers, layouts, strict=True)
+    }
     return arrays, json.loads(header[b"meta"])
 
 

@@ -31,12 +31,12 @@ def efficiency(job: Job, outcome: Outcome) -> dict[str, Any]:
         ]
     rows = []
     for own, origin, returns in traded:
-        growth = np.append(1.0, np.cumprod(1 + returns))
+        growth = np.concatenate(([1.0], 1 + returns)).cumprod().item
         for choice in filter(lambda choice: -1 < choice.train_return < math.inf, _traded(own)):
             fold = choice.fold
             start, end = max(fold.test_start - origin, 0), fold.test_end - origin
             share = (end - start) / (fold.train_end - fold.train_start)
-            rows.append((choice.train_return, share, growth[start], growth[end], fold.number, end - start))
+            rows.append((choice.train_return, share, growth(start), growth(end), fold.number, end - start))
     trained, share, before, after, numbers, sessions = np.array(rows).reshape(-1, 6).T
     solvent = after > 0
     trained, tested = np.log1p(trained) * share, np.full(len(rows), np.nan)

@@ -18,9 +18,12 @@ from wfo_dist.evidence.sharpe import sharpe_from_sums
 def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> list[dict[str, Any]]:
     """`excess` is [account, session]. `p_value` is corrected for the number of instruments."""
     sessions = outcome.counted.sum(axis=1)
-    holding = outcome.by_account(lambda account: account.held - job.scoring.rate)
+    holding = (
+        outcome.aligned(account, account.held)[counted] - job.scoring.rate
+        for account, counted in zip(outcome.accounts, outcome.counted, strict=True)
+    )
     sharpes, held = (
-        sharpe_from_sums(sessions, rows.sum(axis=1), np.einsum("ij,ij->i", rows, rows))
+        sharpe_from_sums(sessions, *np.array([(row.sum(), row @ row) for row in rows]).T)
         * math.sqrt(job.scoring.sessions_per_year)
         for rows in (excess, holding)
     )
