@@ -8,6 +8,7 @@ import wfo_dist
 from tests.bars import daily_bars, intraday_bars, market, ragged_market
 from tests.plain.objectives import OBJECTIVES
 from tests.schemes.studies import CELLS, WARMUP, account, followed, score, study, targets
+from wfo_dist.engine import scoring
 from wfo_dist.validation.cpcv import equal_groups, purged_splits
 
 CPCV = {"scheme": "cpcv", "groups": 6, "purge": 2, "embargo": 3}
@@ -90,6 +91,25 @@ def test_a_large_grid_scores_as_its_cells_do_alone():
     shared = small.merge(large, on=["fold", "fast", "slow"])
     assert len(shared) == len(small)
     np.testing.assert_allclose(shared.train_score_x, shared.train_score_y, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("scope", "min_fills"), [("instrument", 9), ("portfolio", 46)])
+def test_merged_sums_choose_as_joined_returns_do(scope, min_fills, tmp_path, monkeypatch):
+    (tmp_path / "own.py").write_text("def growth(returns):\n    return (1 + returns).prod() - 1\n")
+    frames, axes = ragged_market(5, 400, seed=1), {"fast": list(range(5, 19)), "slow": list(range(20, 41, 4))}
+    short_groups = CPCV | {"groups": 12, "test_groups": 2, "purge": 1}
+
+    def run(objective, min_fills):
+        selection = {"objective": objective, "scope": scope, "min_fills": min_fills}
+        return wfo_dist.run(study(short_groups, params=axes, selection=selection), frames)
+
+    joined, unhindered = run(f"{tmp_path}/own.py:growth", min_fills), run("total_return", 0)
+    monkeypatch.setattr(scoring, "PORTFOLIO_BYTES", 2**17)  # So that the cells come in several shares.
+    merged = run("total_return", min_fills)
+    pd.testing.assert_frame_equal(merged.surface, joined.surface, rtol=1e-8)
+    pd.testing.assert_frame_equal(merged.folds, joined.folds, rtol=1e-8)
+    assert (merged.folds.fast != unhindered.folds.fast).mean() > 0.1
+    assert merged.folds.fast.notna().mean() > 0.3
 
 
 def test_each_path_follows_its_splits_and_the_series_is_their_mean(tmp_path):

@@ -9,7 +9,6 @@ import numpy as np
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.engine.dispatcher import Dispatcher
 from wfo_dist.engine.figures import performance
-from wfo_dist.engine.grid_walk import GridWalk
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Account, Outcome
 from wfo_dist.engine.probe import Pace, measure_pace
@@ -18,6 +17,7 @@ from wfo_dist.engine.replay import replay, replay_seconds, trade
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes.block_layout import BlockLayout
 from wfo_dist.engine.schemes.block_scoring import BlockScorer
+from wfo_dist.engine.schemes.pooling import PoolingWalk
 from wfo_dist.engine.subjects import Subject
 from wfo_dist.simulation.record import COST, POSITION, UNITS, Record
 from wfo_dist.simulation.scoresheet import score_series
@@ -32,7 +32,7 @@ class MeanAccount(Account):
     fill_paths: Ints
 
 
-class BlockWalk(GridWalk):
+class BlockWalk(PoolingWalk):
     scorer = BlockScorer
 
     def measure(self, subject: Subject, seconds: float) -> Pace:

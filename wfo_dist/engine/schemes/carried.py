@@ -9,13 +9,16 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.engine.rig import Rig
-from wfo_dist.jit import inline, kernel
+from wfo_dist.engine.schemes.block_merges import OPENS, SLOT, STRETCH
+from wfo_dist.jit import inline, kernel, lean_kernel
+from wfo_dist.simulation.account import FILLS, HELD
 from wfo_dist.simulation.market import tradable
 
 # The group in which it was opened (-1 for no trade, or none of them), the session after its last, and whether
 # it ends flat.
 GROUP, UNTIL, ENDS_FLAT = range(3)
 _NEVER = np.iinfo(np.int32).max
+_U = np.uint64
 
 
 def watching(rig: Rig, tiles: Iterable[Array], edges: Ints, groups: Ints, carried: Array) -> Iterator[Array]:
@@ -33,7 +36,7 @@ def watching(rig: Rig, tiles: Iterable[Array], edges: Ints, groups: Ints, carrie
         yield tile
 
 
-@kernel
+@lean_kernel
 def _find(targets: Array, starts: Ints, sessions: Ints, groups: Ints, carried: Array) -> None:
     bars = len(sessions)
     for cell in range(len(targets)):
@@ -74,7 +77,7 @@ def _is_flat(wanted: Array, bar: int) -> bool:
     return flat
 
 
-@kernel
+@lean_kernel
 def leave_out(returns: Floats, edges: Ints, origin: int, carried: Array, rate: float) -> None:
     """Give each stretch's carried trade the return of staying flat. `returns` start at session `origin`."""
     for cell in range(len(returns)):
@@ -84,51 +87,21 @@ def leave_out(returns: Floats, edges: Ints, origin: int, carried: Array, rate: f
                 returns[cell, edges[stretch] - origin : until - origin] = rate
 
 
-@kernel
-def set_aside(returns: Floats, flat: Floats, edges: Ints, carried: Array, aside: Floats, reach: Ints) -> None:
-    """Add what carried trades earn beyond `flat` to `aside[group, cell, :reach[group, cell]]`."""
-    for cell in range(len(returns)):
-        for stretch in range(len(edges) - 1):
-            group = carried[cell, stretch, GROUP]
-            if group >= 0:
-                until = min(carried[cell, stretch, UNTIL], edges[stretch + 1])
-                into, own = aside[group, cell], returns[cell]
-                for session in range(np.uint64(edges[stretch]), np.uint64(until)):
-                    into[session] += own[session] - flat[session]
-                reach[group, cell] = max(reach[group, cell], until)
+def carried_counts(carried: Array, edges: Ints, tallies: Floats) -> Floats:
+    """By [kind, stretch, cell]: the positions held at its start, and the fills that only close the carried trade."""
+    counts = np.empty((2, carried.shape[1], len(carried)))
+    _count(carried, edges, tallies, FILLS, HELD, counts)
+    return counts
 
 
-@kernel
-def join(
-    returns: Floats, aside: Floats, reach: Ints, spans: Ints, tests: Ints, first: int, joined: Floats
-) -> None:
-    """For the cells from `first` on, the spans end to end, less what was set aside from the tested groups.
-
-    Each row of `tests` has a group and its first session.
-    """
-    for row in range(len(joined)):
-        cell, at = first + row, 0
-        for start, end in spans:
-            into, own = joined[row, at:], returns[cell, start:end]
-            for session in range(len(own)):
-                into[session] = own[session]
-            for group, opens in tests:
-                spoilt = aside[group, cell, start : min(end, reach[group, cell]) * (opens < start)]
-                for session in range(len(spoilt)):
-                    into[session] -= spoilt[session]
-            at += end - start
-
-
-@kernel
-def closing_fills(carried: Array, edges: Ints, fills: Floats, held: Floats) -> Floats:
-    """By [cell, stretch], the fills that do nothing but close the carried trade, from all of `fills`."""
-    closing = np.zeros(fills.shape)
-    for cell in range(len(fills)):
-        for stretch in range(fills.shape[1]):
-            row = carried[cell, stretch]
-            if row[ENDS_FLAT] or row[UNTIL] > edges[stretch + 1]:
-                closing[cell, stretch] = min(fills[cell, stretch], held[cell, stretch])
-    return closing
+@lean_kernel
+def _count(carried: Array, edges: Ints, tallies: Floats, fills: int, held: int, counts: Floats) -> None:
+    for cell in range(len(carried)):
+        for stretch in range(carried.shape[1]):
+            row, before, after = carried[cell, stretch], tallies[cell, stretch], tallies[cell, stretch + 1]
+            only_closes = (row[ENDS_FLAT] != 0) | (row[UNTIL] > edges[stretch + 1])
+            counts[0, stretch, cell] = before[held]
+            counts[1, stretch, cell] = only_closes * min(after[fills] - before[fills], before[held])
 
 
 @kernel
@@ -141,22 +114,23 @@ def pick_stretches(
     slot_of_fills: int,
     slots: Floats,
 ) -> None:
-    """Each of `steps` names a slot to fill, a stretch, and whether a training span starts with it.
+    """Fill the steps' slots for one instrument, which has the `counts` of `carried_counts`.
 
     The first slots hold the stretches as they are, and the next without their carried trades. Each cell gets the
-    latter if `tested[step]` has its trade's group. `counts` has the positions held and the closing fills.
+    latter if `tested[step]` has its trade's group.
     """
     cells, stretches = carried.shape[0], carried.shape[1]
-    spoilt = np.empty(cells, np.bool_)
+    groups, spoilt = carried[:, :, GROUP].T.copy(), np.empty(cells, np.int64)
     for step in range(len(steps)):
-        into, stretch, opens = slots[steps[step, 0]], steps[step, 1], steps[step, 2]
-        whole, without = slots[stretch], slots[stretches + stretch]
-        for cell in range(cells):
-            spoilt[cell] = tested[step, carried[cell, stretch, GROUP]]
+        into, stretch, opens = steps[step, SLOT], _U(steps[step, STRETCH]), steps[step, OPENS]
+        spoilt[:] = 0
+        for group in range(tested.shape[1]):
+            for cell in range(cells * tested[step, group]):
+                spoilt[cell] |= groups[stretch, cell] == group
         for statistic in range(statistics):
             for cell in range(cells):
-                kept, left = whole[statistic, cell], without[statistic, cell]
-                into[statistic, cell] = left if spoilt[cell] else kept
+                kept, left = slots[stretch, statistic, cell], slots[_U(stretches) + stretch, statistic, cell]
+                slots[_U(into), _U(statistic), cell] = left if spoilt[cell] else kept
         for cell in range(cells):
-            held, closing = counts[0, cell, stretch], counts[1, cell, stretch]
-            into[slot_of_fills, cell] += -closing if spoilt[cell] else opens * held
+            held, closing = counts[0, stretch, cell], counts[1, stretch, cell]
+            slots[_U(into), _U(slot_of_fills), cell] += -closing if spoilt[cell] else opens * held

@@ -9,7 +9,6 @@ import numpy as np
 
 from wfo_dist.arrays import Floats
 from wfo_dist.engine.dispatcher import Dispatcher
-from wfo_dist.engine.grid_walk import GridWalk
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
 from wfo_dist.engine.procedure import Selection
@@ -17,6 +16,7 @@ from wfo_dist.engine.replay import replay
 from wfo_dist.engine.schemes.group_layout import GroupLayout
 from wfo_dist.engine.schemes.group_scoring import GroupScorer, figures
 from wfo_dist.engine.schemes.peaks import local_maxima, summits
+from wfo_dist.engine.schemes.pooling import PoolingWalk
 from wfo_dist.validation.folds import Fold
 
 _MAXIMA_SHOWN = 10
@@ -24,7 +24,7 @@ _MAXIMA_SHOWN = 10
 _FURTHEST_FROM_COUNT = 4.0
 
 
-class GroupWalk(GridWalk):
+class GroupWalk(PoolingWalk):
     scorer = GroupScorer
 
     @cached_property
