@@ -133,3 +133,11 @@ def test_the_command_shows_kinds_and_prunes_by_age(tmp_path):
     ]
     assert "Pruned 2 objects" in wfo_store("--store", store.uri, "--prune")
     assert store.list("") == ["holdout/a/1", "ledger/trials/a"]
+
+
+def test_the_drafts_of_a_killed_writer_do_not_pile_up(tmp_path):
+    for name in (".wfo-draft-old", ".wfo-draft-under-way", ".notes"):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, None if "way" in name else (0, 0))
+    write_files(tmp_path, {"summary.json": b"{}"})
+    assert {path.name for path in tmp_path.glob(".*")} - {".wfo-lock"} == {".wfo-draft-under-way", ".notes"}

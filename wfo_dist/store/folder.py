@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from wfo_dist.store.backend import Chunks, Entry, Item, Result
 # Under this size a read is quicker than a mapping, and a process may hold only so many mappings.
 _MAP_FROM_BYTES = 256 * 1024
 _DRAFT_PREFIX = ".wfo-draft-"
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 class Folder:
@@ -60,6 +62,11 @@ class Folder:
     def drafts(self, prefix: str) -> list[Entry]:
         """Writes under way, and those whose writer was killed."""
         return [entry for entry in self._files(prefix) if f"/{_DRAFT_PREFIX}" in f"/{entry.key}"]
+
+    def discard_abandoned(self, prefix: str = _DRAFT_PREFIX) -> None:
+        """The drafts of killed writers: by default, those in the folder itself."""
+        cutoff = time.time() - _ABANDONED_AFTER_SECONDS
+        self.delete([draft.key for draft in self.drafts(prefix) if draft.modified < cutoff])
 
     def delete(self, keys: Sequence[str]) -> None:
         with self.reporting("delete from"):

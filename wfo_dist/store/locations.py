@@ -95,6 +95,7 @@ def _swap_files(folder: Folder, names: list[str], contents: dict[str, bytes]) ->
         for name in names:
             if (folder.root / name).is_dir():
                 raise StoreError(f"Cannot write {folder.root / name}: a folder has that name. Move it away.")
+        folder.discard_abandoned()
         drafts = {
             name: stack.enter_context(folder.draft(name, [content], durable=True))
             for name, content in contents.items()

@@ -24,7 +24,6 @@ from wfo_dist.store.locations import is_s3, normalise, open_backend
 CACHE = "cache/"
 _KEY = re.compile(r"[\w=+-][\w.=+-]*(/[\w=+-][\w.=+-]*)*", re.ASCII)
 _KEYS_PER_LISTING = 1000
-_ABANDONED_AFTER_SECONDS = 3600
 _counting = threading.Lock()
 _log = logging.getLogger(__name__)
 
@@ -134,8 +133,7 @@ class Store:
         doomed = list(compress(old, ours))
         self.delete(entry.key for entry in doomed)
         if isinstance(self._backend, Folder):
-            drafts = self._backend.drafts(CACHE)
-            self._backend.delete([d.key for d in drafts if now - d.modified > _ABANDONED_AFTER_SECONDS])
+            self._backend.discard_abandoned(CACHE)
         return doomed
 
     def usage(self) -> Usage:
