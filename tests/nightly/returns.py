@@ -14,7 +14,7 @@ KINDS = ("normal", "fat-tailed", "clustered", "skewed", "in and out")
 @lru_cache(maxsize=1)
 def shocks(kind, sessions, paths):
     """[path, session] with mean 0 and variance 1, and the weight of each session in the mean return."""
-    rng, shape = np.random.default_rng([KINDS.index(kind), sessions]), (sessions, paths)
+    rng, shape = np.random.default_rng([sessions, KINDS.index(kind)]), (sessions, paths)
     if kind == "normal":
         return rng.standard_normal(shape).T, 1.0
     if kind == "fat-tailed":

@@ -1,36 +1,54 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import skew
 
 from tests.bars import daily_bars, market
 from tests.nightly.desk import Desk, kinds
 from tests.nightly.returns import alarm_rate
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.nightly.restatement import compare
-from wfo_dist.evidence.monitoring import watch_drawdown, watch_returns
+from wfo_dist.evidence.monitoring import _steadied, watch_drawdown, watch_returns
 from wfo_dist.store import Store
 
 PINNED = {"train": "9m", "test": "3m", "first_test": "2001-01-01"}
 
 
-@pytest.mark.parametrize("kind", ["normal", "fat-tailed", "clustered"])
+@pytest.mark.parametrize("kind", ["normal", "clustered", "in and out"])
 def test_healthy_strategies_seldom_alarm_and_fallen_ones_often_do(kind):
     paths = 800  # The bounds allow two standard errors.
     assert 0.02 < alarm_rate(kind, 10, 1, 1, paths) < 0.05 + 2 * np.sqrt(0.05 * 0.95 / paths)
     assert alarm_rate(kind, 10, 1, -1, paths) > 0.45 - 2 * np.sqrt(0.25 / paths)
 
 
+def test_the_level_is_that_of_a_plain_sum_over_the_sessions_in_the_market():
+    rng, year, limit = np.random.default_rng(1), 60, 1.5
+    returns = (2 - rng.gamma(2, size=700)) * np.repeat(rng.random(70) < 0.6, 10) / 100
+    watch, (steps, swings), fresh = watch_returns(returns, year, limit), _steadied(returns, year), 0
+    for day in np.flatnonzero(np.isfinite(watch.level)):
+        before = [step for step in steps[: day + 1 - year] if step]
+        weights = {day - ago: min(3 * (1 - ago / year), 1) for ago in range(year) if steps[day - ago]}
+        short = sum(weight * (np.mean(before) - steps[at]) for at, weight in weights.items() if at >= fresh)
+        squares = max(sum(weight**2 for weight in weights.values()), 1)
+        variance = np.var(before) * (squares + sum(weights.values()) ** 2 / len(before)) * (1 + swings[day])
+        errors = limit - min(skew(before), 0) / np.sqrt(squares) * (limit**2 - 1) / 6
+        assert watch.level[day] == pytest.approx(short / np.sqrt(variance) / errors)
+        assert (day in watch.alarms) == (watch.level[day] > 1)
+        fresh = day + 1 if day in watch.alarms else fresh
+    assert len(watch.alarms) > 1
+
+
 @pytest.mark.parametrize("watch", [watch_returns, watch_drawdown])
 def test_later_sessions_move_no_alarm(watch):
     returns = np.random.default_rng(0).normal(0, 0.01, 3000)
     returns[[1000, 2000]] = -0.2, -0.5
-    whole = watch(returns, 252, 1.5)
+    whole = watch(returns, 252, 1)
     assert len(whole.alarms) > 1
     for end in (1, 2, 300, *(whole.alarms + 1)):
-        part = watch(returns[:end], 252, 1.5)
+        part = watch(returns[:end], 252, 1)
         np.testing.assert_array_equal(part.level, whole.level[:end])
         np.testing.assert_array_equal(part.alarms, whole.alarms[whole.alarms < end])
-    assert not len(watch(np.zeros(1000), 252, 1.5).alarms)
+    assert not len(watch(np.zeros(1000), 252, 1).alarms)
 
 
 def test_a_crash_alerts_once_even_on_a_missed_night_and_so_does_the_verdict(tmp_path):

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from wfo_dist.arrays import Floats, Ints
+from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.evidence.sharpe import SMALLEST_DENOMINATOR
 
-# Of the windows from half a year to a year, this one caught the most falls of two in the Sharpe ratio.
-_RECENT_YEARS = 0.8
+# The share of the window over which weights fade out. An abrupt end would raise alarms as good days leave it.
+_FADING = 1 / 3
 _FEWEST_EARLIER = 60
 _LARGEST_STEP = 3.0
 _BEYOND_WORST = 1.5
@@ -29,28 +29,37 @@ class Watch(NamedTuple):
 
 
 def watch_returns(excess: Floats, year: float, limit: float) -> Watch:
-    """The last `w` sessions' shortfall from the mean of the `m` before them, against `limit` standard errors.
+    """The last year's weighted shortfall from the mean of the `m` sessions before, against `limit` standard errors.
 
-        (w mean - sum) / (deviation sqrt(w (1 + w / m) (1 + v)))
+        sum(w (mean - step)) / (deviation sqrt((sum(w^2) + sum(w)^2 / m) (1 + v)))
 
-    Returns are first scaled by their recent volatility. That is the less exact the more volatility has swung,
-    and `v`, the variance of its logarithm so far, allows for it. After an alarm the sum starts afresh.
+    Only sessions in the market count. Returns are first scaled by their recent volatility. That is the less
+    exact the more volatility has swung, and `v`, the variance of its logarithm so far, allows for it.
+    A negative skewness raises the limit by Cornish and Fisher's first term. After an alarm the sum starts afresh.
     """
-    window, (steps, swings) = max(round(_RECENT_YEARS * year), 2), _steadied(excess, year)
-    totals, ends = np.append(0.0, np.cumsum(steps)), np.arange(1, len(steps) + 1)
-    earlier = np.maximum(ends - window, 1)
-    mean, deviation = _record(steps, earlier, year)
-    allowed = limit * deviation * np.sqrt(window * (1 + window / earlier) * (1 + swings))
+    window, (steps, swings) = max(round(year), 2), _steadied(excess, year)
+    weights = np.minimum(np.arange(window, 0, -1) / (_FADING * window), 1)
+    active, earlier = (steps != 0).astype(float), np.maximum(np.arange(1, len(steps) + 1) - window, 1)
+
+    def recent(values: Floats, power: int = 1) -> Floats:
+        return np.convolve(np.append(np.zeros(window), values), weights**power, "valid")[1:]
+
+    counted = np.maximum(np.cumsum(active)[earlier - 1], 1)
+    mean, deviation = _record(steps, earlier, counted, year)
+    cubes = np.cumsum(steps * steps * steps)[earlier - 1] / counted
+    skewness = (cubes - mean * (3 * deviation * deviation + mean * mean)) / deviation**3
+    weight, squares = recent(active), np.maximum(recent(active, 2), 1)
+    errors = limit - np.minimum(skewness, 0) / np.sqrt(squares) * max(limit * limit - 1, 0) / 6
+    allowed = errors * deviation * np.sqrt((squares + weight * weight / counted) * (1 + swings))
+    level = (weight * mean - recent(steps)) / allowed
     alarms: list[int] = []
-    level, fresh = np.empty(len(steps)), 0
-    while True:
-        starts = np.maximum(earlier[fresh:], fresh)
-        shortfall = (ends[fresh:] - starts) * mean[fresh:] - (totals[fresh + 1 :] - totals[starts])
-        level[fresh:] = shortfall / allowed[fresh:]
-        if not len(beyond := np.flatnonzero(level[fresh:] > 1)):
-            return Watch(level, np.array(alarms, np.int64), window)
+    fresh = 0
+    while len(beyond := np.flatnonzero(level[fresh:] > 1)):
         alarms.append(fresh + int(beyond[0]))
         fresh = alarms[-1] + 1
+        since = slice(fresh, fresh + window)
+        level[since] = (recent(active[since]) * mean[since] - recent(steps[since])) / allowed[since]
+    return Watch(level, np.array(alarms, np.int64), window)
 
 
 def watch_drawdown(returns: Floats, year: float, limit: float) -> Watch:
@@ -63,7 +72,7 @@ def watch_drawdown(returns: Floats, year: float, limit: float) -> Watch:
     equity = np.append(np.zeros(window), np.cumsum(steps))
     fall = sliding_window_view(equity, window + 1).max(axis=1) - equity[window:]
     earlier = np.maximum(np.arange(1, len(steps) + 1) - window, 1)
-    mean, deviation = _record(steps, earlier, year)
+    mean, deviation = _record(steps, earlier, earlier, year)
     usual = limit * deviation * math.sqrt(window) - np.minimum(mean, 0) * window
     level = fall / np.maximum(usual, _BEYOND_WORST * np.maximum.accumulate(fall)[earlier - 1])
     alarms: list[int] = []
@@ -73,11 +82,11 @@ def watch_drawdown(returns: Floats, year: float, limit: float) -> Watch:
     return Watch(level, np.array(alarms, np.int64), window)
 
 
-def _record(steps: Floats, counts: Ints, year: float) -> tuple[Floats, Floats]:
-    """The mean and deviation of the first so many steps. The deviation is NaN if they are too few or alike."""
-    mean = np.cumsum(steps)[counts - 1] / counts
-    deviation = np.sqrt(np.maximum(np.cumsum(steps * steps)[counts - 1] / counts - mean * mean, 0))
-    enough = (counts >= max(year, _FEWEST_EARLIER)) & (deviation > SMALLEST_DENOMINATOR)
+def _record(steps: Floats, ends: Ints, counts: Array, year: float) -> tuple[Floats, Floats]:
+    """The mean and deviation of the `counts` steps that count before `ends`: NaN if too few or alike."""
+    mean = np.cumsum(steps)[ends - 1] / counts
+    deviation = np.sqrt(np.maximum(np.cumsum(steps * steps)[ends - 1] / counts - mean * mean, 0))
+    enough = (ends >= year) & (counts >= _FEWEST_EARLIER) & (deviation > SMALLEST_DENOMINATOR)
     return mean, np.where(enough, deviation, np.nan)
 
 

@@ -10,7 +10,7 @@ from wfo_dist.study.section import Section
 class AlertSettings(Section):
     """`webhook` is a URL, or `$NAME` for the environment variable that holds one."""
 
-    shortfall: float = Field(default=2.51, gt=0)
+    shortfall: float = Field(default=2.35, gt=0)
     drawdown: float = Field(default=6, gt=0)
     stale_sessions: int = Field(default=2, ge=0)
     restated_tolerance: float = Field(default=1e-4, ge=0)
