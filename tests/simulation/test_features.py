@@ -20,7 +20,14 @@ def test_several_features(seed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "feature", [features.slippage, features.unit_costs, features.universe, features.volume_floor]
+    "feature",
+    [
+        features.slippage,
+        features.unit_costs,
+        features.universe,
+        features.volume_floor,
+        features.trailing_stop,
+    ],
 )
 def test_a_feature_on_a_grid_large_enough_for_the_shortcuts(feature, tmp_path):
     assert_matches_twin(case_with([feature], 2, tmp_path, wide=True), tmp_path / "store")

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tests.strategies.made_up import grid, load, pair, swept, walk
 from wfo_dist import indicators
+from wfo_dist.bits import unpacked
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators import crosses_above, ema, indicator, sma
 from wfo_dist.indicators.memo import Memo
@@ -38,7 +39,7 @@ def is_traced(rule, cells=CELLS, instrument=WALK, memo=None):
     plain, fast = (Evaluator(strategy, instrument, training=slice(500), memo=m) for m in (None, memo))
     expected = np.array([plain.targets(cell) for cell in cells])
     assert_array_equal(swept(fast, cells), expected)
-    traced = [tile.astype(float) for tile in fast.traced_tiles(cells)]
+    traced = [unpacked(tile, len(instrument)).astype(float) for tile in fast.traced_tiles(cells)]
     if traced:
         assert_array_equal(np.concatenate(traced), expected)
     return bool(traced)
@@ -58,7 +59,7 @@ def test_positions_are_held_across_blocks_of_bars():
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e-42, 1e300])
-def test_differences_too_fine_for_single_precision_count(scale):
+def test_differences_too_fine_for_short_codes_count(scale):
     def rule(bars, a, b):
         x, y = sma(bars["fine"], a), sma(bars["fine"], b)
         return (x > y) * 2 + (x >= y)

@@ -109,7 +109,7 @@ class Scorer:
         order = self._rig.evaluator(spans[0]).best_order(job.strategy_cells(cells))
         reordered = bool((np.diff(order) < 0).any())
         cells = cells.take(order) if reordered else cells
-        sheet.sweep(self._rig.candidates, self._rig.tiles(cells, spans[0]), job.rules(cells))
+        sheet.sweep(self._rig.candidates, self._rig.packed_tiles(cells, spans[0]), job.rules(cells))
         for array in (sheet.scores, sheet.eligible, sheet.moments) if reordered else ():
             array[..., order] = array.copy()
         return sheet
@@ -119,14 +119,10 @@ class Scorer:
         for rig, weights in zip(self.rigs(), self.weights, strict=True):
             if self.job.strategy.is_fitted and not weights[slice(*training)].any():
                 continue
-            tiles = rig.tiles(cells, training)
-            total.add(
-                rig.candidates,
-                without_shortcut(tiles) if exact else tiles,
-                rules,
-                rig.member.origin,
-                weights,
+            tiles = (
+                without_shortcut(rig.tiles(cells, training)) if exact else rig.packed_tiles(cells, training)
             )
+            total.add(rig.candidates, tiles, rules, rig.member.origin, weights)
         return total
 
 

@@ -16,7 +16,6 @@ from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, levels,
 from wfo_dist.simulation.fills import (
     FLAT_AT_CLOSE,
     SIGNAL,
-    SIZE,
     TIME,
     TRAILING_STOP,
     PerLeg,
@@ -62,10 +61,8 @@ def run_accounts(
     `edges` are ascending bars, then one beyond them all. `tallies[cell, edge]` gets the fills and ruins before
     each, and whether a position is carried over it. Returns the rows that the last account logged.
     """
-    # Compiled for each length of these tuples.
-    flat = (0.0,) * targets.shape[1]
-    extras = (0,) * bool(not market.plain or len(books.log) or rules[:, :SIZE].any())
-    return _run_each(market, books, flat, extras, targets, rules, edges, returns, tallies)
+    flat = (0.0,) * targets.shape[1]  # The kernel is compiled for each length.
+    return _run_each(market, books, flat, targets, rules, edges, returns, tallies)
 
 
 @lean_kernel
@@ -73,7 +70,6 @@ def _run_each(
     market: Market,
     books: Books,
     flat: PerLeg,
-    extras: tuple[int, ...],
     targets: Array,
     rules: Floats,
     edges: Ints,
@@ -83,9 +79,7 @@ def _run_each(
     logged = 0
     for cell in range(len(targets)):
         out = returns[cell] if market.dense else books.by_bar
-        logged = _run(
-            market, books, flat, len(extras) > 0, targets[cell], rules, cell, edges, out, tallies[cell]
-        )
+        logged = _run(market, books, flat, targets[cell], rules, cell, edges, out, tallies[cell])
         if not market.dense:
             compound(market, out, returns[cell])
     return logged
@@ -96,7 +90,6 @@ def _run(
     market: Market,
     books: Books,
     flat: PerLeg,
-    extras: bool,
     targets: Array,
     rules: Floats,
     cell: int,
@@ -120,31 +113,30 @@ def _run(
         wished = prices_at(targets, before, flat) if bar else flat
         ordered, timing, solvent = differ(wished, acted), market.timing[now], True
 
-        if extras:
-            if len(books.rule_of_bar):
-                rule = rules[books.rule_of_bar[before]]
-            while market.rolls[_U(roll)] < bar:
-                roll += 1
-            rolling = market.rolls[_U(roll)] == bar
-            overnight = rule[FLAT_AT_CLOSE] != 0 and market.session[now] != market.session[before]
-            if timing == PREVIOUS_CLOSE and (rolling or overnight):
-                timing = CLOSE if np.isnan(worth(0.0, flat, prices_at(market.open, now, flat))) else OPEN
-            if rolling:
-                cash, logged = roll_over(market, now, cash, units, log, logged)
-                stop, profit = stop + side * market.roll_gap[0, now], profit + side * market.roll_gap[0, now]
-                roll += 1
+        if len(books.rule_of_bar):
+            rule = rules[books.rule_of_bar[before]]
+        while market.rolls[_U(roll)] < bar:
+            roll += 1
+        rolling = market.rolls[_U(roll)] == bar
+        overnight = rule[FLAT_AT_CLOSE] != 0 and market.session[now] != market.session[before]
+        if timing == PREVIOUS_CLOSE and (rolling or overnight):
+            timing = CLOSE if np.isnan(worth(0.0, flat, prices_at(market.open, now, flat))) else OPEN
+        if rolling:
+            cash, logged = roll_over(market, now, cash, units, log, logged)
+            stop, profit = stop + side * market.roll_gap[0, now], profit + side * market.roll_gap[0, now]
+            roll += 1
 
         # Exits come after a fill at the open, and before one at the close.
-        for late in range(2 if extras else 1):
-            if ordered and solvent and (late == (timing == CLOSE) or not extras):
+        for late in range(2):
+            if ordered and solvent and late == (timing == CLOSE):
                 quoted = before if timing == PREVIOUS_CLOSE else now
                 prices = prices_at(market.open if timing == OPEN else market.close, quoted, flat)
-                per_equity, trading = units_per_equity(market, extras, before, rule, wished, prices), flat
+                per_equity, trading = units_per_equity(market, before, rule, wished, prices), flat
                 for leg in range(legs):
                     trading = tuple_setitem(trading, leg, np.float64(wished[leg] != acted[leg]))
                 if late and rule[FLAT_AT_CLOSE] and ends_session(market, now):
                     per_equity = flat
-                left = equity_after_costs(market, extras, quoted, prices, cash, units, per_equity, trading)
+                left = equity_after_costs(market, True, quoted, prices, cash, units, per_equity, trading)
                 was, acted, solvent = units, wished, left > 0
                 if not solvent:
                     logged = write_off(bar, prices, units, log, logged)
@@ -152,20 +144,15 @@ def _run(
                 for leg in range(legs):
                     if legs == 1 or trading[leg]:
                         units = tuple_setitem(units, leg, per_equity[leg] * left)
-                if extras:
-                    units = capped(market, before, units, trading, scale) if market.cap.size else units
-                    cash, logged, got = trade(
-                        market, now, quoted, prices, cash, was, units, SIGNAL, log, logged
-                    )
-                    if not differ(units, flat):
-                        watching, deadline = False, bars
-                    elif not differ(was, flat) or units[0] * was[0] < 0:
-                        side, trail = 1.0 if units[0] > 0 else -1.0, rule[TRAILING_STOP]
-                        stop, profit = levels(market, before, rule, side * got)
-                        watching = stop > -np.inf or profit < np.inf
-                        deadline, timed = deadline_of(market, bar, rule, late)
-                else:
-                    cash = left - worth(-0.0, units, prices)
+                units = capped(market, before, units, trading, scale) if market.cap.size else units
+                cash, logged, got = trade(market, now, quoted, prices, cash, was, units, SIGNAL, log, logged)
+                if not differ(units, flat):
+                    watching, deadline = False, bars
+                elif not differ(was, flat) or units[0] * was[0] < 0:
+                    side, trail = 1.0 if units[0] > 0 else -1.0, rule[TRAILING_STOP]
+                    stop, profit = levels(market, before, rule, side * got)
+                    watching = stop > -np.inf or profit < np.inf
+                    deadline, timed = deadline_of(market, bar, rule, late)
                 fills += differ(units, was)
             if watching and not late:
                 reason, level = triggered(market, now, side, stop, profit, trail)
@@ -175,18 +162,17 @@ def _run(
                     prices = tuple_setitem(flat, 0, level)
                     cash, logged, _ = trade(market, now, now, prices, cash, units, flat, reason, log, logged)
                     units, watching, deadline, solvent, fills = flat, False, bars, cash > 0, fills + 1
-        if extras and solvent and deadline == bar:
+        if solvent and deadline == bar:
             prices = prices_at(market.close, now, flat)
             cash, logged, _ = trade(market, now, now, prices, cash, units, flat, timed, log, logged)
             units, watching, deadline, fills = flat, False, bars, fills + 1
 
         until, ruin = orders[_U(order)], bar
         if solvent:
-            if extras:
-                until = min(until, market.rolls[_U(roll)], deadline)
+            until = min(until, market.rolls[_U(roll)], deadline)
             if watching:
                 until, stop = first_touch(market, bar + 1, until, side, stop, profit, trail)
-            cash, equity, ruin = mark(market, extras, bar, until, cash, units, flat, equity, out)
+            cash, equity, ruin = mark(market, bar, until, cash, units, flat, equity, out)
             if ruin < until:
                 logged = write_off(ruin, prices_at(market.mark, ruin, flat), units, log, logged)
         if ruin < until:

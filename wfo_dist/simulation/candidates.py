@@ -6,14 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.bits import packed, unpacked
 from wfo_dist.simulation import long_flat
 from wfo_dist.simulation.account import open_books, run_accounts
-from wfo_dist.simulation.fills import SIZE
-from wfo_dist.simulation.market import Market, tradable
+from wfo_dist.simulation.fills import FLAT_AT_CLOSE, SIZE
+from wfo_dist.simulation.market import Market, can_sell_for_nothing, fill_prices, tradable
+from wfo_dist.simulation.rebased import Sheets, open_sheets, run_rebased
 
 BATCH_CELLS = 56
-_FEWEST_FOR_SHORTCUT = 64  # Setting it up costs about as much as this many accounts.
+_FEWEST_LOOKED_UP = 64  # Setting up the ways costs about as much as this many accounts.
 _PLAIN_RULES = np.array([[0, 0, 0, 0, 0, 0, 1, np.inf]] * 4)
+_NO_EDGES = np.array([np.iinfo(np.int64).max])
 
 
 def numbered(tiles: Iterable[Array]) -> Iterator[tuple[int, Array]]:
@@ -30,65 +33,95 @@ class Candidates:
     def __init__(self, market: Market) -> None:
         self.market = market
         self._books = open_books(market)
-        self.orders = self._books.orders
         self._tradable = tradable(market)
+        self._within_calendar = market.session[-1] < len(market.last_bar)
 
     def bars_before(self, sessions: Ints) -> Ints:
         return np.searchsorted(self.market.session, sessions)
 
-    def has_shortcut(self, rules: Floats) -> bool:
-        """Whether boolean targets under these rules would give accounts without a memory."""
-        market = self.market
-        return (
-            len(rules) >= _FEWEST_FOR_SHORTCUT
-            and len(market.close) == 1
-            and not (market.exposure.size or market.cap.size or market.roll_gap.size)
-            and market.session[-1] < len(market.last_bar)
-            and bool((rules[:, SIZE] == 1).all() and not rules[:, :SIZE].any())
-            and bool(np.diff(market.session).all())
-            and self.ways.min() > -1
-        )
-
-    @cached_property
-    def ways(self) -> Floats:
-        """Each bar's return when staying flat, holding, leaving and entering."""
-        returns = np.empty((4, len(self.market.last_bar)))
-        targets = long_flat.probing_targets(len(self.market.session))
-        self._run(targets, _PLAIN_RULES, np.array([np.iinfo(np.int64).max]), returns, np.empty((4, 0, 3)))
-        return long_flat.outcomes(returns[:, self.market.session])
+    def ways_for(self, rules: Floats) -> long_flat.Ways | None:
+        """What to look up, if boolean targets under these rules give accounts without a memory."""
+        if len(rules) < _FEWEST_LOOKED_UP or (rules[:, SIZE] != 1).any() or rules[:, FLAT_AT_CLOSE].any():
+            return None
+        return self._ways
 
     def batches(
         self, tiles: Iterable[tuple[int, Array]], rules: Floats, edges: Ints
     ) -> Iterator[tuple[int, Floats, Floats]]:
         """The first cell, `returns[cell, session]` and `tallies[cell, edge]` of consecutive batches.
 
-        `edges` are sessions. Each batch is overwritten by the next.
+        `edges` are sessions. Each batch is overwritten by the next. The bits of a cell's returns depend on
+        no other cell, and on no later bar, unless its targets are booleans.
         """
-        bar_edges = np.append(self.bars_before(edges), np.iinfo(np.int64).max)
+        bar_edges = np.append(self.bars_before(edges), _NO_EDGES)
         height = min(BATCH_CELLS, len(rules))
         returns, tallies = np.empty((height, len(self.market.last_bar))), np.empty((height, len(edges), 3))
-        shortcut = self.has_shortcut(rules)
+        has_exits, ways = rules[:, :SIZE].any(axis=1).tolist(), None
         cell = filled = 0
         for cell, tile in tiles:
+            if tile.dtype.kind == "u":
+                tile, ways = packed(tile) if tile.dtype == np.uint8 else tile, ways or self.ways_for(rules)
             while len(tile):
                 part, tile = tile[: height - filled], tile[height - filled :]
                 out = returns[filled : filled + len(part)], tallies[filled : filled + len(part)]
-                if shortcut and part.dtype == np.uint8:
-                    long_flat.look_up_returns(
-                        self.ways, self.market.session, part, bar_edges, self.orders, *out
-                    )
+                own = slice(cell, cell + len(part))
+                if ways and part.dtype == np.uint64:
+                    long_flat.look_up_returns(self.market, ways, part, rules[own], bar_edges, *out)
                 else:
-                    self._run(part, rules[cell : cell + len(part)], bar_edges, *out)
-                cell, filled = cell + len(part), filled + len(part)
+                    self._run(part, rules[own], has_exits[own], bar_edges, *out)
+                cell, filled = own.stop, filled + len(part)
                 if filled == height:
                     yield cell - filled, returns, tallies
                     filled = 0
         if filled:
             yield cell - filled, returns[:filled], tallies[:filled]
 
-    def _run(self, targets: Array, rules: Floats, edges: Ints, returns: Floats, tallies: Floats) -> None:
+    @cached_property
+    def _ways(self) -> long_flat.Ways | None:
+        market = self.market
+        if (
+            len(market.close) > 1
+            or (market.exposure.size or market.cap.size or market.roll_gap.size)
+            or (market.interest and not market.financed)  # Interest would build up cash beside the position.
+            or not (self._within_calendar and np.diff(market.session).all())
+        ):
+            return None
+        probed, targets = np.empty((4, len(market.last_bar))), long_flat.probing_targets(len(market.session))
+        self._run(targets, _PLAIN_RULES, [False] * 4, _NO_EDGES, probed, np.empty((4, 0, 3)))
+        if probed.min() <= -1 or can_sell_for_nothing(market):
+            return None
+        return long_flat.ways_from(probed, market.session, fill_prices(market)[0], self._books.orders)
+
+    @cached_property
+    def _sheets(self) -> Sheets:
+        return open_sheets(self.market)
+
+    def _run(
+        self,
+        targets: Array,
+        rules: Floats,
+        has_exits: list[bool],
+        edges: Ints,
+        returns: Floats,
+        tallies: Floats,
+    ) -> None:
+        market, sound = self.market, np.zeros(len(targets), np.int64)
+        if market.plain and self._within_calendar and not all(has_exits):
+            flat = (0.0,) * len(market.close)
+            complete = run_rebased(market, self._sheets, flat, targets, rules, edges, returns, tallies, sound)
+            if complete and not any(has_exits):
+                return
+            sound[has_exits] = 0
+        targets = unpacked(targets, len(market.session))
         if self._tradable is not None:
             targets = targets * self._tradable
         if targets.dtype == np.uint8:  # One type fewer to compile for.
             targets = targets.view(np.int8)
-        run_accounts(self.market, self._books, targets, rules, edges, returns, tallies)
+        if not sound.any():
+            run_accounts(market, self._books, targets, rules, edges, returns, tallies)
+            return
+        again = np.empty((1, returns.shape[1]))
+        for cell in np.flatnonzero(sound < returns.shape[1]).tolist():
+            own = slice(cell, cell + 1)
+            run_accounts(market, self._books, targets[own], rules[own], edges, again, tallies[own])
+            returns[cell, sound[cell] :] = again[0, sound[cell] :]

@@ -1,76 +1,95 @@
-"""Finding the bars at which a target changes, 64 bars to an instruction or two."""
+"""Finding the bars at which a target changes, 64 bars at a time."""
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
+from numba.extending import overload
 
-from wfo_dist.arrays import Array, Ints
+from wfo_dist.arrays import Array, Ints, Words
+from wfo_dist.bits import WORD
 from wfo_dist.jit import inline
+from wfo_dist.simulation.vectors import changed_bits, count_bits
 
-WIDTH = 64
 SLACK = 8  # Room that the list of changes needs beyond one entry a bar
+_U = np.uint64
 
 
-@intrinsic
-def _changed_bits(_: Any, row: Any, start: Any) -> Any:
-    """Bit `i` says whether `row[start + i]` differs from the element before. LLVM will not find this itself."""
+def find_orders(targets: Array, legs: int, bars: int, orders: Ints) -> int:
+    """List the bars below `bars` that follow a change in any leg of `targets[leg, bar]`. Returns how many.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(row)(context, builder, arguments[0]).data
-        vector = ir.VectorType(context.get_data_type(row.dtype), WIDTH)
-        here, before = (
-            builder.load(builder.bitcast(builder.gep(data, [index]), vector.as_pointer()), align=1)
-            for index in (arguments[1], builder.sub(arguments[1], arguments[1].type(1)))
+    For kernels alone. Targets may be packed.
+    """
+    raise NotImplementedError
+
+
+def target_at(targets: Array, leg: int, bar: Any) -> float:
+    """For kernels alone. Targets may be packed."""
+    raise NotImplementedError
+
+
+@overload(find_orders, jit_options={"forceinline": True})
+def _choose_finder(targets, legs, bars, orders):  # type: ignore[no-untyped-def]
+    finder = _orders_of_bits if targets.dtype == types.uint64 else _orders_of_numbers
+    return lambda targets, legs, bars, orders: finder(targets, legs, bars, orders)
+
+
+@overload(target_at, jit_options={"forceinline": True})
+def _choose_reader(targets, leg, bar):  # type: ignore[no-untyped-def]
+    if targets.dtype == types.uint64:
+        return lambda targets, leg, bar: np.float64(
+            np.int64(targets[leg, bar >> _U(6)] >> (bar & _U(63))) & 1
         )
-        compare = builder.fcmp_unordered if isinstance(row.dtype, types.Float) else builder.icmp_unsigned
-        return builder.bitcast(compare("!=", here, before), ir.IntType(WIDTH))
-
-    return types.uint64(row, types.int64), generate
-
-
-@intrinsic
-def _count_bits(_: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.uint64(types.uint64), generate
+    return lambda targets, leg, bar: np.float64(targets[leg, bar])
 
 
 @inline
-def find_orders(targets: Array, legs: int, bars: int, orders: Ints) -> int:
-    """List the bars below `bars` that follow a change in any leg of `targets[leg, bar]`. Returns how many."""
-    one, count = np.uint64(1), np.uint64(0)
+def _orders_of_bits(targets: Words, legs: int, bars: int, orders: Ints) -> int:
+    count, last = _U(0), (bars - 1) // WORD
+    for word in range(last + 1):
+        bits = _U(0)
+        for leg in range(legs):
+            here = targets[leg, _U(word)]
+            before = targets[leg, _U(word - 1)] if word else _U(0)
+            bits |= here ^ (here << _U(1) | before >> _U(WORD - 1))
+        if word == last:
+            bits &= (_U(1) << _U((bars - 1) % WORD)) - _U(1)
+        count = _list_bits(bits, word * WORD + 1, orders, count)
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@inline
+def _orders_of_numbers(targets: Array, legs: int, bars: int, orders: Ints) -> int:
     opening = False
     for leg in range(legs):
         opening |= targets[leg, 0] != 0
-    orders[0] = 1
-    count += np.uint64(opening and bars > 1)
+    orders[0], count = 1, _U(opening and bars > 1)
     start = 1
-    while start < bars - 1 and bars > WIDTH + 1:
+    while start < bars - 1 and bars > WORD + 1:
         # The last step goes back to fit, and drops the bars that it has seen.
-        at, bits = min(start, bars - 1 - WIDTH), np.uint64(0)
+        at, bits = min(start, bars - 1 - WORD), _U(0)
         for leg in range(legs):
-            bits |= _changed_bits(targets[leg], at)
-        bits >>= np.uint64(start - at)
-        # Writing four entries blindly costs less than the branch that would guess their number.
-        slot = count
-        count += _count_bits(bits)
-        while True:
-            for _ in range(4):
-                orders[slot] = start + 1 + np.int64(trailing_zeros(bits))
-                bits &= bits - one
-                slot += one
-            if not bits:
-                break
-        start += WIDTH
-    for bar in range(np.uint64(start), np.uint64(max(start, bars - 1))):
+            bits |= changed_bits(targets[leg], at)
+        count = _list_bits(bits >> _U(start - at), start + 1, orders, count)
+        start += WORD
+    for bar in range(_U(start), _U(max(start, bars - 1))):
         changed = False
         for leg in range(legs):
-            changed |= targets[leg, bar] != targets[leg, bar - one]
-        orders[count] = bar + one
-        count += np.uint64(changed)
+            changed |= targets[leg, bar] != targets[leg, bar - _U(1)]
+        orders[count] = bar + _U(1)
+        count += _U(changed)
     return np.int64(count)  # type: ignore[return-value]
+
+
+@inline
+def _list_bits(bits: Any, first: int, orders: Ints, count: Any) -> Any:
+    """Writing two entries blindly costs less than the branch that would guess their number."""
+    slot, count = count, count + count_bits(bits)
+    while True:
+        for _ in range(2):
+            orders[slot] = first + np.int64(trailing_zeros(bits))
+            bits &= bits - _U(1)
+            slot += _U(1)
+        if not bits:
+            return count

@@ -1,8 +1,4 @@
-"""The account's arithmetic for one order: its size, its price and its cost.
-
-`extras` is a constant of each compiled version of the account. Without it, all that a plain study does not
-use is compiled away, which halves the cost of a trade.
-"""
+"""The account's arithmetic for one order: its size, its price and its cost."""
 
 from typing import Any
 
@@ -45,23 +41,22 @@ def differ(one: PerLeg, other: PerLeg) -> bool:
 
 
 @inline
-def units_per_equity(
-    market: Market, extras: bool, bar: Any, rule: Floats, targets: PerLeg, prices: PerLeg
-) -> PerLeg:
+def units_per_equity(market: Market, bar: Any, rule: Floats, targets: PerLeg, prices: PerLeg) -> PerLeg:
     """What the targets of `bar` ask for."""
     for leg in range(len(targets)):
         wanted = targets[leg] * rule[SIZE]
-        if extras and market.exposure.size and wanted != 0:
+        if market.exposure.size and wanted != 0:
             wanted = max(-rule[MAX_LEVERAGE], min(wanted * market.exposure[leg, bar], rule[MAX_LEVERAGE]))
-        targets = tuple_setitem(
-            targets, leg, wanted if extras and not market.by_value else wanted / prices[leg]
-        )
+        targets = tuple_setitem(targets, leg, wanted / prices[leg] if market.by_value else wanted)
     return targets
 
 
 @inline
 def deal(market: Market, extras: bool, leg: int, bar: Any, price: float, buying: bool) -> tuple[float, float]:
-    """The price got for an order at `price` after slippage, and the fee for each unit."""
+    """The price got for an order at `price` after slippage, and the fee for each unit.
+
+    `extras` is a constant. Without it the fee rate is the only cost, and the rest is compiled away.
+    """
     costs = market.costs
     if not extras:
         return price, costs[leg, FEE_RATE] * price

@@ -1,63 +1,149 @@
-"""A shortcut for rules that are either fully invested or flat.
+"""A shortcut for rules that are either fully invested or flat, on a bar a session.
 
 Such an account has no memory: a bar's return depends only on whether it stayed flat, entered, held or
 left. So the account is asked once for those four series, and each candidate only looks them up.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.arrays import Array, Floats, Ints, Words
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.changes import find_orders
-from wfo_dist.simulation.stretches import ADDITIVE, FILL_COUNT, LOG_GROWTH
+from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, levels, triggered
+from wfo_dist.simulation.fills import SIZE, TRAILING_STOP, deal
+from wfo_dist.simulation.market import CLOSE, PREVIOUS_CLOSE, Market
+from wfo_dist.simulation.rebased import fill_blindly, orders_before
+from wfo_dist.simulation.stretches import (
+    ADDITIVE,
+    EXTRA,
+    FILL_COUNT,
+    LOG_GROWTH,
+    LOSSES,
+    NO_EXTRA,
+    SQUARES,
+    SUM,
+)
+from wfo_dist.simulation.vectors import BURST
 
 STAY_FLAT, HOLD, LEAVE, ENTER = range(4)
+_STRETCH = FILL_COUNT  # Its place in a row of `Tables.trades`
 _U = np.uint64
+
+
+class Ways(NamedTuple):
+    returns: Floats  # [way, session], with room to spare
+    quotes: Floats  # By bar: where an order would fill
+    # Scratch
+    orders: Ints
+    stopped: Ints  # The places among the orders of exits that no signal asked for
+    stopped_returns: Floats
+    row: Floats
+
+
+class Tables(NamedTuple):
+    """Holding from bar a to bar b adds a running sum at b less the same at a.
+
+    So an entry and an exit each carry their end of it, and a position held at the stretch's end adds the
+    stretch's total. Running sums restart with each stretch, which keeps small sums exact.
+    """
+
+    trades: Floats  # [bar, entry or exit, term]: what a trade adds to its stretch's sums
+    totals: Floats  # [stretch, term]: what holding throughout adds
+    base: Floats  # [stretch, term]: of staying flat
+    floors: Floats  # By stretch: a sum of squares under this is what rounding left of 0
+    rate: float
+    extra: int
 
 
 def probing_targets(bars: int) -> Array:
     """Targets that between them meet every bar in each of the four ways."""
-    odd = np.arange(bars) % 2
-    return np.array([np.zeros(bars), np.ones(bars), odd, 1 - odd], np.int8)[:, None]
+    targets = np.zeros((4, 1, bars), np.int8)
+    targets[1] = targets[2, :, 1::2] = targets[3, :, ::2] = 1
+    return targets
 
 
-def outcomes(probed: Floats) -> Floats:
-    """Returns by [way, bar], from the returns of the probing targets by bar."""
-    odd = np.arange(probed.shape[1]) % 2 == 1
-    return np.array([*probed[:2], np.where(odd, probed[2], probed[3]), np.where(odd, probed[3], probed[2])])
+def ways_from(probed: Floats, session: Ints, quotes: Floats, orders: Ints) -> Ways:
+    """From the session returns of the probing targets."""
+    returns = np.zeros((4, probed.shape[1] + 2 * BURST))
+    returns[:, : probed.shape[1]] = probed
+    even = session[::2]
+    returns[LEAVE, even], returns[ENTER, even] = probed[ENTER, even], probed[LEAVE, even]
+    return Ways(
+        returns, quotes, orders, np.empty_like(orders), np.empty(len(orders)), np.empty(returns.shape[1])
+    )
+
+
+@inline
+def _list_trades(market: Market, ways: Ways, targets: Words, rule: Floats) -> tuple[int, int]:
+    """The numbers of orders, which enter and leave in turn, and of those that are `stopped`."""
+    bars, orders = len(market.session), ways.orders
+    count, stopped, exits = find_orders(targets, 1, bars, orders), 0, False
+    for column in range(SIZE):
+        exits |= rule[column] != 0
+    orders[count] = bars
+    for entry in range(0, count if exits else 0, 2):
+        opened, signalled = _U(orders[_U(entry)]), orders[_U(entry + 1)]
+        bar, price = _forced_exit(market, rule, opened, signalled, ways.quotes[opened])
+        if bar < bars:
+            got, fee = deal(market, True, 0, _U(bar), price, False)
+            cost = market.close[0, _U(bar - 1)]
+            if _U(bar) == opened:
+                quoted = opened - _U(market.timing[opened] == PREVIOUS_CLOSE)
+                cost, entry_fee = deal(market, True, 0, quoted, ways.quotes[opened], True)
+                cost += entry_fee
+            ways.stopped_returns[_U(stopped)] = (got - fee) / cost * (1 + market.interest) - 1
+            orders[_U(entry + 1)], ways.stopped[_U(stopped)] = bar, entry + 1
+            count, stopped = max(count, entry + 2), stopped + 1
+    return count, stopped
+
+
+@inline
+def _forced_exit(
+    market: Market, rule: Floats, opened: np.uint64, signalled: int, quote: float
+) -> tuple[int, float]:
+    """The bar and price of an exit that comes before the one `signalled`; else the number of bars."""
+    bars, timing, before = len(market.session), market.timing[opened], opened - _U(1)
+    got, _ = deal(market, True, 0, before if timing == PREVIOUS_CLOSE else opened, quote, True)
+    stop, profit = levels(market, before, rule, got)
+    deadline, _ = deadline_of(market, int(np.int64(opened)), rule, int(timing == CLOSE))
+    # Exits come after a fill at the open, and before one at the close.
+    bar, trail = np.int64(opened) + (timing == CLOSE), rule[TRAILING_STOP]
+    end = min(signalled + (signalled < bars and market.timing[_U(signalled)] == CLOSE), deadline + 1)
+    while True:
+        bar, stop = first_touch(market, bar, end, 1.0, stop, profit, trail)
+        if bar >= end:
+            return (deadline, market.close[0, _U(deadline)]) if deadline < signalled else (bars, 0.0)
+        reason, level = triggered(market, _U(bar), 1.0, stop, profit, trail)
+        if reason != NO_EXIT:
+            return bar, level
+        bar, stop = bar + 1, level
 
 
 @lean_kernel
 def look_up_returns(
-    ways: Floats, session: Ints, targets: Array, edges: Ints, orders: Ints, returns: Floats, tallies: Floats
+    market: Market, ways: Ways, targets: Words, rules: Floats, edges: Ints, returns: Floats, tallies: Floats
 ) -> None:
     """What `run_accounts` would give."""
-    bars, one = len(session), _U(1)
-    flat, hold = ways[STAY_FLAT], ways[HOLD]
+    orders, row, sessions = ways.orders, ways.row, returns.shape[1]
     for cell in range(len(targets)):
-        wanted, out = targets[cell, 0], returns[cell]
-        if bars == len(out):
-            for bar in range(one, _U(bars)):
-                held, idle = hold[bar], flat[bar]
-                out[bar] = held if wanted[bar - one] else idle
-        else:
-            out[:] = 0.0
-            for bar in range(one, _U(bars)):
-                out[_U(session[bar])] = ways[_U(wanted[bar - one]), bar]
-        out[0] = flat[0]
-        count, done = find_orders(targets[cell], 1, bars, orders), 0
-        for index in range(count):
-            filled = _U(orders[index])
-            out[_U(session[filled])] = ways[_U(LEAVE + wanted[filled - one]), filled]
+        count, stopped = _list_trades(market, ways, targets[cell], rules[cell])
+        start = 0
+        for position in range(count + 1):
+            end = market.session[_U(orders[_U(position)])] if position < count else sessions
+            fill_blindly(row, start, end, 0.0, (1.0,), ways.returns[position & 1])
+            row[_U(start)] = ways.returns[LEAVE + (position & 1) if position else STAY_FLAT, _U(start)]
+            start = end
+        for index in range(stopped):
+            row[market.session[orders[ways.stopped[index]]]] = ways.stopped_returns[index]
+        out = returns[cell]
+        for session in range(sessions):
+            out[session] = row[session]
+        done = 0
         for edge in range(len(edges) - 1):
-            while done < count and orders[done] < edges[edge]:
-                done += 1
+            done = orders_before(orders, count, edges[edge], done)
             tallies[cell, edge, FILLS], tallies[cell, edge, HELD], tallies[cell, edge, RUINS] = (
                 done,
                 done & 1,
@@ -67,84 +153,128 @@ def look_up_returns(
 
 @kernel
 def tabulate(
-    ways: Floats, rate: float, extra: int, edges: Ints, missed: Ints
-) -> tuple[Floats, Floats, Ints, Floats]:
-    """What a trade on each bar adds to its stretch's sums, and what holding through it or staying flat does.
-
-    Holding from bar a to bar b adds a running sum at b less the same at a, so an entry and an exit each
-    carry their end of it, and a position held at the stretch's end adds the stretch's total. Running sums
-    restart with each stretch, which keeps small sums exact. `missed` has each stretch's sessions without a bar.
-    """
-    bars, stretches = ways.shape[1], len(edges) - 1
-    trades, stretch_of = np.zeros((bars, 2, ADDITIVE)), np.zeros(bars, np.int64)  # Others add 0.
+    returns: Floats, session: Ints, rate: float, extra: int, edges: Ints, lengths: Ints
+) -> tuple[Floats, ...]:
+    """The arrays of `Tables`. `edges` are bars. Trades before the first, or from the last on, add nothing."""
+    stretches = len(edges) - 1
+    trades, floors = np.zeros((len(session), 2, ADDITIVE)), np.zeros(stretches)
     totals, base = np.zeros((stretches, ADDITIVE)), np.zeros((stretches, ADDITIVE))
     for stretch in range(stretches):
-        for term in range(FILL_COUNT):
-            base[stretch, term] = missed[stretch] * _terms(0.0, rate, extra)[term]
+        missed = _scaled(_terms(0.0, rate, extra), lengths[stretch] - (edges[stretch + 1] - edges[stretch]))
+        idle, running = missed, (0.0, 0.0, 0.0)
         for bar in range(_U(edges[stretch]), _U(edges[stretch + 1])):
-            stretch_of[bar] = stretch
-            flat, hold = _terms(ways[STAY_FLAT, bar], rate, extra), _terms(ways[HOLD, bar], rate, extra)
-            leave, enter = _terms(ways[LEAVE, bar], rate, extra), _terms(ways[ENTER, bar], rate, extra)
-            for term in range(FILL_COUNT):
-                base[stretch, term] += flat[term]
-                trades[bar, 0, term] = totals[stretch, term] + (leave[term] - flat[term])
-                totals[stretch, term] += hold[term] - flat[term]
-                trades[bar, 1, term] = (enter[term] - flat[term]) - totals[stretch, term]
-            trades[bar, 0, FILL_COUNT] = trades[bar, 1, FILL_COUNT] = 1.0
-    return trades.ravel(), totals, stretch_of, base
+            at = _U(session[bar])
+            flat = _terms(returns[STAY_FLAT, at], rate, extra)
+            leaving = _plus(running, _less(_terms(returns[LEAVE, at], rate, extra), flat))
+            running = _plus(running, _less(_terms(returns[HOLD, at], rate, extra), flat))
+            entering = _less(_less(_terms(returns[ENTER, at], rate, extra), flat), running)
+            idle = _plus(idle, flat)
+            floors[stretch] += 1e-14 * (
+                returns[LEAVE, at] ** 2 + returns[HOLD, at] ** 2 + returns[ENTER, at] ** 2
+            )
+            _write(trades[bar, 0], entering, stretch)
+            _write(trades[bar, 1], leaving, stretch)
+        _write(totals[stretch], running, 0)
+        _write(base[stretch], idle, 0)
+    return trades, totals, base, floors
+
+
+Terms = tuple[float, float, float]
 
 
 @inline
-def _terms(session_return: float, rate: float, extra: int) -> tuple[float, float, float]:
+def _terms(session_return: float, rate: float, extra: int) -> Terms:
     """What a return adds to a stretch's SUM, SQUARES and EXTRA."""
     excess = session_return - rate
     return excess, excess * excess, np.log1p(session_return) if extra == LOG_GROWTH else min(excess, 0.0) ** 2
 
 
-@lean_kernel
+@inline
+def _plus(a: Terms, b: Terms) -> Terms:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inline
+def _scaled(a: Terms, factor: float) -> Terms:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def _less(a: Terms, b: Terms) -> Terms:
+    return _plus(a, _scaled(b, -1.0))
+
+
+@inline
+def _write(row: Floats, terms: Terms, stretch: int) -> None:
+    row[SUM], row[SQUARES], row[EXTRA] = terms
+    row[_STRETCH] = stretch
+
+
+@inline
 def sum_trades(
-    trades: Floats,
-    totals: Floats,
-    stretch_of: Ints,
-    base: Floats,
+    market: Market,
+    ways: Ways,
+    tables: Tables,
     edges: Ints,
-    targets: Array,
-    orders: Ints,
-    sums: Floats,
+    targets: Words,
+    rules: Floats,
     slots: Floats,
     held: Floats,
 ) -> None:
     """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone."""
-    bars, cells, stretches, one = len(stretch_of), len(targets), len(edges) - 1, _U(1)
-    width = _U(ADDITIVE)
-    for cell in range(cells):
-        wanted, own = targets[cell, 0], sums[cell]
-        for index in range(len(own)):
-            own[index] = 0.0
-        for index in range(_U(find_orders(targets[cell], 1, bars, orders))):
-            bar = _U(orders[index])
-            _add_four(own, _U(stretch_of[bar]) * width, trades, (bar + bar + (~index & one)) * width)
-        for edge in range(len(edges)):
-            held[edge, cell] = wanted[_U(edges[edge] - 2)] if edges[edge] > 1 else 0
+    orders, trades, cells, stretches = ways.orders, tables.trades, len(targets), len(edges) - 1
+    statistics, first_bar, end_bar = ADDITIVE - (tables.extra == NO_EXTRA), edges[0], edges[-1]
     for stretch in range(stretches):
-        for term in range(ADDITIVE):
-            total, flat, at = totals[stretch, term], base[stretch, term], _U(stretch * ADDITIVE + term)
-            for cell in range(cells):
-                slots[stretch, term, cell] = sums[cell, at] + held[stretch + 1, cell] * total + flat
+        sums = slots[stretch].flat
+        for index in range(_U(statistics * slots.shape[2])):
+            sums[index] = 0.0
+    for cell in range(_U(cells)):
+        count, stopped = _list_trades(market, ways, targets[cell], rules[cell])
+        first = orders_before(orders, count, first_bar, 0)
+        while count > first and orders[_U(count - 1)] >= end_bar:
+            count -= 1
+        held[0, cell] = first & 1
+        for index in range(_U(first), _U(count)):
+            trade = trades[_U(orders[index]), index & _U(1)]
+            slot = slots[_U(np.int64(trade[_STRETCH]))]
+            slot[SUM, cell] += trade[SUM]
+            slot[SQUARES, cell] += trade[SQUARES]
+            slot[FILL_COUNT, cell] += 1.0
+            if statistics == ADDITIVE:
+                slot[EXTRA, cell] += trade[EXTRA]
+        for index in range(stopped):
+            if first <= ways.stopped[index] < count:
+                _correct_exit(market, ways, tables, index, slots, cell)
+    for stretch in range(stretches):
+        before, after, fills = held[stretch], held[stretch + 1], slots[stretch, FILL_COUNT]
+        for cell in range(cells):
+            after[cell] = np.int32(np.int32(before[cell] + fills[cell]) & np.int32(1))
+        for term in (SUM, SQUARES, EXTRA):
+            total, flat, sums = tables.totals[stretch, term], tables.base[stretch, term], slots[stretch, term]
+            is_square = term == SQUARES or (term == EXTRA and tables.extra == LOSSES)
+            floor = tables.floors[stretch] if is_square else -np.inf
+            for cell in range(cells if term < statistics else 0):
+                value = sums[cell] + (after[cell] * total + flat)
+                sums[cell] = 0.0 if value < floor else value
 
 
-@intrinsic
-def _add_four(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
-    """`target[at : at + 4] += source[start : start + 4]` in one instruction, which numba would not find."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        four = ir.VectorType(ir.DoubleType(), 4).as_pointer()
-        into, added = (
-            builder.bitcast(
-                builder.gep(context.make_array(kind)(context, builder, array).data, [index]), four
-            )
-            for kind, array, index in ((target, *arguments[:2]), (source, *arguments[2:]))
+@inline
+def _correct_exit(
+    market: Market, ways: Ways, tables: Tables, index: int, slots: Floats, cell: int
+) -> None:
+    """The tables took a stopped exit for a signalled one, on a later bar than its entry."""
+    place, rate, extra = _U(ways.stopped[index]), tables.rate, tables.extra
+    bar = _U(ways.orders[place])
+    at = _U(market.session[bar])
+    change = _less(
+        _terms(ways.stopped_returns[index], rate, extra), _terms(ways.returns[LEAVE, at], rate, extra)
+    )
+    if ways.orders[place - _U(1)] == ways.orders[place]:
+        entered = _less(
+            _terms(ways.returns[ENTER, at], rate, extra), _terms(ways.returns[HOLD, at], rate, extra)
         )
-        builder.store(builder.fadd(builder.load(into, align=8), builder.load(added, align=8)), into, align=8)
-
-    return types.void(target, types.uint64, source, types.uint64), generate
+        change = _less(change, entered)
+    slot = slots[_U(np.int64(tables.trades[bar, 0, _STRETCH]))]
+    slot[SUM, cell] += change[0]
+    slot[SQUARES, cell] += change[1]
+    slot[EXTRA, cell] += change[2]

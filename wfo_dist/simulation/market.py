@@ -125,6 +125,19 @@ def build_market(
     )
 
 
+def fill_prices(market: Market) -> Floats:
+    """By [leg, bar]: the price at which an order for that bar fills, unless a roll or a session's end moves it."""
+    prices = np.where(market.timing == OPEN, market.open, market.close)
+    np.copyto(prices[:, 1:], market.close[:, :-1], where=market.timing[1:] == PREVIOUS_CLOSE)
+    return prices
+
+
+def can_sell_for_nothing(market: Market) -> bool:
+    """Whether the costs of selling the first leg could ever take all of its price."""
+    costs = market.costs[0]
+    return bool((market.low[0].min() - costs[FIXED_SLIP]) * (1 - costs[FEE_RATE]) <= costs[UNIT_FEE])
+
+
 def tradable(market: Market) -> Bools | None:
     """The bars whose targets can be sized and have the volume, if any may not."""
     return np.asarray(~np.isnan(market.exposure).any(axis=0)) if market.exposure.size else None

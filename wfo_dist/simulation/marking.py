@@ -20,7 +20,6 @@ def ends_session(market: Market, bar: Any) -> bool:
 @inline
 def mark(
     market: Market,
-    extras: bool,
     start: int,
     end: int,
     cash: float,
@@ -34,7 +33,7 @@ def mark(
     Returns the cash and the equity after them, and the bar of a ruin or else `end`.
     """
     one, first, last = _U(1), _U(start), _U(end - 1)
-    if not (extras and market.accrues):
+    if not market.accrues:
         closing = worth(cash, units, prices_at(market.mark, first, flat))
         out[first] = closing / equity - 1
         ruined = closing <= 0
@@ -52,7 +51,7 @@ def mark(
 
     for bar in range(first, last + one):
         prices = prices_at(market.mark, bar, flat)
-        if extras and ends_session(market, bar):
+        if ends_session(market, bar):
             earned = 0.0
             for leg in range(len(units)):
                 held = units[leg] * prices[leg]

@@ -8,6 +8,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.stretches import (
+    ADDITIVE,
     EXTRA,
     FILL_COUNT,
     KEPT,
@@ -77,7 +78,7 @@ def score_windows(
     cells: int,
 ) -> None:
     """Fill `scores[window, first : first + cells]`, where the mean depth or an own objective's value waits."""
-    merge_stretches(merges, lengths, with_paths, cells, slots)
+    merge_stretches(merges, lengths, ADDITIVE - (objective == SHARPE), with_paths, cells, slots)
     for block in range(moments.shape[1]):  # These follow the windows in `slot_of`.
         for statistic in (SUM, SQUARES):
             source, target = slots[slot_of[len(scores) + block], statistic], moments[statistic, block, first:]

@@ -1,17 +1,18 @@
 """Scores of many cells on many windows, filled in a batch of cells at a time."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats
+from wfo_dist.arrays import Array, Floats, Ints, Words
+from wfo_dist.jit import lean_kernel
 from wfo_dist.simulation import long_flat
 from wfo_dist.simulation.candidates import Candidates, numbered
+from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
 from wfo_dist.simulation.stretches import (
-    ADDITIVE,
     STATISTICS,
     mean_depths,
     sum_stretches,
@@ -40,19 +41,24 @@ class Scoresheet:
         self._slots = np.zeros((len(self.windows.lengths), STATISTICS, self._lanes))
         self._held = np.empty((len(self.windows.edges), self._lanes))
         windows, year = self.windows, float(scoring.sessions_per_year)
-        self._finish = partial(
-            score_windows,
+        self._sheet = (
             *(self._slots, self._held, windows.merges, windows.slot, windows.first_edge, windows.lengths),
-            *(scoring.code, scoring.needs_paths, year, scoring.min_fills, scoring.max_drawdown or np.inf),
+            *(
+                scoring.code,
+                scoring.needs_paths,
+                year,
+                scoring.min_fills,
+                float(scoring.max_drawdown or np.inf),
+            ),
             *(self.scores, self.eligible, self.moments),
         )
 
     def sweep(self, candidates: Candidates, tiles: Iterable[Array], rules: Floats) -> None:
         """Score one instrument's cells, given their targets in order."""
-        summable = self.scoring.needs_only_sums and candidates.has_shortcut(rules)
-        for summed, run in groupby(numbered(tiles), lambda tile: summable and tile[1].dtype == np.uint8):
-            if summed:
-                self._add_long_flat(candidates, run)
+        ways = candidates.ways_for(rules) if self.scoring.needs_only_sums else None
+        for summed, run in groupby(numbered(tiles), lambda tile: ways and tile[1].dtype == np.uint64):
+            if ways and summed:
+                self._add_long_flat(candidates, ways, run, rules)
             else:
                 for first, returns, tallies in candidates.batches(run, rules, self.windows.edges):
                     self.add_returns(first, returns, tallies)
@@ -74,18 +80,35 @@ class Scoresheet:
             elif callable(scoring.objective):
                 for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
                     out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
-            self._finish(first + start, len(batch))
+            score_windows(*self._sheet, first + start, len(batch))
 
-    def _add_long_flat(self, candidates: Candidates, tiles: Iterable[tuple[int, Array]]) -> None:
-        scoring, edges = self.scoring, candidates.bars_before(self.windows.edges)
-        missed = np.diff(self.windows.edges) - np.diff(edges)
-        tables = (*long_flat.tabulate(candidates.ways, scoring.rate, scoring.extra, edges, missed), edges)
-        sums = np.empty((self._lanes, len(missed) * ADDITIVE))
+    def _add_long_flat(
+        self, candidates: Candidates, ways: long_flat.Ways, tiles: Iterable[tuple[int, Array]], rules: Floats
+    ) -> None:
+        market, rate, extra = candidates.market, self.scoring.rate, self.scoring.extra
+        edges = candidates.bars_before(self.windows.edges)
+        arrays = long_flat.tabulate(ways.returns, market.session, rate, extra, edges, self.windows.lengths)
+        tables = long_flat.Tables(*arrays, rate, extra)
         for first, tile in tiles:
-            for start in range(0, len(tile), self._lanes):
-                part = tile[start : start + self._lanes]
-                long_flat.sum_trades(*tables, part, candidates.orders, sums, self._slots, self._held)
-                self._finish(first + start, len(part))
+            _score_long_flat(market, ways, tables, edges, tile, rules, first, self._sheet)
+
+
+@lean_kernel
+def _score_long_flat(
+    market: Market,
+    ways: long_flat.Ways,
+    tables: long_flat.Tables,
+    edges: Ints,
+    targets: Words,
+    rules: Floats,
+    first: int,
+    sheet: tuple[Any, ...],
+) -> None:
+    slots, held = sheet[:2]
+    for start in range(0, len(targets), slots.shape[2]):
+        part = targets[start : start + slots.shape[2]]
+        long_flat.sum_trades(market, ways, tables, edges, part, rules[first + start :], slots, held)
+        score_windows(*sheet, first + start, len(part))
 
 
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:

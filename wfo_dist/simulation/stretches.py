@@ -10,7 +10,7 @@ from wfo_dist.jit import inline, kernel, summing_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 
 # Of excess returns: sum (NaN after a ruin) and sum of squares. EXTRA is the squared losses or the log growth.
-SUM, SQUARES, EXTRA, FILL_COUNT = range(4)
+SUM, SQUARES, FILL_COUNT, EXTRA = range(4)
 ADDITIVE = 4
 # Of equity that starts at 1: its end, peak and trough, its lowest ratio to the peak so far, and the sums of
 # log equity and of log equity times the session's number.
@@ -122,12 +122,17 @@ def _normalised(value: float, power: int) -> tuple[float, int]:
 
 
 @inline
-def merge_stretches(merges: Ints, lengths: Ints, with_paths: bool, cells: int, slots: Floats) -> None:
-    """Each row of `merges` names a slot to fill, then the earlier and the later slot to fill it from."""
+def merge_stretches(
+    merges: Ints, lengths: Ints, sums: int, with_paths: bool, cells: int, slots: Floats
+) -> None:
+    """Each row of `merges` names a slot to fill, then the earlier and the later slot to fill it from.
+
+    Only the first `sums` of the additive statistics are wanted.
+    """
     for merge in range(len(merges)):
         into, first, second = merges[merge, 0], merges[merge, 1], merges[merge, 2]
         both, a, b = slots[into], slots[first], slots[second]
-        for index in range(_U(ADDITIVE * slots.shape[2])):  # One long loop, idle lanes too, is the quickest.
+        for index in range(_U(sums * slots.shape[2])):  # One long loop, idle lanes too, is the quickest.
             both.flat[index] = a.flat[index] + b.flat[index]
         before, after = lengths[first], lengths[second]
         for cell in range(cells if with_paths else 0):

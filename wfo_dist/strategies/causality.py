@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools
+from wfo_dist.bits import unpacked
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo
@@ -89,7 +90,8 @@ def _check_traced(evaluator: Evaluator, cells: Cells, compare: bool) -> bool:
     sample = traced_sample(evaluator.strategy, cells, len(evaluator.instrument.legs), _CELLS_PER_TRACE)
     if sample is None or not compare:
         return sample is not None
-    traced = (targets for tile in evaluator.traced_tiles(sample) for targets in tile)
+    bars = len(evaluator.instrument)
+    traced = (targets for tile in evaluator.traced_tiles(sample) for targets in unpacked(tile, bars))
     agreed = [
         all(evaluator.gives(cell, targets) for _ in range(-(-_REPEATS // len(sample))))
         for cell, targets in zip(sample, traced, strict=False)

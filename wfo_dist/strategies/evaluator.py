@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.bits import packed, unpacked
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo, active_memo
@@ -28,7 +29,7 @@ from wfo_dist.study.cells import Cells, Parameters
 _LEAST_TRACED_CELLS, _LEAST_TRACED_LONG_CELLS, _LONG_BARS = 48, 8, 1 << 15
 _STRIP = 8
 _LARGEST_BATCH = 1 << 16
-_BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
+_BOOL, _SMALL, _FLOAT = map(np.dtype, (bool, np.int8, np.float64))
 
 
 class Evaluator:
@@ -70,6 +71,10 @@ class Evaluator:
 
         The type is uint8 for booleans, int8 for small whole numbers and otherwise float64.
         """
+        return (unpacked(tile, len(self.instrument)) for tile in self.packed_tiles(cells))
+
+    def packed_tiles(self, cells: Cells) -> Iterator[Array]:
+        """As `tiles`, but with booleans as the bits of uint64 words."""
         # A plan soon pays for itself on long data, or when it serves every fold's fit.
         is_long = self.strategy.is_fitted or len(self.instrument) >= _LONG_BARS
         least = _LEAST_TRACED_LONG_CELLS if is_long else _LEAST_TRACED_CELLS
@@ -91,7 +96,7 @@ class Evaluator:
         return np.lexsort([varied[-2], varied[-1], varied[-2] // _STRIP, *varied[-3::-1]])
 
     def traced_tiles(self, cells: Cells) -> Iterator[Array]:
-        """As `tiles`, for as many of the first cells as tracing can do. Plain calls explain any failure."""
+        """As `packed_tiles`, for as many of the first cells as tracing can do. Plain calls explain any failure."""
         plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs))
         if plan is None or not len(cells):
             return
@@ -102,8 +107,8 @@ class Evaluator:
             return
         if not all(self.gives(cell, targets) for cell, targets in samples):
             return
-        count = min(len(cells), cells_per_tile(self.instrument, plan.dtype.itemsize))
-        buffer = np.empty((count, leg_count(self.instrument), len(self.instrument)), plan.dtype)
+        count = min(len(cells), cells_per_tile(self.instrument, plan.dtype))
+        buffer = np.empty((count, *sweep.shape), plan.dtype)
         address = buffer.ctypes.data
         for start in range(0, len(cells), count):
             tile = buffer[: len(cells) - start]
@@ -114,7 +119,7 @@ class Evaluator:
             yield tile
 
     def plain_tiles(self, cells: Cells) -> Iterator[Array]:
-        """As `tiles`, by one call of the function per cell."""
+        """As `packed_tiles`, by one call of the function per cell."""
         tile, filled = np.empty(0, _BOOL), 0
         for parameters in each_cell(cells):
             rows = self.rows(parameters)
@@ -123,7 +128,7 @@ class Evaluator:
             if not len(tile) or (kind is not tile.dtype and not np.can_cast(kind, tile.dtype)):
                 if filled:
                     yield _as_numbers(tile[:filled])
-                count = min(len(cells), cells_per_tile(self.instrument, kind.itemsize))
+                count = min(len(cells), cells_per_tile(self.instrument, kind))
                 tile, filled = np.empty((count, leg_count(self.instrument), len(self.instrument)), kind), 0
             if kind is _FLOAT:
                 self._store_floats(rows, tile[filled], parameters)
@@ -206,7 +211,7 @@ def _narrowest(rows: Array) -> np.dtype[Any]:
 
 
 def _as_numbers(tile: Array) -> Array:
-    return tile.view(_BYTE) if tile.dtype is _BOOL else tile
+    return packed(tile) if tile.dtype is _BOOL else tile
 
 
 @kernel

@@ -11,14 +11,17 @@ from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.study.cells import Cells, Parameters
 
 TILE_BYTES = 256 << 10
+_FEWEST_PACKED = 8
 
 
 class UnusableTargets(Exception):
     """Completes the sentence "The strategy ..."."""
 
 
-def cells_per_tile(instrument: Instrument, itemsize: int) -> int:
-    return max(1, TILE_BYTES // max(1, itemsize * len(instrument) * leg_count(instrument)))
+def cells_per_tile(instrument: Instrument, kind: np.dtype[Any]) -> int:
+    if kind == np.uint64:  # Packed. Even on long data there is room for cells that share their operands.
+        return max(_FEWEST_PACKED, TILE_BYTES * 8 // (len(instrument) * leg_count(instrument)))
+    return max(1, TILE_BYTES // max(1, kind.itemsize * len(instrument) * leg_count(instrument)))
 
 
 def leg_count(instrument: Instrument) -> int:

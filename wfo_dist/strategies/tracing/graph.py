@@ -31,10 +31,10 @@ class Node:
     parameters: frozenset[str] = frozenset()
     is_indicator: bool = False
     tree_size: int = 1
+    is_series: bool = field(init=False)
 
-    @property
-    def is_series(self) -> bool:
-        return type(self.sample) is np.ndarray
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "is_series", type(self.sample) is np.ndarray)
 
     @property
     def is_constant(self) -> bool:

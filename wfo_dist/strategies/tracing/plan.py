@@ -11,14 +11,14 @@ from wfo_dist.arrays import Bools, Ints
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.targets import each_cell
 from wfo_dist.strategies.tracing.graph import Node, Trace
-from wfo_dist.strategies.tracing.program import BYTE, FLOAT, Program, fits_byte
+from wfo_dist.strategies.tracing.program import BIT, BYTE, FLOAT, Program, fits_byte
 from wfo_dist.strategies.tracing.symbols import trace_call
 from wfo_dist.study.cells import Cells, Parameters
 
 # Computing a step in NumPy costs about as much as computing it this many times in the kernel.
 _REUSES_OF_A_LEAF = 16
 _MOST_TRACES = 48
-_MOST_PLANNED_CELLS = 1 << 20
+_MOST_PLANNED_CELLS = 1 << 18
 _PLAN_OVERHEAD_IN_CELLS = 4096
 
 
@@ -48,6 +48,10 @@ class Group:
     def __init__(self, cells: Cells, rows: Ints) -> None:
         self.cells, self.rows, self.row_list = cells, rows, rows.tolist()
         self._distinct: dict[frozenset[str], Distinct] = {}
+
+    @cached_property
+    def parameters(self) -> list[Parameters]:
+        return list(each_cell(self.cells))
 
     def distinct(self, node: Node) -> Distinct:
         if node.parameters not in self._distinct:
@@ -123,8 +127,10 @@ class _Planner:
             left = left.take(~covered)
         roots = [root for _, trace in traced for root in trace.roots]
         dtype = BYTE if all(map(fits_byte, roots)) else FLOAT
+        if all(root.dtype == bool for root in roots):
+            dtype = BIT
         programs = [(group, Program(trace.roots, dtype, group.is_worth_keeping)) for group, trace in traced]
-        return Plan(programs, np.dtype(np.uint8) if all(root.dtype == bool for root in roots) else dtype)
+        return Plan(programs, dtype)
 
     def trace(self, parameters: Parameters) -> Trace | None:
         known = self._traces.setdefault(tuple(parameters), [])

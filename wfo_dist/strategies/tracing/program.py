@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.indicators import hold
-from wfo_dist.strategies.tracing import machine
+from wfo_dist.strategies.tracing import conditions, machine
 from wfo_dist.strategies.tracing.graph import Node
 from wfo_dist.strategies.tracing.symbols import astype
 
-BYTE, SINGLE, FLOAT = map(np.dtype, (np.int8, np.float32, np.float64))
+BIT, BYTE, FLOAT = map(np.dtype, (np.uint64, np.int8, np.float64))
+CODE = np.dtype(np.int16)
+WORD_BYTES = {BIT: 8, BYTE: 64, CODE: 128, FLOAT: 512}  # What 64 bars of each kind take
 Operand = tuple[Node, np.dtype[Any]]
 Step = tuple[int, list[Operand]]
 
@@ -37,17 +39,17 @@ _UFUNCS: dict[Any, Any] = {
     np.invert: np.logical_not,
 }
 _COMPARISONS = {
-    np.greater: machine.GREATER,
-    np.greater_equal: machine.GREATER_EQUAL,
-    np.equal: machine.EQUAL,
-    np.not_equal: machine.NOT_EQUAL,
+    np.greater: conditions.GREATER,
+    np.greater_equal: conditions.GREATER_EQUAL,
+    np.equal: conditions.EQUAL,
+    np.not_equal: conditions.NOT_EQUAL,
 }
-_REVERSED = {np.less: machine.GREATER, np.less_equal: machine.GREATER_EQUAL}
+_REVERSED = {np.less: conditions.GREATER, np.less_equal: conditions.GREATER_EQUAL}
 _LOGIC = {
-    np.logical_and: machine.AND,
-    np.logical_or: machine.OR,
-    np.logical_xor: machine.XOR,
-    hold: machine.HOLD,
+    np.logical_and: conditions.AND,
+    np.logical_or: conditions.OR,
+    np.logical_xor: conditions.XOR,
+    hold: conditions.HOLD,
 }
 _WHOLE = {np.add: machine.ADD_BYTES, np.subtract: machine.SUBTRACT_BYTES, np.multiply: machine.MULTIPLY_BYTES}
 _REAL = {
@@ -65,7 +67,11 @@ def fits_byte(node: Node) -> bool:
 
 
 class Program:
-    """Instructions that write `roots` as `dtype`. Nodes for which `is_leaf` holds are computed beforehand."""
+    """Instructions that write `roots` as `dtype`. Nodes for which `is_leaf` holds are computed beforehand.
+
+    `coded` has the places among `leaves` of both sides of each comparison that is worth making on codes.
+    The slots for those codes follow the leaves.
+    """
 
     def __init__(
         self, roots: tuple[Node, ...], dtype: np.dtype[Any], is_leaf: Callable[[Node], bool]
@@ -77,18 +83,30 @@ class Program:
         for _, operands in last_steps:
             for operand in operands:
                 self._visit(operand)
-        slots = {operand: len(roots) + slot for slot, operand in enumerate([*self.leaves, *self._steps])}
-        lines = [(slots[result], step) for result, step in self._steps.items()] + list(enumerate(last_steps))
-        self.instructions = np.zeros((len(lines), 6), np.int64)
-        for line, (result, (operation, operands)) in zip(self.instructions, lines, strict=True):
-            line[: 2 + len(operands)] = [operation, result, *(slots[operand] for operand in operands)]
+        steps = [*self._steps.values(), *last_steps]
+        coded = [line for line, step in enumerate(steps) if self._is_worth_coding(step)]
+        self.coded = [[self.leaves.index(side) for side in steps[line][1]] for line in coded]
         self.registers = len(self._steps)
-        leaf_steps = [kind.itemsize * node.is_series for node, kind in self.leaves]
-        self.steps = np.array([dtype.itemsize] * len(roots) + leaf_steps + [0] * self.registers, np.int64)
+        first_code = len(roots) + len(self.leaves)
+        slots = {leaf: slot for slot, leaf in enumerate(self.leaves, len(roots))}
+        slots |= {result: slot for slot, result in enumerate(self._steps, first_code + 2 * len(coded))}
+        results = [*map(slots.get, self._steps), *range(len(roots))]
+        self.instructions = np.zeros((len(steps), 6), np.int64)
+        for line, result, (operation, operands) in zip(self.instructions, results, steps, strict=True):
+            line[: 2 + len(operands)] = [operation, result, *map(slots.get, operands)]
+        self.instructions[coded, 4:] = first_code + np.arange(2 * len(coded)).reshape(-1, 2)
+        self.steps = np.array(
+            [WORD_BYTES[dtype]] * len(roots)
+            + [WORD_BYTES[kind] * node.is_series for node, kind in self.leaves]
+            + [WORD_BYTES[CODE]] * 2 * len(coded)
+            + [0] * self.registers
+        )
 
     def _last_step(self, root: Node, dtype: np.dtype[Any]) -> Step:
+        if dtype == BIT:
+            return self._step((root, BIT)) or (conditions.OR, [(root, BIT)] * 2)
         if dtype == BYTE:
-            return self._step((root, BYTE)) or (machine.OR, [(root, BYTE)] * 2)
+            return self._step((root, BYTE)) or (machine.MULTIPLY_BYTES, [(root, BYTE), (_ONE, BYTE)])
         return (machine.WIDEN, [(root, BYTE)]) if fits_byte(root) else (machine.FINISH, [(root, FLOAT)])
 
     def _visit(self, operand: Operand) -> None:
@@ -104,14 +122,16 @@ class Program:
 
     def _step(self, operand: Operand) -> Step | None:
         node, kind = operand
-        if kind == SINGLE or not node.is_series or node.function is None or self._is_leaf(node):
+        if not node.is_series or node.function is None or self._is_leaf(node):
             return None
         if kind == FLOAT:
             return _float_step(node)
-        step = _condition_step(node) if node.dtype == bool else _whole_step(node)
-        if step and step[0] in _REVERSED.values() and all(self._is_leaf(side) for side, _ in step[1]):
-            step[1].extend([(side, SINGLE) for side, _ in step[1]])
-        return step
+        if kind == BIT:
+            return _condition_step(node)
+        return (machine.SPREAD, [(node, BIT)]) if node.dtype == bool else _whole_step(node)
+
+    def _is_worth_coding(self, step: Step) -> bool:
+        return step[0] in _REVERSED.values() and all(self._is_leaf(side) for side, _ in step[1])
 
 
 def _ufunc(node: Node) -> Any:
@@ -126,7 +146,7 @@ def _select(node: Node, operation: int, kind: np.dtype[Any]) -> Step | None:
     condition = node.inputs[0]
     if node.function is not np.where or condition.dtype != bool:
         return None
-    return operation, [(condition, BYTE), *_each(node, kind)[1:]]
+    return operation, [(condition, BIT if kind == BIT else BYTE), *_each(node, kind)[1:]]
 
 
 def _condition_step(node: Node) -> Step | None:
@@ -137,14 +157,14 @@ def _condition_step(node: Node) -> Step | None:
         if function in _REVERSED:
             return _REVERSED[function], _each(node, FLOAT)[::-1]
         if function is np.isnan:
-            return machine.NOT_EQUAL, _each(node, FLOAT) * 2
+            return conditions.NOT_EQUAL, _each(node, FLOAT) * 2
     if kinds != {"b"}:
         return None
     if function in _LOGIC:
-        return _LOGIC[function], _each(node, BYTE)
+        return _LOGIC[function], _each(node, BIT)
     if function is np.logical_not:
-        return machine.XOR, [*_each(node, BYTE), (_ONE, BYTE)]
-    return _select(node, machine.SELECT_BYTES, BYTE)
+        return conditions.XOR, [*_each(node, BIT), (_ONE, BIT)]
+    return _select(node, conditions.SELECT_BITS, BIT)
 
 
 def _whole_step(node: Node) -> Step | None:

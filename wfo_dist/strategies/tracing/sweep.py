@@ -8,29 +8,39 @@ from weakref import proxy
 import numpy as np
 
 from wfo_dist.arrays import Array
+from wfo_dist.bits import WORD, packed, unpacked, words_for
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
-from wfo_dist.strategies.targets import each_cell
-from wfo_dist.strategies.tracing.addresses import address_of, round_to_single
+from wfo_dist.strategies.tracing.addresses import address_of
+from wfo_dist.strategies.tracing.conditions import encode
 from wfo_dist.strategies.tracing.graph import Node
-from wfo_dist.strategies.tracing.machine import BLOCK, NO_ADDRESS, run_program
+from wfo_dist.strategies.tracing.machine import LONGEST_BLOCK, NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
-from wfo_dist.strategies.tracing.program import FLOAT, SINGLE, Operand, Program
+from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Operand, Program
 from wfo_dist.study.cells import Parameters
 
 _LINE = 64
 _FEW_LEAVES = 64
 _MOST_KEPT_BYTES = 256 << 20
+_STREAMED_CELLS, _STREAMED_BYTES = 8, 2 << 20  # At once, so that the kernel finds them still in cache
 
 
 class Sweep:
     """Any exception from here means that the cells need plain calls instead."""
 
     def __init__(self, plan: Plan, bars: Bars, memo: Memo, fitted: Callable[[Parameters], Any]) -> None:
-        self.bars, self.memo, self._fitted, self._dtype = bars, memo, fitted, plan.dtype
-        self.shape = (len(bars.legs) or 1, len(bars))
-        self._stride = self.shape[0] * len(bars) * plan.dtype.itemsize
+        if len(bars) < WORD:
+            raise ValueError("too few bars for the kernel")
+        self.bars, self.length, self.memo, self._fitted, self._dtype = (
+            bars,
+            len(bars),
+            memo,
+            fitted,
+            plan.dtype,
+        )
+        self.shape = (len(bars.legs) or 1, words_for(len(bars)) if plan.dtype == BIT else len(bars))
+        self._stride = self.shape[0] * self.shape[1] * plan.dtype.itemsize
         self.spare_bytes = min(memo.limit // 2, _MOST_KEPT_BYTES)
         self._runs = [_Run(self, group, program) for group, program in plan.programs]
 
@@ -46,7 +56,7 @@ class Sweep:
             for place in {0, len(run.rows) - 1}:
                 targets = np.empty(self.shape, self._dtype)
                 self.fill(targets.ctypes.data, run.rows[place], run.rows[place] + 1)
-                samples.append((run.group.cells[place], targets))
+                samples.append((run.group.cells[place], unpacked(targets, self.length)))
         return samples
 
     def source(self, node: Node, parameters: Parameters) -> Any:
@@ -68,77 +78,85 @@ class _Run:
     def __init__(self, sweep: Sweep, group: Group, program: Program) -> None:
         # A cycle would keep the instrument's indicators in memory until the next collection.
         self._sweep, self.group, self._program = proxy(sweep), group, program
-        self.rows, self._block = group.row_list, min(BLOCK, max(sweep.shape[1], 1))
-        self._addresses = np.empty((len(self.rows), len(program.leaves)), np.int64)
+        self.rows, self._block = group.row_list, min(LONGEST_BLOCK, sweep.length)
+        self._addresses = np.empty((len(self.rows), len(program.leaves) + 2 * len(program.coded)), np.int64)
         self._kept: list[Array] = []
         registers = self._aligned(program.registers, self._block, FLOAT)
         self._shared = np.array([0] * (len(program.steps) - len(registers)) + [*registers], np.int64)
         self._streamed: list[int] = []
-        self._rounded: dict[int, int] = {}
         self._columns: dict[Node, Array] = {}
         self._varied = frozenset[str]()  # Set once the kept leaves, which are remembered, are bound.
         for slot, (node, kind) in enumerate(program.leaves):
             self._bind(slot, node, kind)
+        for number, sides in enumerate(program.coded):
+            self._encode(sides, len(program.leaves) + 2 * number)
         cells = group.cells
         self._varied = frozenset(
             name for name, axis in zip(cells.names, cells.values, strict=True) if len(axis) > 1
         )
+        own = sum(not group.is_shared(program.leaves[slot][0]) for slot in self._streamed)
+        self._at_once = min(_STREAMED_CELLS, _STREAMED_BYTES // (8 * sweep.length * own + 1) + 1)
 
     def _bind(self, slot: int, node: Node, kind: np.dtype[Any]) -> None:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
-        distinct, length = self.group.distinct(node), self._sweep.shape[1] if node.is_series else self._block
-        size = len(distinct) * kind.itemsize * length
-        keep = size <= self._sweep.spare_bytes and (
-            self.group.is_shared(node) or len(distinct) <= _FEW_LEAVES
-        )
-        if kind == SINGLE:
-            exact = self._program.leaves.index((node, FLOAT))
-            if not keep or exact in self._streamed:
-                self._addresses[:, slot] = NO_ADDRESS
-                return
-            starts = self._round(self._addresses[distinct.first, exact].tolist(), length)
-        elif keep:
+        distinct, length = self.group.distinct(node), self._sweep.length if node.is_series else self._block
+        wanted = self.group.is_shared(node) or len(distinct) * length <= _FEW_LEAVES * LONGEST_BLOCK
+        if wanted and self._reserve(len(distinct), length, kind):
             self._kept += (leaves := [self._leaf((node, kind), cell, {}) for cell in distinct.examples])
-            starts = list(map(address_of, leaves))
+            self._addresses[:, slot] = np.array(list(map(address_of, leaves)))[distinct.index]
         else:
             self._streamed.append(slot)
+
+    def _encode(self, sides: list[int], slot: int) -> None:
+        """Give the two slots from `slot` on the codes of a comparison's sides, if they fit."""
+        nodes, length = [self._program.leaves[side][0] for side in sides], self._sweep.length
+        left, right = map(self.group.distinct, nodes)
+        if set(sides) & set(self._streamed) or not self._reserve(len(left) + len(right), length, CODE):
+            self._addresses[:, slot : slot + 2] = NO_ADDRESS
             return
-        self._sweep.spare_bytes -= size
-        self._addresses[:, slot] = np.array(starts)[distinct.index]
+        sources = np.append(self._addresses[left.first, sides[0]], self._addresses[right.first, sides[1]])
+        moves = np.repeat([int(node.is_series) for node in nodes], [len(left), len(right)])
+        copies = self._aligned(len(sources), length, CODE)
+        encode(sources, moves, copies, len(left), length)
+        self._addresses[:, slot], self._addresses[:, slot + 1] = (
+            copies[left.index],
+            copies[len(left) :][right.index],
+        )
 
-    def _round(self, exact: list[int], length: int) -> list[int]:
-        """Addresses of single-precision copies of kept leaves."""
-        new = [address for address in dict.fromkeys(exact) if address not in self._rounded]
-        if new:
-            rows = self._aligned(len(new), length, SINGLE)
-            round_to_single(np.array(new), np.array(rows), length)
-            self._rounded.update(zip(new, rows, strict=True))
-        return [self._rounded[address] for address in exact]
+    def _reserve(self, count: int, length: int, kind: np.dtype[Any]) -> bool:
+        size = count * words_for(length) * WORD_BYTES[kind]
+        fits = size <= self._sweep.spare_bytes
+        self._sweep.spare_bytes -= size * fits
+        return fits
 
-    def _aligned(self, count: int, length: int, kind: np.dtype[Any]) -> range:
+    def _aligned(self, count: int, length: int, kind: np.dtype[Any]) -> Array:
         """Addresses of new rows, each at the start of a cache line."""
-        stride = -(-length * kind.itemsize // _LINE) * _LINE
+        stride = (
+            words_for(length) * WORD_BYTES[kind] | _LINE
+        )  # Odd, so that rows do not collide in the cache.
         self._kept.append(np.empty(count * stride + _LINE, np.uint8))
-        first = -(-self._kept[-1].ctypes.data // _LINE) * _LINE
-        return range(first, first + count * stride, stride)
+        return -(-self._kept[-1].ctypes.data // _LINE) * _LINE + stride * np.arange(count)
 
     def write(self, address: int, stride: int, first: int, end: int) -> None:
         """Write this program's cells among numbers `first` to `end`, cell 0 being at `address`."""
-        low, high = bisect_left(self.rows, first), bisect_left(self.rows, end)
-        if low == high:
-            return
-        alive = self._stream(low, high) if self._streamed else []
-        legs, bars = self._sweep.shape
+        program, legs, bars = self._program, self._sweep.shape[0], self._sweep.length
         for leg in range(legs):
             self._shared[leg] = address + leg * (stride // legs)
-        program, leaves, rows = self._program, self._addresses[low:high], self.group.rows[low:high]
-        if run_program(program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars):
-            raise OverflowError("a target is infinite")
-        alive.clear()
+        low, last = bisect_left(self.rows, first), bisect_left(self.rows, end)
+        while low < last:
+            high = min(low + self._at_once, last) if self._streamed else last
+            alive = self._stream(low, high) if self._streamed else []
+            leaves, rows = self._addresses[low:high], self.group.rows[low:high]
+            if run_program(
+                program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars
+            ):
+                raise OverflowError("a target is infinite")
+            alive.clear()
+            low = high
 
     def _stream(self, low: int, high: int) -> list[Array]:
         alive = []
-        for place, cell in enumerate(each_cell(self.group.cells.take(slice(low, high))), low):
+        for place, cell in enumerate(self.group.parameters[low:high], low):
             known: dict[Node, Any] = {}
             for slot in self._streamed:
                 alive.append(self._leaf(self._program.leaves[slot], cell, known))
@@ -149,10 +167,10 @@ class _Run:
         node, kind = leaf
         value = self._value(node, parameters, known)
         if not node.is_series:
-            return np.full(self._block, value, kind)
-        if value.shape != self._sweep.shape[1:] or value.dtype != node.sample.dtype:
+            value = np.full(self._block, value, bool if kind is BIT else kind)
+        elif value.shape != (self._sweep.length,) or value.dtype != node.sample.dtype:
             raise TypeError("a step gave another type than it did when traced")
-        return np.ascontiguousarray(value.view(np.int8) if value.dtype == bool else value, kind)
+        return packed(value) if kind is BIT else np.ascontiguousarray(value, kind)
 
     def _value(self, node: Node, parameters: Parameters, known: dict[Node, Any]) -> Any:
         if node.function is None:

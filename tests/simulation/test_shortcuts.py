@@ -1,0 +1,138 @@
+"""The sweep's shortcuts against the account itself, which other tests hold to the plain twin."""
+
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from wfo_dist.bits import packed, unpacked
+from wfo_dist.data.instrument import Instrument
+from wfo_dist.simulation.account import open_books, run_accounts
+from wfo_dist.simulation.candidates import Candidates
+from wfo_dist.simulation.fills import ATR_STOP, MAX_BARS, SIZE, STOP_LOSS, TAKE_PROFIT, TRAILING_STOP
+from wfo_dist.simulation.market import build_market
+from wfo_dist.simulation.objectives import Scoring
+from wfo_dist.simulation.scoresheet import Scoresheet
+from wfo_dist.study.execution import ExecutionSettings
+
+CELLS = 80
+EXITS = {STOP_LOSS: 0.02, TAKE_PROFIT: 0.03, TRAILING_STOP: 0.04, ATR_STOP: 1.0, MAX_BARS: 1}
+TERMS = [
+    {},
+    {"risk_free": 0.1},
+    {"slippage": 0.3, "cost_per_unit": 0.05},
+    {"slippage_ticks": 2, "tick": 0.05},
+]
+
+
+def random_market(seed, terms, *, legs=1, bars_a_session=1, futures=False):
+    """With missed sessions, missing opens, and any length about a whole number of words."""
+    choose, rng = random.Random(seed).choice, np.random.default_rng(seed)
+    calendar = np.datetime64("2020-01-01") + np.arange(choose([63, 64, 65, 129, 300]))
+    session = calendar[np.append(True, rng.random(len(calendar) - 1) > choose([0, 0.1]))].repeat(
+        bars_a_session
+    )
+
+    def leg():
+        opens, close = (100 * np.exp(rng.normal(0, 0.02, 2 * len(session)).cumsum())).reshape(-1, 2).T.copy()
+        reach = 1 + rng.random(len(session)) / 50
+        columns = {
+            "close": close,
+            "high": np.maximum(opens, close) * reach,
+            "low": np.minimum(opens, close) / reach,
+        }
+        opens[rng.random(len(session)) < 0.05] = np.nan
+        return Instrument("X", session.astype("M8[us]"), session, columns, opens)
+
+    first = leg()
+    if legs > 1:
+        first = Instrument("X", first.time, session, first.columns, first.fill_open, (first, leg()))
+    fill = choose(["next_open", "next_close", "close"])
+    settings = ExecutionSettings.model_validate({"cost_bps": choose([0, 30]), "fill": fill, **terms})
+    loss = choose([None, -0.5])
+    return build_market(
+        first, calendar, settings, 252, futures=futures, delisting_return=loss, with_atr=True, with_stops=True
+    )
+
+
+def random_targets(market, levels, seed):
+    """Cells that change seldom, often and on every bar."""
+    rng, shape = np.random.default_rng(seed), (CELLS, len(market.session))
+    steps = np.cumsum(rng.random(shape) < rng.choice([0, 0.02, 0.2, 1], (CELLS, 1)), axis=1)
+    return np.take_along_axis(rng.choice(levels, (CELLS, shape[1] + 1)), steps, axis=1)[:, None]
+
+
+def plain_rules():
+    return np.tile([0, 0, 0, 0, 0, 0, 1, np.inf], (CELLS, 1))
+
+
+def by_the_account(market, targets, rules, edges):
+    returns, tallies = np.empty((CELLS, len(market.last_bar))), np.empty((CELLS, len(edges), 3))
+    bars = np.append(np.searchsorted(market.session, edges), 2**62)
+    run_accounts(market, open_books(market), targets.astype(float), rules, bars, returns, tallies)
+    return returns, tallies
+
+
+def by_shortcut(market, tile, rules, edges):
+    batches = [(a.copy(), b.copy()) for _, a, b in Candidates(market).batches([(0, tile)], rules, edges)]
+    return [np.concatenate(part) for part in zip(*batches, strict=True)]
+
+
+def assert_agree(market, targets, tile, rules):
+    edges = np.array([0, 1, 2, 9, 40, len(market.last_bar)])
+    expected, found = by_the_account(market, targets, rules, edges), by_shortcut(market, tile, rules, edges)
+    assert_allclose(found[0], expected[0], rtol=1e-9, atol=1e-13)
+    assert_array_equal(found[1], expected[1])
+    return expected[0]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_long_or_flat_with_any_exits(seed):
+    market = random_market(seed, TERMS[seed % 4], futures=seed % 3 == 0)
+    targets, rules, rng = random_targets(market, [0, 1], seed), plain_rules(), np.random.default_rng(seed)
+    for column, value in EXITS.items():
+        rules[:, column] = value * rng.choice([0, 0, 0, 1, 3], CELLS)
+    assert_agree(market, targets, packed(targets), rules)
+
+    sessions = len(market.last_bar)
+    spans = [(seed % 5, 30), (10, 50), (25, sessions - seed % 3)]
+    objective = ["sharpe", "sortino", "total_return"][seed // 4 % 3]
+    scoring = Scoring(objective, 252, market.interest * 252, min_fills=3)
+    summed, plain = (Scoresheet(scoring, spans, CELLS, [(5, 20)]) for _ in range(2))
+    summed.sweep(Candidates(market), [packed(targets)], rules)
+    plain.add_returns(0, *by_the_account(market, targets, rules, plain.windows.edges))
+    assert_allclose(summed.scores, plain.scores, rtol=1e-8, atol=1e-9)
+    assert_array_equal(summed.eligible, plain.eligible)
+    assert_allclose(summed.moments, plain.moments, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_targets_on_plain_terms(seed):
+    market = random_market(seed, {}, legs=1 + seed % 2, bars_a_session=[1, 1, 4][seed % 3])
+    targets, rules = random_targets(market, [0, 1, -1, 0.3, 2], seed), plain_rules()
+    rules[:, SIZE] = np.resize([1, 0.5, 30], CELLS)
+    rules[::7, MAX_BARS] = 3 * (seed % 4 == 0)
+    if seed % 2:
+        second = targets * -0.5
+        second[::3] = random_targets(market, [0, 0.5], seed + 1)[::3]
+        targets = np.hstack([targets, second])
+    assert (assert_agree(market, targets, targets, rules) == -1).any()
+
+
+@pytest.mark.parametrize("bars_a_session", [1, 5])
+def test_packed_targets_off_the_long_or_flat_shortcut(bars_a_session):
+    market = random_market(3, {}, legs=2, bars_a_session=bars_a_session)
+    targets = np.hstack([random_targets(market, [0, 1], seed) for seed in (0, 1)])
+    assert_array_equal(unpacked(packed(targets), len(market.session)), targets)
+    assert_agree(market, targets, packed(targets), plain_rules() * 0.5)
+
+
+def test_a_later_ruin_changes_no_earlier_bit():
+    market, edges = random_market(2, {}), np.zeros(0, np.int64)
+    targets = random_targets(market, [0, 1, -0.7], 0)
+    reckless = targets.copy()
+    reckless[:, :, 50:] = 500
+    calm, ruined = (by_shortcut(market, each, plain_rules(), edges)[0] for each in (targets, reckless))
+    assert (ruined == -1).any()
+    assert_array_equal(calm[:, :50], ruined[:, :50])

@@ -1,0 +1,205 @@
+"""A shortcut for accounts on plain terms, whatever their targets.
+
+An order that sizes every leg afresh leaves nothing of the past but the equity. Rebased to 1 at each order,
+the orders do not wait for one another, so they are priced together, and only sessions' closes are marked.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.tuple import tuple_setitem
+
+from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.jit import inline, lean_kernel
+from wfo_dist.simulation.account import FILLS, HELD, RUINS
+from wfo_dist.simulation.changes import SLACK, find_orders, target_at
+from wfo_dist.simulation.fills import SIZE, PerLeg, differ, equity_after_costs, prices_at, worth
+from wfo_dist.simulation.market import Market, fill_prices
+from wfo_dist.simulation.vectors import BURST, write_worth
+
+_U = np.uint64
+_SOUND = np.iinfo(np.int64).max
+
+
+class Sheets(NamedTuple):
+    """What a pass needs beside the market and the targets. Position 0 is the flat one before any order."""
+
+    quotes: Floats  # [leg, bar]: where an order would fill
+    closes: Floats  # [leg, session], with room to spare
+    intraday: bool
+    # Scratch, by order
+    orders: Ints
+    # Scratch, by position
+    shares: Floats  # [leg, position]: of equity, when it was taken
+    prices: Floats  # [leg, position]
+    units: Floats  # [leg, position]
+    cash: Floats
+    growth: Floats  # Of equity, from the position before
+    # Scratch, by session
+    values: Floats  # Of the position at the close
+    gains: Floats  # The growth of the positions that were left in it
+
+
+def open_sheets(market: Market) -> Sheets:
+    (legs, bars), sessions = market.close.shape, len(market.last_bar)
+    closes = np.ones((legs, sessions + 2 * BURST))
+    closes[:, :sessions] = market.mark if market.dense else market.mark[:, market.last_bar]
+    shares, prices, units = np.empty((3, legs, bars + SLACK))
+    cash, growth = np.empty((2, bars + SLACK))
+    shares[:, 0], prices[:, 0], growth[0] = 0.0, 1.0, 1.0
+    intraday, orders = bars > sessions or not np.diff(market.session).all(), np.empty(bars + SLACK, np.int64)
+    by_session = np.empty(closes.shape[1]), np.ones(sessions + 1)
+    return Sheets(
+        fill_prices(market), closes, intraday, orders, shares, prices, units, cash, growth, *by_session
+    )
+
+
+@lean_kernel
+def run_rebased(
+    market: Market,
+    sheets: Sheets,
+    flat: PerLeg,
+    targets: Array,
+    rules: Floats,
+    edges: Ints,
+    returns: Floats,
+    tallies: Floats,
+    sound: Ints,
+) -> bool:
+    """What `run_accounts` would give, for each cell's first `sound[cell]` sessions. Returns whether that is all.
+
+    It stops being sound at a ruin, or at an order that leaves a leg as it is.
+    """
+    bars, orders, complete = len(market.session), sheets.orders, True
+    for cell in range(len(targets)):
+        count = find_orders(targets[cell], len(flat), bars, orders)
+        orders[count] = bars
+        doubtful = _read_orders(sheets, flat, targets[cell], rules[cell, SIZE], count)
+        doubtful = min(doubtful, _price_orders(market, sheets, flat, count))
+        if sheets.intraday:
+            doubtful = min(doubtful, _first_ruin(market, sheets, flat, count))
+        _mark_closes(market, sheets, flat, count)
+        sound[cell] = _session_returns(sheets, returns[cell])
+        if doubtful < bars:
+            sound[cell] = min(sound[cell], market.session[doubtful])
+        complete &= sound[cell] == _SOUND
+        done = 0
+        for edge in range(len(edges) - 1):
+            done = orders_before(orders, count, edges[edge], done)
+            held = differ(prices_at(sheets.shares, _U(done), flat), flat)
+            tallies[cell, edge, FILLS], tallies[cell, edge, HELD], tallies[cell, edge, RUINS] = done, held, 0
+    return complete
+
+
+@inline
+def orders_before(orders: Ints, count: int, bar: int, done: int) -> int:
+    """How many are before `bar`, given that `done` are."""
+    while done + 16 <= count and orders[_U(done + 15)] < bar:
+        done += 16
+    for step in (8, 4, 2, 1):  # Without a branch, which would be mispredicted.
+        done += step * ((done + step <= count) & (orders[_U(min(done + step, count + 1) - 1)] < bar))
+    return done
+
+
+@inline
+def _read_orders(sheets: Sheets, flat: PerLeg, targets: Array, size: float, count: int) -> int:
+    """Returns the bar of the first order that keeps a leg's units."""
+    first, before = _SOUND, flat
+    for order in range(_U(count)):
+        bar = sheets.orders[order]
+        for leg in range(len(flat)):
+            wanted = target_at(targets, leg, _U(bar - 1))
+            sheets.shares[leg, order + _U(1)] = wanted * size
+            sheets.prices[leg, order + _U(1)] = sheets.quotes[leg, _U(bar)]
+            if len(flat) > 1 and (wanted == before[leg]) & (wanted != 0):
+                first = min(first, bar)
+            before = tuple_setitem(before, leg, wanted)
+    return first
+
+
+@inline
+def _price_orders(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int:
+    """Returns the bar of the first order that finds no equity."""
+    every_leg, units, cash, growth = flat, sheets.units, sheets.cash, sheets.growth
+    cash[: count + 1] = 1.0
+    for leg in range(len(flat)):
+        every_leg = tuple_setitem(every_leg, leg, 1.0)
+        shares, prices, own = sheets.shares[leg], sheets.prices[leg], units[leg]
+        for position in range(count + 1):
+            own[position] = shares[position] / prices[position]
+            cash[position] -= shares[position]
+    insolvent = False
+    for before in range(_U(count)):
+        now = before + _U(1)
+        paid, held, wanted = (
+            prices_at(sheets.prices, now, flat),
+            prices_at(units, before, flat),
+            prices_at(units, now, flat),
+        )
+        left = equity_after_costs(market, False, now, paid, cash[before], held, wanted, every_leg)
+        growth[now] = left
+        insolvent |= not left > 0
+    for order in range(count if insolvent else 0):
+        if not growth[order + 1] > 0:
+            return int(sheets.orders[order])
+    return _SOUND
+
+
+@inline
+def _first_ruin(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int:
+    """The bar from which the first position that is ruined at some bar's close is held."""
+    for order in range(count):
+        cash, units = sheets.cash[order + 1], prices_at(sheets.units, order + 1, flat)
+        owes, ruined = cash < 0, False
+        for leg in range(len(flat)):
+            owes |= units[leg] < 0
+        start, end = _U(sheets.orders[order]), _U(sheets.orders[order + 1])
+        for bar in range(start, end if owes else start):
+            ruined |= worth(cash, units, prices_at(market.mark, bar, flat)) <= 0
+        for bar in range(start, end if ruined else start):
+            if worth(cash, units, prices_at(market.mark, bar, flat)) <= 0:
+                return int(np.int64(bar))
+    return _SOUND
+
+
+@inline
+def _mark_closes(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> None:
+    values, closes, sessions = sheets.values, sheets.closes, len(market.last_bar)
+    brief, start = 2 * count > sessions, 0
+    for position in range(_U(count + 1)):
+        end = market.session[_U(sheets.orders[position])] if position < _U(count) else sessions
+        cash, units = sheets.cash[position], prices_at(sheets.units, position, flat)
+        sheets.gains[_U(start)] *= sheets.growth[position]
+        if brief:
+            values[_U(start)] = worth(cash, units, prices_at(closes, _U(start), flat))
+            start += 1
+        if not brief or start < end:
+            fill_blindly(values, start, end, cash, units, closes)
+        start = end
+
+
+@inline
+def fill_blindly(out: Floats, start: int, end: int, cash: float, units: PerLeg, prices: Any) -> None:
+    """Write the worth from `start` to `end`, and up to 2 * BURST places more: a loop's exit is hard to predict."""
+    while True:
+        write_worth(out, start, cash, units, prices, prices.shape[-1])
+        write_worth(out, start + BURST, cash, units, prices, prices.shape[-1])
+        start += 2 * BURST
+        if start >= end:
+            return
+
+
+@inline
+def _session_returns(sheets: Sheets, out: Floats) -> int:
+    """Returns the first session that closes without equity."""
+    values, later, gains, later_gains = sheets.values, sheets.values[1:], sheets.gains, sheets.gains[1:]
+    out[0], ruined, later_out = values[0] * gains[0] - 1, not values[0] > 0, out[1:]
+    gains[0] = 1.0
+    for session in range(len(later_out)):
+        later_out[session] = later[session] * later_gains[session] / values[session] - 1
+        later_gains[session] = 1.0
+        ruined |= not later[session] > 0
+    for session in range(len(out) if ruined else 0):
+        if not values[session] > 0:
+            return session
+    return _SOUND
