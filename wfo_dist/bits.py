@@ -1,10 +1,43 @@
-"""Conditions packed 64 bars to a word, the earliest bar in the lowest bit. Bits past the last bar mean nothing."""
+"""Targets that take a few levels, as the conditions that select them: 64 bars to a word."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Words
+from wfo_dist.arrays import Array, Floats, Words
 
 WORD = 64
+LONG_OR_FLAT = np.array([[0.0], [1.0]])
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Packed:
+    """A tile of cells. At each bar a cell's conditions, the first lowest, make the number of its level."""
+
+    bits: (
+        Words  # [cell, condition, word]. The earliest bar is the lowest bit; those past the last mean nothing
+    )
+    levels: Floats  # [cell, level, leg]
+    is_long_flat: bool
+
+    def __len__(self) -> int:
+        return len(self.bits)
+
+    def __getitem__(self, cells: slice) -> "Packed":
+        return Packed(self.bits[cells], self.levels[cells], self.is_long_flat)
+
+    def targets(self, bars: int) -> Floats:
+        """By [cell, leg, bar]."""
+        flags = np.unpackbits(self.bits.view(np.uint8), axis=-1, count=bars, bitorder="little")
+        numbers = flags[:, 0]
+        for condition in range(1, flags.shape[1]):
+            numbers += flags[:, condition] * np.uint8(1 << condition)
+        return np.array(
+            [levels.T.take(own, axis=1) for levels, own in zip(self.levels, numbers, strict=True)]
+        )
+
+
+Tile = Array | Packed
 
 
 def words_for(bars: int) -> int:
@@ -19,8 +52,5 @@ def packed(flags: Array) -> Words:
     return words
 
 
-def unpacked(tile: Array, bars: int) -> Array:
-    """Packed targets as a byte for each bar. Any others are left as they are."""
-    if tile.dtype != np.uint64:
-        return tile
-    return np.unpackbits(tile.view(np.uint8), axis=-1, count=bars, bitorder="little")
+def unpacked(tile: Tile, bars: int) -> Array:
+    return tile.targets(bars) if isinstance(tile, Packed) else tile

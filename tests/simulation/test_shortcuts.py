@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from wfo_dist.bits import packed, unpacked
+from wfo_dist.bits import Packed, packed
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.simulation.account import open_books, run_accounts
 from wfo_dist.simulation.candidates import Candidates
@@ -93,14 +93,14 @@ def test_long_or_flat_with_any_exits(seed):
     targets, rules, rng = random_targets(market, [0, 1], seed), plain_rules(), np.random.default_rng(seed)
     for column, value in EXITS.items():
         rules[:, column] = value * rng.choice([0, 0, 0, 1, 3], CELLS)
-    assert_agree(market, targets, packed(targets), rules)
+    assert_agree(market, targets, targets.astype(np.uint8), rules)
 
     sessions = len(market.last_bar)
     spans = [(seed % 5, 30), (10, 50), (25, sessions - seed % 3)]
     objective = ["sharpe", "sortino", "total_return"][seed // 4 % 3]
     scoring = Scoring(objective, 252, market.interest * 252, min_fills=3)
     summed, plain = (Scoresheet(scoring, spans, CELLS, [(5, 20)]) for _ in range(2))
-    summed.sweep(Candidates(market), [packed(targets)], rules)
+    summed.sweep(Candidates(market), [targets.astype(np.uint8)], rules)
     plain.add_returns(0, *by_the_account(market, targets, rules, plain.windows.edges))
     assert_allclose(summed.scores, plain.scores, rtol=1e-8, atol=1e-9)
     assert_array_equal(summed.eligible, plain.eligible)
@@ -120,12 +120,18 @@ def test_any_targets_on_plain_terms(seed):
     assert (assert_agree(market, targets, targets, rules) == -1).any()
 
 
-@pytest.mark.parametrize("bars_a_session", [1, 5])
-def test_packed_targets_off_the_long_or_flat_shortcut(bars_a_session):
-    market = random_market(3, {}, legs=2, bars_a_session=bars_a_session)
-    targets = np.hstack([random_targets(market, [0, 1], seed) for seed in (0, 1)])
-    assert_array_equal(unpacked(packed(targets), len(market.session)), targets)
-    assert_agree(market, targets, packed(targets), plain_rules() * 0.5)
+@pytest.mark.parametrize("seed", range(8))
+def test_packed_targets(seed):
+    legs = 1 + seed % 2
+    market = random_market(seed, TERMS[seed // 6], legs=legs, bars_a_session=[1, 5][seed // 2 % 2])
+    first, second = (random_targets(market, [0, 1], seed + condition) for condition in (0, 1))
+    levels = np.random.default_rng(seed).choice([0, 0, 1, -0.5], (CELLS, 4, legs))
+    targets = np.array(
+        [own[number].T for own, number in zip(levels, (first + 2 * second)[:, 0], strict=True)]
+    )
+    tile = Packed(packed(np.hstack([first, second])), levels, False)
+    assert_array_equal(tile.targets(len(market.session)), targets)
+    assert_agree(market, np.ascontiguousarray(targets), tile, plain_rules())
 
 
 def test_a_later_ruin_changes_no_earlier_bit():

@@ -39,9 +39,11 @@ def is_traced(rule, cells=CELLS, instrument=WALK, memo=None):
     plain, fast = (Evaluator(strategy, instrument, training=slice(500), memo=m) for m in (None, memo))
     expected = np.array([plain.targets(cell) for cell in cells])
     assert_array_equal(swept(fast, cells), expected)
-    traced = [unpacked(tile, len(instrument)).astype(float) for tile in fast.traced_tiles(cells)]
-    if traced:
-        assert_array_equal(np.concatenate(traced), expected)
+    for pack in (False, True):
+        traced = [unpacked(tile, len(instrument)).astype(float) for tile in fast.traced_tiles(cells, pack)]
+        assert bool(traced) == any(True for _ in fast.traced_tiles(cells, not pack))
+        if traced:
+            assert_array_equal(np.concatenate(traced), expected)
     return bool(traced)
 
 

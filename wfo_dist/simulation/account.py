@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.arrays import Floats, Ints
+from wfo_dist.bits import Tile
 from wfo_dist.jit import inline, lean_kernel
-from wfo_dist.simulation.changes import SLACK, find_orders
+from wfo_dist.simulation.changes import SLACK, Targets, find_orders, for_kernels, targets_at
 from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, levels, triggered
 from wfo_dist.simulation.fills import (
     FLAT_AT_CLOSE,
@@ -54,15 +55,15 @@ def open_books(market: Market, log: Floats = _NO_LOG, rule_of_bar: Ints = _NO_RO
 
 
 def run_accounts(
-    market: Market, books: Books, targets: Array, rules: Floats, edges: Ints, returns: Floats, tallies: Floats
+    market: Market, books: Books, targets: Tile, rules: Floats, edges: Ints, returns: Floats, tallies: Floats
 ) -> int:
     """Run an account for each of `targets[cell, leg, bar]`, and fill `returns[cell, session]`.
 
     `edges` are ascending bars, then one beyond them all. `tallies[cell, edge]` gets the fills and ruins before
     each, and whether a position is carried over it. Returns the rows that the last account logged.
     """
-    flat = (0.0,) * targets.shape[1]  # The kernel is compiled for each length.
-    return _run_each(market, books, flat, targets, rules, edges, returns, tallies)
+    flat = (0.0,) * len(market.close)  # The kernel is compiled for each length.
+    return _run_each(market, books, flat, for_kernels(targets), rules, edges, returns, tallies)
 
 
 @lean_kernel
@@ -70,16 +71,16 @@ def _run_each(
     market: Market,
     books: Books,
     flat: PerLeg,
-    targets: Array,
+    targets: Targets,
     rules: Floats,
     edges: Ints,
     returns: Floats,
     tallies: Floats,
 ) -> int:
     logged = 0
-    for cell in range(len(targets)):
+    for cell in range(len(returns)):
         out = returns[cell] if market.dense else books.by_bar
-        logged = _run(market, books, flat, targets[cell], rules, cell, edges, out, tallies[cell])
+        logged = _run(market, books, flat, targets, rules, cell, edges, out, tallies[cell])
         if not market.dense:
             compound(market, out, returns[cell])
     return logged
@@ -90,7 +91,7 @@ def _run(
     market: Market,
     books: Books,
     flat: PerLeg,
-    targets: Array,
+    targets: Targets,
     rules: Floats,
     cell: int,
     edges: Ints,
@@ -98,7 +99,7 @@ def _run(
     tally: Floats,
 ) -> int:
     bars, legs, log, orders, rule = len(market.session), len(flat), books.log, books.orders, rules[cell]
-    orders[find_orders(targets, legs, bars, orders)] = bars
+    orders[find_orders(targets, cell, legs, bars, orders)] = bars
     cash, equity, units, acted, scale = 1.0, 1.0, flat, flat, 1.0
     watching, side, stop, profit, trail, deadline, timed = False, 0.0, -np.inf, np.inf, 0.0, bars, TIME
     fills = ruins = logged = edge = order = roll = 0
@@ -110,7 +111,7 @@ def _run(
         now, before = _U(bar), _U(max(bar - 1, 0))
         while orders[_U(order)] <= bar:
             order += 1
-        wished = prices_at(targets, before, flat) if bar else flat
+        wished = targets_at(targets, cell, before, flat) if bar else flat
         ordered, timing, solvent = differ(wished, acted), market.timing[now], True
 
         if len(books.rule_of_bar):

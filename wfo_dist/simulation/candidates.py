@@ -1,14 +1,15 @@
 """Accounts for many candidates on one market."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats, Ints
-from wfo_dist.bits import packed, unpacked
+from wfo_dist.arrays import Floats, Ints, Words
+from wfo_dist.bits import Packed, Tile, packed, unpacked
 from wfo_dist.simulation import long_flat
 from wfo_dist.simulation.account import open_books, run_accounts
+from wfo_dist.simulation.changes import for_kernels
 from wfo_dist.simulation.fills import FLAT_AT_CLOSE, SIZE
 from wfo_dist.simulation.market import Market, can_sell_for_nothing, fill_prices, tradable
 from wfo_dist.simulation.rebased import Sheets, open_sheets, run_rebased
@@ -19,12 +20,19 @@ _PLAIN_RULES = np.array([[0, 0, 0, 0, 0, 0, 1, np.inf]] * 4)
 _NO_EDGES = np.array([np.iinfo(np.int64).max])
 
 
-def numbered(tiles: Iterable[Array]) -> Iterator[tuple[int, Array]]:
+def numbered(tiles: Iterable[Tile]) -> Iterator[tuple[int, Tile]]:
     """Each tile with the number of its first cell."""
     first = 0
     for tile in tiles:
         yield first, tile
         first += len(tile)
+
+
+def long_flat_bits(tile: Tile) -> Words | None:
+    """The tile's one condition, if it is long or flat by that."""
+    if isinstance(tile, Packed):
+        return tile.bits if tile.is_long_flat else None
+    return packed(tile) if tile.dtype == np.uint8 and tile.shape[1] == 1 else None
 
 
 class Candidates:
@@ -46,35 +54,36 @@ class Candidates:
         return self._ways
 
     def batches(
-        self, tiles: Iterable[tuple[int, Array]], rules: Floats, edges: Ints
+        self, tiles: Iterable[tuple[int, Tile]], rules: Floats, edges: Ints
     ) -> Iterator[tuple[int, Floats, Floats]]:
         """The first cell, `returns[cell, session]` and `tallies[cell, edge]` of consecutive batches.
 
         `edges` are sessions. Each batch is overwritten by the next. The bits of a cell's returns depend on
-        no other cell, and on no later bar, unless its targets are booleans.
+        no other cell, and on no later bar, unless its targets are booleans or packed.
         """
         bar_edges = np.append(self.bars_before(edges), _NO_EDGES)
         height = min(BATCH_CELLS, len(rules))
         returns, tallies = np.empty((height, len(self.market.last_bar))), np.empty((height, len(edges), 3))
-        has_exits, ways = rules[:, :SIZE].any(axis=1).tolist(), None
-        cell = filled = 0
+        has_exits, ways = np.asarray(rules[:, :SIZE].any(axis=1)), cache(lambda: self.ways_for(rules))
+        end = filled = 0
         for cell, tile in tiles:
-            if tile.dtype.kind == "u":
-                tile, ways = packed(tile) if tile.dtype == np.uint8 else tile, ways or self.ways_for(rules)
+            if filled and cell != end:
+                yield end - filled, returns[:filled], tallies[:filled]
+                filled = 0
             while len(tile):
                 part, tile = tile[: height - filled], tile[height - filled :]
                 out = returns[filled : filled + len(part)], tallies[filled : filled + len(part)]
                 own = slice(cell, cell + len(part))
-                if ways and part.dtype == np.uint64:
-                    long_flat.look_up_returns(self.market, ways, part, rules[own], bar_edges, *out)
+                if (bits := long_flat_bits(part)) is not None and (known := ways()):
+                    long_flat.look_up_returns(self.market, known, bits, rules[own], bar_edges, *out)
                 else:
-                    self._run(part, rules[own], has_exits[own], bar_edges, *out)
-                cell, filled = own.stop, filled + len(part)
+                    self._run(part, rules[own], has_exits[own].tolist(), bar_edges, *out)
+                cell, end, filled = own.stop, own.stop, filled + len(part)
                 if filled == height:
-                    yield cell - filled, returns, tallies
+                    yield end - filled, returns, tallies
                     filled = 0
         if filled:
-            yield cell - filled, returns[:filled], tallies[:filled]
+            yield end - filled, returns[:filled], tallies[:filled]
 
     @cached_property
     def _ways(self) -> long_flat.Ways | None:
@@ -98,7 +107,7 @@ class Candidates:
 
     def _run(
         self,
-        targets: Array,
+        targets: Tile,
         rules: Floats,
         has_exits: list[bool],
         edges: Ints,
@@ -108,15 +117,14 @@ class Candidates:
         market, sound = self.market, np.zeros(len(targets), np.int64)
         if market.plain and self._within_calendar and not all(has_exits):
             flat = (0.0,) * len(market.close)
-            complete = run_rebased(market, self._sheets, flat, targets, rules, edges, returns, tallies, sound)
+            complete = run_rebased(
+                market, self._sheets, flat, for_kernels(targets), rules, edges, returns, tallies, sound
+            )
             if complete and not any(has_exits):
                 return
             sound[has_exits] = 0
-        targets = unpacked(targets, len(market.session))
         if self._tradable is not None:
-            targets = targets * self._tradable
-        if targets.dtype == np.uint8:  # One type fewer to compile for.
-            targets = targets.view(np.int8)
+            targets = unpacked(targets, len(market.session)) * self._tradable
         if not sound.any():
             run_accounts(market, self._books, targets, rules, edges, returns, tallies)
             return

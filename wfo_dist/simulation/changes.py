@@ -5,53 +5,71 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import overload
 
-from wfo_dist.arrays import Array, Ints, Words
-from wfo_dist.bits import WORD
+from wfo_dist.arrays import Array, Floats, Ints, Words
+from wfo_dist.bits import WORD, Packed, Tile
 from wfo_dist.jit import inline
+from wfo_dist.simulation.fills import PerLeg, prices_at
 from wfo_dist.simulation.vectors import changed_bits, count_bits
 
 SLACK = 8  # Room that the list of changes needs beyond one entry a bar
+Targets = Array | tuple[Words, Floats]  # A tile, as kernels take it
 _U = np.uint64
+_INLINE = {"forceinline": True}
 
 
-def find_orders(targets: Array, legs: int, bars: int, orders: Ints) -> int:
-    """List the bars below `bars` that follow a change in any leg of `targets[leg, bar]`. Returns how many.
-
-    For kernels alone. Targets may be packed.
-    """
-    raise NotImplementedError
+def for_kernels(tile: Tile) -> Targets:
+    if isinstance(tile, Packed):
+        return tile.bits, tile.levels
+    return tile.view(np.int8) if tile.dtype == np.uint8 else tile  # One type fewer to compile for.
 
 
-def target_at(targets: Array, leg: int, bar: Any) -> float:
-    """For kernels alone. Targets may be packed."""
-    raise NotImplementedError
+def find_orders(targets: Targets, cell: int, legs: int, bars: int, orders: Ints) -> int:
+    """List the bars below `bars` that may follow a change in a cell's targets. Returns how many."""
+    raise NotImplementedError("for kernels alone")
 
 
-@overload(find_orders, jit_options={"forceinline": True})
-def _choose_finder(targets, legs, bars, orders):  # type: ignore[no-untyped-def]
-    finder = _orders_of_bits if targets.dtype == types.uint64 else _orders_of_numbers
-    return lambda targets, legs, bars, orders: finder(targets, legs, bars, orders)
+def targets_at(targets: Targets, cell: int, bar: Any, like: PerLeg) -> PerLeg:
+    raise NotImplementedError("for kernels alone")
 
 
-@overload(target_at, jit_options={"forceinline": True})
-def _choose_reader(targets, leg, bar):  # type: ignore[no-untyped-def]
-    if targets.dtype == types.uint64:
-        return lambda targets, leg, bar: np.float64(
-            np.int64(targets[leg, bar >> _U(6)] >> (bar & _U(63))) & 1
-        )
-    return lambda targets, leg, bar: np.float64(targets[leg, bar])
+@overload(find_orders, jit_options=_INLINE)
+def _find_orders(targets, cell, legs, bars, orders):  # type: ignore[no-untyped-def]
+    if isinstance(targets, types.Array):
+        return lambda targets, cell, legs, bars, orders: _find_changes(targets[cell], legs, bars, orders)
+    return lambda targets, cell, legs, bars, orders: find_flips(
+        targets[0][cell], targets[0].shape[1], True, bars, orders
+    )
+
+
+@overload(targets_at, jit_options=_INLINE)
+def _targets_at(targets, cell, bar, like):  # type: ignore[no-untyped-def]
+    if isinstance(targets, types.Array):
+        return lambda targets, cell, bar, like: prices_at(targets[_U(cell)], bar, like)
+    return lambda targets, cell, bar, like: _level_at(targets[0][_U(cell)], targets[1][_U(cell)], bar, like)
 
 
 @inline
-def _orders_of_bits(targets: Words, legs: int, bars: int, orders: Ints) -> int:
+def _level_at(bits: Words, levels: Floats, bar: Any, like: PerLeg) -> PerLeg:
+    level = _U(0)
+    for condition in range(_U(len(bits))):
+        level |= (bits[condition, bar // _U(WORD)] >> bar % _U(WORD) & _U(1)) << condition
+    for leg in range(len(like)):
+        like = tuple_setitem(like, leg, levels[level, leg])
+    return like
+
+
+@inline
+def find_flips(rows: Words, conditions: int, opening: bool, bars: int, orders: Ints) -> int:
+    """The bars that follow a change in a cell's conditions, which start false; with `opening`, bar 1 too."""
     count, last = _U(0), (bars - 1) // WORD
     for word in range(last + 1):
-        bits = _U(0)
-        for leg in range(legs):
-            here = targets[leg, _U(word)]
-            before = targets[leg, _U(word - 1)] if word else _U(0)
+        bits = _U(opening and not word)
+        for condition in range(_U(conditions)):
+            here = rows[condition, _U(word)]
+            before = rows[condition, _U(word - 1)] if word else _U(0)
             bits |= here ^ (here << _U(1) | before >> _U(WORD - 1))
         if word == last:
             bits &= (_U(1) << _U((bars - 1) % WORD)) - _U(1)
@@ -60,7 +78,7 @@ def _orders_of_bits(targets: Words, legs: int, bars: int, orders: Ints) -> int:
 
 
 @inline
-def _orders_of_numbers(targets: Array, legs: int, bars: int, orders: Ints) -> int:
+def _find_changes(targets: Array, legs: int, bars: int, orders: Ints) -> int:
     opening = False
     for leg in range(legs):
         opening |= targets[leg, 0] != 0

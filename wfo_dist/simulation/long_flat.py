@@ -11,7 +11,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Floats, Ints, Words
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
-from wfo_dist.simulation.changes import find_orders
+from wfo_dist.simulation.changes import find_flips
 from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, levels, triggered
 from wfo_dist.simulation.fills import SIZE, TRAILING_STOP, deal
 from wfo_dist.simulation.market import CLOSE, PREVIOUS_CLOSE, Market
@@ -54,6 +54,7 @@ class Tables(NamedTuple):
     totals: Floats  # [stretch, term]: what holding throughout adds
     base: Floats  # [stretch, term]: of staying flat
     floors: Floats  # By stretch: a sum of squares under this is what rounding left of 0
+    edges: Ints  # Bars
     rate: float
     extra: int
 
@@ -80,7 +81,7 @@ def ways_from(probed: Floats, session: Ints, quotes: Floats, orders: Ints) -> Wa
 def _list_trades(market: Market, ways: Ways, targets: Words, rule: Floats) -> tuple[int, int]:
     """The numbers of orders, which enter and leave in turn, and of those that are `stopped`."""
     bars, orders = len(market.session), ways.orders
-    count, stopped, exits = find_orders(targets, 1, bars, orders), 0, False
+    count, stopped, exits = find_flips(targets, 1, False, bars, orders), 0, False
     for column in range(SIZE):
         exits |= rule[column] != 0
     orders[count] = bars
@@ -152,10 +153,8 @@ def look_up_returns(
 
 
 @kernel
-def tabulate(
-    returns: Floats, session: Ints, rate: float, extra: int, edges: Ints, lengths: Ints
-) -> tuple[Floats, ...]:
-    """The arrays of `Tables`. `edges` are bars. Trades before the first, or from the last on, add nothing."""
+def tabulate(returns: Floats, session: Ints, rate: float, extra: int, edges: Ints, lengths: Ints) -> Tables:
+    """`edges` are bars. Trades before the first, or from the last on, add nothing."""
     stretches = len(edges) - 1
     trades, floors = np.zeros((len(session), 2, ADDITIVE)), np.zeros(stretches)
     totals, base = np.zeros((stretches, ADDITIVE)), np.zeros((stretches, ADDITIVE))
@@ -176,7 +175,7 @@ def tabulate(
             _write(trades[bar, 1], leaving, stretch)
         _write(totals[stretch], running, 0)
         _write(base[stretch], idle, 0)
-    return trades, totals, base, floors
+    return Tables(trades, totals, base, floors, edges, rate, extra)
 
 
 Terms = tuple[float, float, float]
@@ -215,13 +214,13 @@ def sum_trades(
     market: Market,
     ways: Ways,
     tables: Tables,
-    edges: Ints,
     targets: Words,
     rules: Floats,
     slots: Floats,
     held: Floats,
 ) -> None:
     """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone."""
+    edges = tables.edges
     orders, trades, cells, stretches = ways.orders, tables.trades, len(targets), len(edges) - 1
     statistics, first_bar, end_bar = ADDITIVE - (tables.extra == NO_EXTRA), edges[0], edges[-1]
     for stretch in range(stretches):
@@ -259,9 +258,7 @@ def sum_trades(
 
 
 @inline
-def _correct_exit(
-    market: Market, ways: Ways, tables: Tables, index: int, slots: Floats, cell: int
-) -> None:
+def _correct_exit(market: Market, ways: Ways, tables: Tables, index: int, slots: Floats, cell: int) -> None:
     """The tables took a stopped exit for a signalled one, on a later bar than its entry."""
     place, rate, extra = _U(ways.stopped[index]), tables.rate, tables.extra
     bar = _U(ways.orders[place])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.bits import Tile
 from wfo_dist.jit import kernel
 from wfo_dist.simulation.account import FILLS, HELD
 from wfo_dist.simulation.candidates import Candidates, numbered
@@ -19,7 +20,7 @@ class Portfolio:
         self.tallies = np.zeros((cells, len(edges), 3))
 
     def add(
-        self, candidates: Candidates, tiles: Iterable[Array], rules: Floats, origin: int, weights: Floats
+        self, candidates: Candidates, tiles: Iterable[Tile], rules: Floats, origin: int, weights: Floats
     ) -> None:
         """Add an instrument whose first session is `origin`. Its weights are 0 where it is not live."""
         turns = np.flatnonzero(np.diff(weights != 0, prepend=False, append=False))

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
-from wfo_dist.simulation.changes import SLACK, find_orders, target_at
+from wfo_dist.simulation.changes import SLACK, Targets, find_orders, targets_at
 from wfo_dist.simulation.fills import SIZE, PerLeg, differ, equity_after_costs, prices_at, worth
 from wfo_dist.simulation.market import Market, fill_prices
 from wfo_dist.simulation.vectors import BURST, write_worth
@@ -59,7 +59,7 @@ def run_rebased(
     market: Market,
     sheets: Sheets,
     flat: PerLeg,
-    targets: Array,
+    targets: Targets,
     rules: Floats,
     edges: Ints,
     returns: Floats,
@@ -71,10 +71,8 @@ def run_rebased(
     It stops being sound at a ruin, or at an order that leaves a leg as it is.
     """
     bars, orders, complete = len(market.session), sheets.orders, True
-    for cell in range(len(targets)):
-        count = find_orders(targets[cell], len(flat), bars, orders)
-        orders[count] = bars
-        doubtful = _read_orders(sheets, flat, targets[cell], rules[cell, SIZE], count)
+    for cell in range(len(returns)):
+        count, doubtful = _read_orders(sheets, flat, targets, cell, rules[cell, SIZE], bars)
         doubtful = min(doubtful, _price_orders(market, sheets, flat, count))
         if sheets.intraday:
             doubtful = min(doubtful, _first_ruin(market, sheets, flat, count))
@@ -102,19 +100,23 @@ def orders_before(orders: Ints, count: int, bar: int, done: int) -> int:
 
 
 @inline
-def _read_orders(sheets: Sheets, flat: PerLeg, targets: Array, size: float, count: int) -> int:
-    """Returns the bar of the first order that keeps a leg's units."""
-    first, before = _SOUND, flat
-    for order in range(_U(count)):
-        bar = sheets.orders[order]
+def _read_orders(
+    sheets: Sheets, flat: PerLeg, targets: Targets, cell: int, size: float, bars: int
+) -> tuple[int, int]:
+    """Returns their number, and the bar of the first that keeps a leg's units."""
+    orders, count, first, before = sheets.orders, _U(0), _SOUND, flat
+    for index in range(_U(find_orders(targets, cell, len(flat), bars, orders))):
+        bar = orders[count] = orders[index]
+        wanted, kept = targets_at(targets, cell, _U(bar - 1), flat), False
         for leg in range(len(flat)):
-            wanted = target_at(targets, leg, _U(bar - 1))
-            sheets.shares[leg, order + _U(1)] = wanted * size
-            sheets.prices[leg, order + _U(1)] = sheets.quotes[leg, _U(bar)]
-            if len(flat) > 1 and (wanted == before[leg]) & (wanted != 0):
-                first = min(first, bar)
-            before = tuple_setitem(before, leg, wanted)
-    return first
+            sheets.shares[leg, count + _U(1)] = wanted[leg] * size
+            sheets.prices[leg, count + _U(1)] = sheets.quotes[leg, _U(bar)]
+            kept |= (wanted[leg] == before[leg]) & (wanted[leg] != 0)
+        if len(flat) > 1 and kept & differ(wanted, before):
+            first = min(first, bar)
+        count, before = count + _U(differ(wanted, before)), wanted
+    orders[count] = bars
+    return int(np.int64(count)), first
 
 
 @inline

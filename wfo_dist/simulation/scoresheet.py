@@ -1,15 +1,17 @@
 """Scores of many cells on many windows, filled in a batch of cells at a time."""
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats, Ints, Words
+from wfo_dist.arrays import Floats, Words
+from wfo_dist.bits import Tile
 from wfo_dist.jit import lean_kernel
 from wfo_dist.simulation import long_flat
-from wfo_dist.simulation.candidates import Candidates, numbered
+from wfo_dist.simulation.candidates import Candidates, long_flat_bits, numbered
 from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
 from wfo_dist.simulation.stretches import (
@@ -41,7 +43,7 @@ class Scoresheet:
         self._slots = np.zeros((len(self.windows.lengths), STATISTICS, self._lanes))
         self._held = np.empty((len(self.windows.edges), self._lanes))
         windows, year = self.windows, float(scoring.sessions_per_year)
-        self._sheet = (
+        self._sheet: Any = (
             *(self._slots, self._held, windows.merges, windows.slot, windows.first_edge, windows.lengths),
             *(
                 scoring.code,
@@ -53,15 +55,23 @@ class Scoresheet:
             *(self.scores, self.eligible, self.moments),
         )
 
-    def sweep(self, candidates: Candidates, tiles: Iterable[Array], rules: Floats) -> None:
+    def sweep(self, candidates: Candidates, tiles: Iterable[Tile], rules: Floats) -> None:
         """Score one instrument's cells, given their targets in order."""
-        ways = candidates.ways_for(rules) if self.scoring.needs_only_sums else None
-        for summed, run in groupby(numbered(tiles), lambda tile: ways and tile[1].dtype == np.uint64):
-            if ways and summed:
-                self._add_long_flat(candidates, ways, run, rules)
-            else:
-                for first, returns, tallies in candidates.batches(run, rules, self.windows.edges):
-                    self.add_returns(first, returns, tallies)
+
+        @cache
+        def shortcut() -> tuple[long_flat.Ways, long_flat.Tables] | None:
+            ways = candidates.ways_for(rules) if self.scoring.needs_only_sums else None
+            return ways and (ways, self._tabulate(candidates, ways))
+
+        def others() -> Iterator[tuple[int, Tile]]:
+            for first, tile in numbered(tiles):
+                if (bits := long_flat_bits(tile)) is not None and (known := shortcut()):
+                    _score_long_flat(candidates.market, *known, bits, rules, first, self._sheet)
+                else:
+                    yield first, tile
+
+        for first, returns, tallies in candidates.batches(others(), rules, self.windows.edges):
+            self.add_returns(first, returns, tallies)
 
     def add_returns(self, first: int, returns: Floats, tallies: Floats) -> None:
         """Score the cells from `first` on, by `returns[cell, session]` and their tallies at the windows' edges."""
@@ -82,15 +92,10 @@ class Scoresheet:
                     out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
             score_windows(*self._sheet, first + start, len(batch))
 
-    def _add_long_flat(
-        self, candidates: Candidates, ways: long_flat.Ways, tiles: Iterable[tuple[int, Array]], rules: Floats
-    ) -> None:
-        market, rate, extra = candidates.market, self.scoring.rate, self.scoring.extra
-        edges = candidates.bars_before(self.windows.edges)
-        arrays = long_flat.tabulate(ways.returns, market.session, rate, extra, edges, self.windows.lengths)
-        tables = long_flat.Tables(*arrays, rate, extra)
-        for first, tile in tiles:
-            _score_long_flat(market, ways, tables, edges, tile, rules, first, self._sheet)
+    def _tabulate(self, candidates: Candidates, ways: long_flat.Ways) -> long_flat.Tables:
+        edges, scoring = candidates.bars_before(self.windows.edges), self.scoring
+        session, lengths = candidates.market.session, self.windows.lengths
+        return long_flat.tabulate(ways.returns, session, scoring.rate, scoring.extra, edges, lengths)
 
 
 @lean_kernel
@@ -98,17 +103,16 @@ def _score_long_flat(
     market: Market,
     ways: long_flat.Ways,
     tables: long_flat.Tables,
-    edges: Ints,
     targets: Words,
     rules: Floats,
     first: int,
-    sheet: tuple[Any, ...],
+    sheet: Any,
 ) -> None:
     slots, held = sheet[:2]
     for start in range(0, len(targets), slots.shape[2]):
         part = targets[start : start + slots.shape[2]]
-        long_flat.sum_trades(market, ways, tables, edges, part, rules[first + start :], slots, held)
-        score_windows(*sheet, first + start, len(part))
+        long_flat.sum_trades(market, ways, tables, part, rules[first + start :], slots, held)
+        score_windows(*sheet, first + start, len(part))  # type: ignore[call-arg]
 
 
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:

@@ -91,7 +91,9 @@ def _check_traced(evaluator: Evaluator, cells: Cells, compare: bool) -> bool:
     if sample is None or not compare:
         return sample is not None
     bars = len(evaluator.instrument)
-    traced = (targets for tile in evaluator.traced_tiles(sample) for targets in unpacked(tile, bars))
+    traced = (
+        targets for tile in evaluator.traced_tiles(sample, pack=True) for targets in unpacked(tile, bars)
+    )
     agreed = [
         all(evaluator.gives(cell, targets) for _ in range(-(-_REPEATS // len(sample))))
         for cell, targets in zip(sample, traced, strict=False)

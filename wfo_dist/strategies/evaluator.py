@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextvars import copy_context
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy import ndarray
 
 from wfo_dist.arrays import Array, Floats, Ints
-from wfo_dist.bits import packed, unpacked
+from wfo_dist.bits import Tile
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo, active_memo
@@ -19,7 +19,6 @@ from wfo_dist.strategies.targets import (
     UnusableTargets,
     as_rows,
     cells_per_tile,
-    each_cell,
     leg_count,
     refuse_infinite,
 )
@@ -29,7 +28,7 @@ from wfo_dist.study.cells import Cells, Parameters
 _LEAST_TRACED_CELLS, _LEAST_TRACED_LONG_CELLS, _LONG_BARS = 48, 8, 1 << 15
 _STRIP = 8
 _LARGEST_BATCH = 1 << 16
-_BOOL, _SMALL, _FLOAT = map(np.dtype, (bool, np.int8, np.float64))
+_BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
 
 
 class Evaluator:
@@ -71,16 +70,19 @@ class Evaluator:
 
         The type is uint8 for booleans, int8 for small whole numbers and otherwise float64.
         """
-        return (unpacked(tile, len(self.instrument)) for tile in self.packed_tiles(cells))
+        return cast(Iterator[Array], self._tiles(cells, pack=False))
 
-    def packed_tiles(self, cells: Cells) -> Iterator[Array]:
-        """As `tiles`, but with booleans as the bits of uint64 words."""
+    def packed_tiles(self, cells: Cells) -> Iterator[Tile]:
+        """As `tiles`, but packed where the targets allow."""
+        return self._tiles(cells, pack=True)
+
+    def _tiles(self, cells: Cells, pack: bool) -> Iterator[Tile]:
         # A plan soon pays for itself on long data, or when it serves every fold's fit.
         is_long = self.strategy.is_fitted or len(self.instrument) >= _LONG_BARS
         least = _LEAST_TRACED_LONG_CELLS if is_long else _LEAST_TRACED_CELLS
         for start in range(0, len(cells), _LARGEST_BATCH):
             batch, done = cells.take(slice(start, start + _LARGEST_BATCH)), 0
-            for tile in self.traced_tiles(batch) if len(batch) >= least else ():
+            for tile in self.traced_tiles(batch, pack) if len(batch) >= least else ():
                 done += len(tile)
                 yield tile
             yield from self.plain_tiles(batch.take(slice(done, None)))
@@ -95,9 +97,9 @@ class Evaluator:
             return np.arange(len(cells))
         return np.lexsort([varied[-2], varied[-1], varied[-2] // _STRIP, *varied[-3::-1]])
 
-    def traced_tiles(self, cells: Cells) -> Iterator[Array]:
-        """As `packed_tiles`, for as many of the first cells as tracing can do. Plain calls explain any failure."""
-        plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs))
+    def traced_tiles(self, cells: Cells, pack: bool = False) -> Iterator[Tile]:
+        """For as many of the first cells as tracing can do. Plain calls explain any failure."""
+        plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs), pack)
         if plan is None or not len(cells):
             return
         try:
@@ -107,29 +109,27 @@ class Evaluator:
             return
         if not all(self.gives(cell, targets) for cell, targets in samples):
             return
-        count = min(len(cells), cells_per_tile(self.instrument, plan.dtype))
-        buffer = np.empty((count, *sweep.shape), plan.dtype)
-        address = buffer.ctypes.data
-        for start in range(0, len(cells), count):
-            tile = buffer[: len(cells) - start]
+        room = sweep.room(min(len(cells), cells_per_tile(sweep.cell_bytes)))
+        for start in range(0, len(cells), len(room)):
             try:
-                self._context.run(sweep.fill, address, start, start + len(tile))
+                tile = self._context.run(sweep.fill, room[: len(cells) - start], start)
             except Exception:
                 return
             yield tile
 
     def plain_tiles(self, cells: Cells) -> Iterator[Array]:
-        """As `packed_tiles`, by one call of the function per cell."""
+        """As `tiles`, by one call of the function per cell."""
         tile, filled = np.empty(0, _BOOL), 0
-        for parameters in each_cell(cells):
+        for parameters in cells:
             rows = self.rows(parameters)
             kind = _narrowest(rows)
             # A tile only ever widens, so that cells of mixed types do not break it into small ones.
             if not len(tile) or (kind is not tile.dtype and not np.can_cast(kind, tile.dtype)):
                 if filled:
                     yield _as_numbers(tile[:filled])
-                count = min(len(cells), cells_per_tile(self.instrument, kind))
-                tile, filled = np.empty((count, leg_count(self.instrument), len(self.instrument)), kind), 0
+                shape = leg_count(self.instrument), len(self.instrument)
+                count = min(len(cells), cells_per_tile(shape[0] * shape[1] * kind.itemsize or 1))
+                tile, filled = np.empty((count, *shape), kind), 0
             if kind is _FLOAT:
                 self._store_floats(rows, tile[filled], parameters)
             else:
@@ -211,7 +211,7 @@ def _narrowest(rows: Array) -> np.dtype[Any]:
 
 
 def _as_numbers(tile: Array) -> Array:
-    return packed(tile) if tile.dtype is _BOOL else tile
+    return tile.view(_BYTE) if tile.dtype is _BOOL else tile
 
 
 @kernel

@@ -1,6 +1,6 @@
 """From whatever a strategy returned to one row of targets per leg."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,36 +8,22 @@ import numpy as np
 from wfo_dist.arrays import Array
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.indicators.memo import is_pandas
-from wfo_dist.study.cells import Cells, Parameters
 
 TILE_BYTES = 256 << 10
-_FEWEST_PACKED = 8
+_FEWEST_CELLS, _LARGEST_TILE_BYTES = 14, 4 << 20
 
 
 class UnusableTargets(Exception):
     """Completes the sentence "The strategy ..."."""
 
 
-def cells_per_tile(instrument: Instrument, kind: np.dtype[Any]) -> int:
-    if kind == np.uint64:  # Packed. Even on long data there is room for cells that share their operands.
-        return max(_FEWEST_PACKED, TILE_BYTES * 8 // (len(instrument) * leg_count(instrument)))
-    return max(1, TILE_BYTES // max(1, kind.itemsize * len(instrument) * leg_count(instrument)))
+def cells_per_tile(cell_bytes: int) -> int:
+    """On long data still several, since neighbours share their operands."""
+    return max(1, TILE_BYTES // cell_bytes, min(_FEWEST_CELLS, _LARGEST_TILE_BYTES // cell_bytes))
 
 
 def leg_count(instrument: Instrument) -> int:
     return len(instrument.legs) or 1
-
-
-def each_cell(cells: Cells) -> Iterator[Parameters]:
-    """As iterating over the cells, in a third of the time."""
-    if not cells.names:
-        yield from cells
-        return
-    for start in range(0, len(cells), 4096):
-        positions = cells.positions[start : start + 4096].T.tolist()
-        columns = [map(values.__getitem__, at) for values, at in zip(cells.values, positions, strict=True)]
-        for row in zip(*columns, strict=True):
-            yield dict(zip(cells.names, row, strict=False))
 
 
 def name_bar(instrument: Instrument, bar: int) -> str:

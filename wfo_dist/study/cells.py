@@ -40,7 +40,13 @@ class Cells:
         return len(self.positions)
 
     def __iter__(self) -> Iterator[Parameters]:
-        return (self[row] for row in range(len(self)))
+        if not self.names:
+            yield from ({} for _ in self.positions)
+        for start in range(0, len(self), 4096):  # By column, which takes a third of the time.
+            positions = self.positions[start : start + 4096].T.tolist()
+            columns = [map(values.__getitem__, at) for values, at in zip(self.values, positions, strict=True)]
+            for row in zip(*columns, strict=True):
+                yield dict(zip(self.names, row, strict=False))
 
     def __getitem__(self, row: int) -> Parameters:
         columns = zip(self.names, self.values, self.positions[row].tolist(), strict=True)

@@ -1,5 +1,6 @@
 """How a batch of cells will be evaluated, worked out once for all instruments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -9,8 +10,8 @@ import xxhash
 
 from wfo_dist.arrays import Bools, Ints
 from wfo_dist.strategies.definition import Strategy
-from wfo_dist.strategies.targets import each_cell
 from wfo_dist.strategies.tracing.graph import Node, Trace
+from wfo_dist.strategies.tracing.levels import Levels, levels_of
 from wfo_dist.strategies.tracing.program import BIT, BYTE, FLOAT, Program, fits_byte
 from wfo_dist.strategies.tracing.symbols import trace_call
 from wfo_dist.study.cells import Cells, Parameters
@@ -39,7 +40,7 @@ class Distinct:
     @cached_property
     def examples(self) -> list[Parameters]:
         """A cell with each combination."""
-        return list(each_cell(self._cells.take(self.first)))
+        return list(self._cells.take(self.first))
 
 
 class Group:
@@ -51,23 +52,23 @@ class Group:
 
     @cached_property
     def parameters(self) -> list[Parameters]:
-        return list(each_cell(self.cells))
+        return list(self.cells)
 
-    def distinct(self, node: Node) -> Distinct:
-        if node.parameters not in self._distinct:
-            self._distinct[node.parameters] = Distinct(self.cells, node.parameters)
-        return self._distinct[node.parameters]
+    def distinct(self, names: frozenset[str]) -> Distinct:
+        if names not in self._distinct:
+            self._distinct[names] = Distinct(self.cells, names)
+        return self._distinct[names]
 
     def is_shared(self, node: Node) -> bool:
-        return 2 * len(self.distinct(node)) <= len(self.rows)
+        return 2 * len(self.distinct(node.parameters)) <= len(self.rows)
 
-    def is_worth_keeping(self, node: Node) -> bool:
-        return _REUSES_OF_A_LEAF * len(self.distinct(node)) <= len(self.rows)
+    def is_worth_keeping(self, node: Node | Levels) -> bool:
+        return _REUSES_OF_A_LEAF * len(self.distinct(node.parameters)) <= len(self.rows)
 
     def covered_by(self, trace: Trace) -> Bools:
         covered = np.ones(len(self.rows), bool)
         for condition in trace.conditions:
-            distinct = self.distinct(condition)
+            distinct = self.distinct(condition.parameters)
             covered &= np.array([_holds(condition, cell) for cell in distinct.examples])[distinct.index]
         return covered
 
@@ -77,19 +78,23 @@ class Group:
 
 @dataclass(frozen=True)
 class Plan:
+    """Each program writes `width` rows for a cell: its legs' targets or, with `levels`, its conditions."""
+
     programs: list[tuple[Group, Program]]
     dtype: np.dtype[Any]
+    width: int
+    levels: Sequence[Levels] = ()
 
 
-def plan_for(strategy: Strategy, cells: Cells, legs: int) -> Plan | None:
+def plan_for(strategy: Strategy, cells: Cells, legs: int, pack: bool) -> Plan | None:
     """The plan for a batch on an instrument with `legs` legs (0 if plain), or None if it cannot be traced."""
-    return _planner(strategy, legs).plan(cells)
+    return _planner(strategy, legs).plan(cells, pack)
 
 
 def traced_sample(strategy: Strategy, cells: Cells, legs: int, most: int) -> Cells | None:
     """Up to `most` cells from each trace, or None unless every cell has a trace."""
     planner, rows = _planner(strategy, legs), dict[Trace, list[int]]()
-    for row, parameters in enumerate(each_cell(cells)):
+    for row, parameters in enumerate(cells):
         if (trace := planner.trace(parameters)) is None:
             return None
         rows.setdefault(trace, []).append(row)
@@ -104,19 +109,19 @@ class _Planner:
         self._plans: dict[Any, Plan | None] = {}
         self._planned_cells = 0
 
-    def plan(self, cells: Cells) -> Plan | None:
+    def plan(self, cells: Cells, pack: bool) -> Plan | None:
         values = tuple((tuple(axis), tuple(map(type, axis))) for axis in cells.values)
         content = xxhash.xxh3_128_digest(cells.positions.tobytes())
-        key = (cells.names, values, len(cells), content)
+        key = (cells.names, values, len(cells), content, pack)
         if key in self._plans:
             return self._plans[key]
         self._planned_cells += len(cells) + _PLAN_OVERHEAD_IN_CELLS
         if self._planned_cells > _MOST_PLANNED_CELLS:
             self._plans, self._planned_cells = {}, len(cells)
-        plan = self._plans[key] = self._build(cells)
+        plan = self._plans[key] = self._build(cells, pack)
         return plan
 
-    def _build(self, cells: Cells) -> Plan | None:
+    def _build(self, cells: Cells, pack: bool) -> Plan | None:
         traced: list[tuple[Group, Trace]] = []
         left = Group(cells, np.arange(len(cells)))
         while len(left.rows):
@@ -125,12 +130,7 @@ class _Planner:
                 return None
             traced.append((left.take(covered), trace))
             left = left.take(~covered)
-        roots = [root for _, trace in traced for root in trace.roots]
-        dtype = BYTE if all(map(fits_byte, roots)) else FLOAT
-        if all(root.dtype == bool for root in roots):
-            dtype = BIT
-        programs = [(group, Program(trace.roots, dtype, group.is_worth_keeping)) for group, trace in traced]
-        return Plan(programs, dtype)
+        return (_packed_plan(traced) if pack else None) or _spelt_out_plan(traced)
 
     def trace(self, parameters: Parameters) -> Trace | None:
         known = self._traces.setdefault(tuple(parameters), [])
@@ -141,6 +141,29 @@ class _Planner:
         if new is not None and len(known) < _MOST_TRACES:
             known.append(new)
         return new
+
+
+def _spelt_out_plan(traced: list[tuple[Group, Trace]]) -> Plan:
+    roots = [root for _, trace in traced for root in trace.roots]
+    dtype = BYTE if all(map(fits_byte, roots)) else FLOAT
+    programs = [(group, Program(trace.roots, dtype, group.is_worth_keeping)) for group, trace in traced]
+    yes_or_no = all(root.dtype == bool for root in roots)
+    return Plan(programs, np.dtype(np.uint8) if yes_or_no else dtype, len(traced[0][1].roots))
+
+
+def _packed_plan(traced: list[tuple[Group, Trace]]) -> Plan | None:
+    found = []
+    for group, trace in traced:
+        levels = levels_of(trace.roots)
+        if not levels or not (len(group.distinct(levels.parameters)) == 1 or group.is_worth_keeping(levels)):
+            return None
+        found.append(levels)
+    width = max(len(levels.conditions) for levels in found)
+    programs = [
+        (group, Program((levels.conditions * width)[:width], BIT, group.is_worth_keeping))
+        for (group, _), levels in zip(traced, found, strict=True)
+    ]
+    return Plan(programs, BIT, width, found)
 
 
 @lru_cache(maxsize=8)

@@ -90,10 +90,10 @@ class Program:
         first_code = len(roots) + len(self.leaves)
         slots = {leaf: slot for slot, leaf in enumerate(self.leaves, len(roots))}
         slots |= {result: slot for slot, result in enumerate(self._steps, first_code + 2 * len(coded))}
-        results = [*map(slots.get, self._steps), *range(len(roots))]
+        results = [*(slots[result] for result in self._steps), *range(len(roots))]
         self.instructions = np.zeros((len(steps), 6), np.int64)
         for line, result, (operation, operands) in zip(self.instructions, results, steps, strict=True):
-            line[: 2 + len(operands)] = [operation, result, *map(slots.get, operands)]
+            line[: 2 + len(operands)] = [operation, result, *(slots[operand] for operand in operands)]
         self.instructions[coded, 4:] = first_code + np.arange(2 * len(coded)).reshape(-1, 2)
         self.steps = np.array(
             [WORD_BYTES[dtype]] * len(roots)

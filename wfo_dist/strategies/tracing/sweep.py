@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import proxy
 
 import numpy as np
 
-from wfo_dist.arrays import Array
-from wfo_dist.bits import WORD, packed, unpacked, words_for
+from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.bits import LONG_OR_FLAT, WORD, Packed, Tile, packed, unpacked, words_for
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
@@ -32,32 +33,47 @@ class Sweep:
     def __init__(self, plan: Plan, bars: Bars, memo: Memo, fitted: Callable[[Parameters], Any]) -> None:
         if len(bars) < WORD:
             raise ValueError("too few bars for the kernel")
-        self.bars, self.length, self.memo, self._fitted, self._dtype = (
-            bars,
-            len(bars),
-            memo,
-            fitted,
-            plan.dtype,
-        )
-        self.shape = (len(bars.legs) or 1, words_for(len(bars)) if plan.dtype == BIT else len(bars))
-        self._stride = self.shape[0] * self.shape[1] * plan.dtype.itemsize
+        self.bars, self.length, self.memo, self._fitted = bars, len(bars), memo, fitted
+        self.shape = (plan.width, words_for(len(bars)) if plan.dtype == BIT else len(bars))
+        self._dtype, self.cell_bytes = plan.dtype, self.shape[0] * self.shape[1] * plan.dtype.itemsize
         self.spare_bytes = min(memo.limit // 2, _MOST_KEPT_BYTES)
         self._runs = [_Run(self, group, program) for group, program in plan.programs]
+        self._tables, self._table_of = self._tabulate(plan)
+        self._is_long_flat = (
+            self._tables.shape[1:] == LONG_OR_FLAT.shape and (self._tables == LONG_OR_FLAT).all()
+        )
 
-    def fill(self, address: int, first: int, end: int) -> None:
-        """Write the targets of cells `first` to `end` into the tile at `address`."""
+    def room(self, cells: int) -> Array:
+        return np.empty((cells, *self.shape), self._dtype)
+
+    def fill(self, room: Array, first: int) -> Tile:
+        """The targets of as many cells from number `first` on as there is room for."""
+        address, end = address_of(room) - first * self.cell_bytes, first + len(room)
         for run in self._runs:
-            run.write(address - first * self._stride, self._stride, first, end)
+            run.write(address, self.cell_bytes, first, end)
+        if self._dtype != BIT:
+            return room
+        return Packed(room, self._tables[self._table_of[first:end]], bool(self._is_long_flat))
 
     def samples(self) -> list[tuple[Parameters, Array]]:
         """The first and last cell of each trace with their targets, to compare with plain calls."""
-        samples = []
-        for run in self._runs:
-            for place in {0, len(run.rows) - 1}:
-                targets = np.empty(self.shape, self._dtype)
-                self.fill(targets.ctypes.data, run.rows[place], run.rows[place] + 1)
-                samples.append((run.group.cells[place], unpacked(targets, self.length)))
-        return samples
+        return [
+            (run.group.cells[place], unpacked(self.fill(self.room(1), run.rows[place]), self.length)[0])
+            for run in self._runs
+            for place in {0, len(run.rows) - 1}
+        ]
+
+    def _tabulate(self, plan: Plan) -> tuple[Floats, Ints]:
+        """The distinct tables of levels, and the number of each cell's."""
+        tables: list[Floats] = []
+        table_of = np.empty(sum(len(run.rows) for run in self._runs), np.int64)
+        for run, levels in zip(self._runs, plan.levels, strict=False):
+            distinct = run.group.distinct(levels.parameters)
+            table_of[run.group.rows] = len(tables) + distinct.index
+            tables += [
+                levels.table(plan.width, partial(self.source, parameters=cell)) for cell in distinct.examples
+            ]
+        return np.array(tables), table_of
 
     def source(self, node: Node, parameters: Parameters) -> Any:
         if node.is_series:
@@ -99,7 +115,10 @@ class _Run:
 
     def _bind(self, slot: int, node: Node, kind: np.dtype[Any]) -> None:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
-        distinct, length = self.group.distinct(node), self._sweep.length if node.is_series else self._block
+        distinct, length = (
+            self.group.distinct(node.parameters),
+            self._sweep.length if node.is_series else self._block,
+        )
         wanted = self.group.is_shared(node) or len(distinct) * length <= _FEW_LEAVES * LONGEST_BLOCK
         if wanted and self._reserve(len(distinct), length, kind):
             self._kept += (leaves := [self._leaf((node, kind), cell, {}) for cell in distinct.examples])
@@ -110,7 +129,7 @@ class _Run:
     def _encode(self, sides: list[int], slot: int) -> None:
         """Give the two slots from `slot` on the codes of a comparison's sides, if they fit."""
         nodes, length = [self._program.leaves[side][0] for side in sides], self._sweep.length
-        left, right = map(self.group.distinct, nodes)
+        left, right = (self.group.distinct(node.parameters) for node in nodes)
         if set(sides) & set(self._streamed) or not self._reserve(len(left) + len(right), length, CODE):
             self._addresses[:, slot : slot + 2] = NO_ADDRESS
             return
