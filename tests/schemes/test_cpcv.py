@@ -37,6 +37,7 @@ def in_training(frame, cell, split, returns, short, flat=0.0):
         ("sharpe", "instrument", True, {"risk_free": 0.04, "stop_loss": 0.03, "fill": "next_close"}),
         ("sharpe", "portfolio", True, {"risk_free": 0.04}),
         ("robust_mar", "portfolio", False, {}),
+        ("return_over_avg_drawdown", "portfolio", False, {}),
     ],
 )
 def test_every_score_leaves_out_trades_opened_in_a_test(objective, scope, short, execution):

@@ -8,14 +8,16 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.engine.rig import Rig
+from wfo_dist.engine.schemes.block_depths import Depths
 from wfo_dist.engine.schemes.block_layout import BlockFold
 from wfo_dist.engine.schemes.block_merges import OPENS, SLOT, Merges, summarise
 from wfo_dist.engine.schemes.carried import GROUP, UNTIL, carried_counts
+from wfo_dist.engine.scoring import Scores
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD
 from wfo_dist.simulation.candidates import Candidates
 from wfo_dist.simulation.market import Market
-from wfo_dist.simulation.objectives import Scoring
+from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, Scoring
 from wfo_dist.simulation.portfolio import Portfolio
 from wfo_dist.simulation.stretches import FILL_COUNT, STATISTICS
 
@@ -55,9 +57,10 @@ class Earnings:
         counts = carried_counts(carried, self.plan.edges, self.total.tallies - before)
         _add_counts(carried, counts, self._aside.counts)
 
-    def fill_steps(self, scoring: Scoring, cells: slice, slots: Floats) -> None:
+    def score(self, scoring: Scoring, cells: slice, slots: Floats, found: Scores, rows: slice) -> None:
         """A cell's steps share their statistics unless they differ over a group that it has a trade from."""
         plan, count = self.plan, cells.stop - cells.start
+        depths = Depths(plan, count) if scoring.code == AVERAGE_DRAWDOWN else None
         for stretch, steps in enumerate(plan.steps_by_stretch):
             length, tested = plan.lengths[stretch], plan.tested[steps]
             row_of = np.empty((len(tested), count), np.int64)
@@ -69,6 +72,11 @@ class Earnings:
             _pick(statistics[0, :needed], row_of, plan.steps[steps], slots)
             counts, held = self._aside.counts[cells], self.total.tallies[cells]
             _correct_fills(counts, held, stretch, plan.steps[steps], tested, FILL_COUNT, HELD, slots)
+            if depths is not None:
+                depths.extend(plan.steps[steps], returns, row_of)
+        if depths is not None:
+            found.scores[:, rows] = depths.means()
+        plan.score(scoring, slots, found, rows)
 
     def returns(self, fold: BlockFold, first: int, cells: int) -> Floats:
         """The fold's spans end to end, for that many cells from `first` on."""

@@ -12,8 +12,9 @@ from wfo_dist.engine.scoring import Scores
 from wfo_dist.simulation import stretches
 from wfo_dist.simulation.objectives import ROBUST_MAR, Scoring, score_windows
 
-# A step fills a slot with a stretch, and says whether a training span opens with it.
-SLOT, STRETCH, OPENS = range(3)
+# A step fills a slot with a stretch. It says whether a training span opens with that, and has the slot of the
+# step before it in its splits, or -1.
+SLOT, STRETCH, OPENS, PREVIOUS = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Merges:
     merges: Ints
     lengths: Ints  # Of each slot
     slot: Ints  # Of each fold
+    last: Ints  # The slot of each fold's last step
 
     @cached_property
     def steps_by_stretch(self) -> list[slice]:
@@ -77,24 +79,24 @@ def plan_merges(folds: tuple[BlockFold, ...], groups: int) -> Merges:
     edges = np.unique([span for fold in folds for span in fold.spans])
     place = {edge: index for index, edge in enumerate(edges.tolist())}
     lengths = 2 * np.diff(edges).tolist()
-    joined: dict[tuple[int | None, int, tuple[int, ...]], int] = {}
-    steps, merges, slots = [], [], []
+    joined: dict[tuple[int | None, int, tuple[int, ...]], tuple[int, int]] = {}
+    steps, merges, ends = [], [], []
     for fold in folds:
-        slot = None
+        slot, last = None, -1
         for start, end in fold.spans:
             earlier = tuple(
                 group for group, test in zip(fold.tested, fold.tests, strict=False) if test[0] < start
             )
             for stretch in range(place[start], place[end]):
                 if (key := (slot, stretch, earlier)) not in joined:
-                    steps.append(((len(lengths), stretch, stretch == place[start]), earlier))
+                    steps.append(((len(lengths), stretch, stretch == place[start], last), earlier))
                     lengths.append(lengths[stretch])
                     if slot is not None:
                         merges.append((len(lengths), slot, len(lengths) - 1))
                         lengths.append(lengths[slot] + lengths[stretch])
-                    joined[key] = len(lengths) - 1
-                slot = joined[key]
-        slots.append(slot)
+                    joined[key] = len(lengths) - 1, steps[-1][0][SLOT]
+                slot, last = joined[key]
+        ends.append((slot, last))
     steps.sort(key=lambda step: step[0][STRETCH])
     tested = np.zeros((len(steps), groups + 1), bool)
     for row, (_, earlier) in enumerate(steps):
@@ -105,5 +107,5 @@ def plan_merges(folds: tuple[BlockFold, ...], groups: int) -> Merges:
         tested,
         np.array(merges, np.int64).reshape(-1, 3),
         np.array(lengths),
-        np.array(slots),
+        *np.array(ends).T.copy(),
     )

@@ -17,7 +17,7 @@ from wfo_dist.engine.scoring import Scorer, Scores, shares, without_shortcut
 from wfo_dist.simulation import stretches
 from wfo_dist.simulation.account import RUINS
 from wfo_dist.simulation.candidates import BATCH_CELLS, numbered
-from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN
+from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, OWN
 from wfo_dist.simulation.scoresheet import Scoresheet
 from wfo_dist.simulation.windows import Span
 from wfo_dist.study.cells import Cells
@@ -31,8 +31,8 @@ class BlockScorer(Scorer):
         found = Scores(
             np.empty(shape), np.empty(shape, bool), np.empty((2, len(blocks), len(cells)), np.float32)
         )
-        sums_merge = self.job.scoring.code < AVERAGE_DRAWDOWN
-        if sums_merge and not self.subject.is_portfolio:
+        objective = self.job.scoring.code
+        if objective < AVERAGE_DRAWDOWN and not self.subject.is_portfolio:
             self._score_instrument(cells, block_edges, found)
             return found
         for share in self._shares(cells):
@@ -41,7 +41,7 @@ class BlockScorer(Scorer):
             found.moments[:, :, share] = _moments(
                 total.returns, total.tallies, block_edges, self.job.scoring.rate
             )
-            (self._score_merged if sums_merge else self._score_joined)(earnings, share.start, found)
+            (self._score_joined if objective == OWN else self._score_merged)(earnings, share.start, found)
             del earnings, total  # Before the next share's are made.
         return found
 
@@ -105,11 +105,10 @@ class BlockScorer(Scorer):
         slots = self._plan.new_slots(min(BATCH_CELLS, cells))
         for start in range(0, cells, BATCH_CELLS):
             end = min(start + BATCH_CELLS, cells)
-            earnings.fill_steps(scoring, slice(start, end), slots)
-            self._plan.score(scoring, slots, found, slice(first + start, first + end))
+            earnings.score(scoring, slice(start, end), slots, found, slice(first + start, first + end))
 
     def _score_joined(self, earnings: Earnings, first: int, found: Scores) -> None:
-        """Where sums do not merge: each split's returns are put together and scored."""
+        """For the user's own objective, each split's returns are put together and scored."""
         for index, fold in enumerate(self._folds):
             tallies = earnings.tallies(fold)
             sessions, share = (
