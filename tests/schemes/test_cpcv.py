@@ -1,5 +1,7 @@
 """Purged splits, held to scores that are put together by hand from single backtests."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,9 @@ import wfo_dist
 from tests.bars import daily_bars, intraday_bars, market, ragged_market
 from tests.plain.objectives import OBJECTIVES
 from tests.schemes.studies import CELLS, WARMUP, account, followed, score, study, targets
+from wfo_dist.bits import Packed, packed
 from wfo_dist.engine import scoring
+from wfo_dist.engine.schemes.carried import watching
 from wfo_dist.validation.cpcv import equal_groups, purged_splits
 
 CPCV = {"scheme": "cpcv", "groups": 6, "purge": 2, "embargo": 3}
@@ -85,10 +89,11 @@ def test_a_trade_from_a_test_is_no_fill_either(scope, leaves):
     assert folds.enters.isna().tolist() == [True, False, False, False]
 
 
-def test_a_large_grid_scores_as_its_cells_do_alone():
+@pytest.mark.parametrize("short", [False, True])
+def test_a_large_grid_scores_as_its_cells_do_alone(short):
     frames, axes = market(1, 400), {"fast": list(range(2, 14)), "slow": list(range(15, 41, 5))}
-    large = wfo_dist.run(study(CPCV, params=axes), frames).surface
-    small = wfo_dist.run(study(CPCV), frames).surface
+    large = wfo_dist.run(study(CPCV, short=short, params=axes), frames).surface
+    small = wfo_dist.run(study(CPCV, short=short), frames).surface
     shared = small.merge(large, on=["fold", "fast", "slow"])
     assert len(shared) == len(small)
     np.testing.assert_allclose(shared.train_score_x, shared.train_score_y, rtol=1e-9)
@@ -111,6 +116,21 @@ def test_merged_sums_choose_as_joined_returns_do(scope, min_fills, tmp_path, mon
     pd.testing.assert_frame_equal(merged.folds, joined.folds, rtol=1e-8)
     assert (merged.folds.fast != unhindered.folds.fast).mean() > 0.1
     assert merged.folds.fast.notna().mean() > 0.3
+
+
+@pytest.mark.parametrize("bars", [64, 65, 128, 300])
+def test_packed_targets_run_as_far_as_their_numbers_do(bars):
+    rng = np.random.default_rng(bars)
+    flags = np.cumsum(rng.random((20, 2, bars)) < rng.choice([0, 0.01, 0.3], (20, 2, 1)), axis=-1) % 2 == 0
+    tile = Packed(packed(flags), rng.integers(0, 2, (20, 4, 2)).astype(float), False)
+    edges = np.arange(bars)
+    rig = SimpleNamespace(
+        market=SimpleNamespace(session=edges, exposure=np.zeros(0)), member=SimpleNamespace(origin=0)
+    )
+    found = np.empty((2, len(tile), bars - 1, 3), np.int32)
+    for own, given in zip(found, (tile, tile.targets(bars)), strict=True):
+        list(watching(rig, [given], edges, edges, own))
+    np.testing.assert_array_equal(*found)
 
 
 def test_each_path_follows_its_splits_and_the_series_is_their_mean(tmp_path):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.bits import Tile
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes.block_depths import Depths
 from wfo_dist.engine.schemes.block_layout import BlockFold
@@ -48,7 +49,7 @@ class Earnings:
         return sessions + _most_aside(plan, members) // 3 + 3 * plan.left_out.size
 
     def add(
-        self, rig: Rig, tiles: Iterable[Array], carried: Array, rules: Floats, weights: Floats, rate: float
+        self, rig: Rig, tiles: Iterable[Tile], carried: Array, rules: Floats, weights: Floats, rate: float
     ) -> None:
         """`carried` is filled in as the tiles pass."""
         origin, before = rig.member.origin, self.total.tallies.copy()
@@ -112,7 +113,7 @@ class _Tapped(Candidates):
         self._tap = tap
 
     def batches(
-        self, tiles: Iterable[tuple[int, Array]], rules: Floats, edges: Ints
+        self, tiles: Iterable[tuple[int, Tile]], rules: Floats, edges: Ints
     ) -> Iterator[tuple[int, Floats, Floats]]:
         for first, returns, tallies in super().batches(tiles, rules, edges):
             self._tap(first, returns)

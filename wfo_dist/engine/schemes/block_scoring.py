@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.bits import Tile
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes import carried as trades
 from wfo_dist.engine.schemes.block_earnings import Earnings
@@ -72,12 +73,10 @@ class BlockScorer(Scorer):
         cut = wide_shares if self.subject.is_portfolio else shares
         return cut(len(cells), Earnings.size(self._plan, self.end, len(self.members)))
 
-    def _watched(self, rig: Rig, cells: Cells, exact: bool = False) -> tuple[Iterator[Array], Array]:
-        edges, tiles = self._plan.edges, rig.tiles(cells, (0, 0))
-        carried = np.empty((len(cells), len(edges) - 1, 3), np.int32)
-        return trades.watching(
-            rig, without_shortcut(tiles) if exact else tiles, edges, self._groups, carried
-        ), carried
+    def _watched(self, rig: Rig, cells: Cells, exact: bool = False) -> tuple[Iterator[Tile], Array]:
+        tiles = without_shortcut(rig.tiles(cells, (0, 0))) if exact else rig.packed_tiles(cells, (0, 0))
+        carried = np.empty((len(cells), len(self._plan.edges) - 1, 3), np.int32)
+        return trades.watching(rig, tiles, self._plan.edges, self._groups, carried), carried
 
     def _score_instrument(self, cells: Cells, blocks: Ints, found: Scores) -> None:
         """Sum each stretch with and without its carried trade. A split then only merges a few sums."""

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.bits import Packed, Tile, unpacked
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes.block_merges import OPENS, SLOT, STRETCH
-from wfo_dist.jit import inline, kernel, lean_kernel
+from wfo_dist.engine.schemes.runs import is_flat, run_around
+from wfo_dist.jit import kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD
 from wfo_dist.simulation.market import tradable
 
@@ -21,7 +23,7 @@ _NEVER = np.iinfo(np.int32).max
 _U = np.uint64
 
 
-def watching(rig: Rig, tiles: Iterable[Array], edges: Ints, groups: Ints, carried: Array) -> Iterator[Array]:
+def watching(rig: Rig, tiles: Iterable[Tile], edges: Ints, groups: Ints, carried: Array) -> Iterator[Tile]:
     """Pass the tiles on, having filled their rows of `carried[cell, stretch]`.
 
     The `edges` of stretches and of `groups` are sessions of the calendar.
@@ -29,52 +31,44 @@ def watching(rig: Rig, tiles: Iterable[Array], edges: Ints, groups: Ints, carrie
     allowed, sessions = tradable(rig.market), rig.market.session + rig.member.origin
     bars, first = np.searchsorted(sessions, edges[:-1]), 0
     for tile in tiles:
-        targets = tile if allowed is None else tile * allowed
-        targets = targets.view(np.int8) if targets.dtype == np.uint8 else targets
-        _find(targets, bars, sessions, groups, carried[first : first + len(tile)])
+        own = carried[first : first + len(tile)]
+        if isinstance(tile, Packed) and allowed is None:
+            _find(tile.bits, tile.levels, bars, sessions, groups, own)
+        else:
+            targets = unpacked(tile, len(sessions))
+            targets = targets if allowed is None else targets * allowed
+            _find(
+                targets.view(np.int8) if targets.dtype == np.uint8 else targets,
+                None,
+                bars,
+                sessions,
+                groups,
+                own,
+            )
         first += len(tile)
         yield tile
 
 
 @lean_kernel
-def _find(targets: Array, starts: Ints, sessions: Ints, groups: Ints, carried: Array) -> None:
+def _find(
+    targets: Array, levels: Floats | None, starts: Ints, sessions: Ints, groups: Ints, carried: Array
+) -> None:
     bars = len(sessions)
     for cell in range(len(targets)):
-        wanted, closed = targets[cell], 0
+        wanted, own_levels, closed = targets[cell], None if levels is None else levels[cell], 0
         for stretch in range(len(starts)):
             row, signal = carried[cell, stretch], starts[stretch] - 2
-            if signal < 0 or starts[stretch] >= bars or _is_flat(wanted, signal):
+            if signal < 0 or starts[stretch] >= bars or is_flat(wanted, own_levels, signal):
                 row[GROUP], row[UNTIL], row[ENDS_FLAT] = -1, 0, 0
             elif signal < closed:
                 for column in range(3):
                     row[column] = carried[cell, stretch - 1, column]
             else:
-                opened, closed = 0, bars - 1
-                for leg in range(len(wanted)):
-                    opened, closed = _run_around(wanted[leg], signal, opened, closed)
+                opened, closed = run_around(wanted, own_levels, signal, bars - 1)
                 group = np.searchsorted(groups, sessions[opened + 1], "right") - 1
                 row[GROUP] = group if group < len(groups) - 1 else -1
                 row[UNTIL] = sessions[closed + 1] + 1 if closed + 1 < bars else _NEVER
-                row[ENDS_FLAT] = _is_flat(wanted, closed)
-
-
-@inline
-def _run_around(row: Array, at: int, lowest: int, highest: int) -> tuple[int, int]:
-    """Where the value at `at` begins, and where the next one does, as far as the two limits."""
-    value, first, end = row[at], at, at + 1
-    while first > lowest and row[np.uint64(first - 1)] == value:
-        first -= 1
-    while end < highest and row[np.uint64(end)] == value:
-        end += 1
-    return first, end
-
-
-@inline
-def _is_flat(wanted: Array, bar: int) -> bool:
-    flat = True
-    for leg in range(len(wanted)):
-        flat &= wanted[leg, bar] == 0
-    return flat
+                row[ENDS_FLAT] = is_flat(wanted, own_levels, closed)
 
 
 @lean_kernel

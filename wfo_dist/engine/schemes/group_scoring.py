@@ -89,10 +89,9 @@ class GroupScorer(Scorer):
         rules, group_of = self.job.rules(cells), self._layout.group_of
         for member in sorted(self.members, key=lambda member: group_of[member.symbol]):
             rig = self._load(member)
-            tiles = rig.tiles(cells, (0, 0))
             groups[group_of[member.symbol]].add(
                 rig.candidates,
-                without_shortcut(tiles) if exact else tiles,
+                without_shortcut(rig.tiles(cells, (0, 0))) if exact else rig.packed_tiles(cells, (0, 0)),
                 rules,
                 member.origin,
                 member.live[: self.end].astype(float),
