@@ -81,6 +81,8 @@ class Rivals:
         fewest = max(PEER_CHUNKS) if self.instruments[1:] else min(PEER_CHUNKS)
         sample = max(fewest, int(PEER_BARS / self.bars / passes / len(self.instruments)))
         chunks = [chunk for chunk in PEER_CHUNKS if chunk <= sample]
+        chunks += [sample] if sample > MOST_CELLS and not self.scheme else []  # Best for `Portfolio`.
+        chunks += [1, 4] if self.workload.minutes else []  # Long rows leave the cache sooner.
         return self._fastest(curves, -(-len(self.cells) // sample), chunks, list(self._passes()))
 
     def _passes(self) -> Iterator[tuple[slice, list[Any]]]:
