@@ -11,6 +11,8 @@ def check_loop(rivals: Rivals, loop: Scores, folds: pd.DataFrame) -> None:
     axes = [name for name, values in rivals.workload.params.items() if values[1:]]
     rows = {tuple(cell[name] for name in axes): row for row, cell in enumerate(rivals.cells)}
     own = folds if rivals.instruments[1:] else folds[folds["symbol"] == folds["symbol"].iloc[0]]
+    own = own.dropna(subset=axes)  # A fold may have no cell to choose.
+    assert len(own)
     chosen = [rows[cell] for cell in own[axes].itertuples(index=False, name=None)]
     np.testing.assert_allclose(loop.values[chosen, own["fold"]], own["train_score"], rtol=1e-8, atol=1e-9)
 
