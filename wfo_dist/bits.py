@@ -7,6 +7,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Floats, Words
 
 WORD = 64
+MOST_CONDITIONS = 6
 LONG_OR_FLAT = np.array([[0.0], [1.0]])
 
 

@@ -1,16 +1,17 @@
 """What follows a subject's choice of cells, however they were found."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.procedure import Choice
 from wfo_dist.engine.scoring import Scorer
 from wfo_dist.engine.subjects import Subject, member_folds
+from wfo_dist.simulation.marking import total_return
 from wfo_dist.simulation.scoresheet import score_series
 from wfo_dist.simulation.windows import Span
+from wfo_dist.strategies.tracing import traced_sample
 from wfo_dist.study.cells import Cells, Parameters
 
 # One fold's choice as it is stored: the parameters (None if flat), the training score and return.
@@ -24,10 +25,19 @@ def look_ahead_reruns(job: Job, checks: int = 1) -> int:
     return max(_FEWEST_RERUNS, _RERUNS // len(job.members) // checks)
 
 
-def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence[Span]) -> list[Picked]:
-    """Check each span's chosen cell for look-ahead, and score it again by itself.
+def is_traced(job: Job, cells: Cells) -> bool:
+    """Traced cells cannot look ahead."""
+    legs = {len(member.entry.legs) for member in job.members.values()} if job.study.data.legs else {0}
+    return all(traced_sample(job.strategy, job.strategy_cells(cells), count, 1) is not None for count in legs)
+
+
+def confirm(
+    scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence[Span], swept: Sequence[float] = ()
+) -> list[Picked]:
+    """Score each span's chosen cell again by itself, and check it for look-ahead.
 
     A sweep's last bits depend on its other windows. These scores do not, so they never change as bars arrive.
+    Where they agree with those `swept`, the strategy has given the same answer twice.
     """
     picked: list[Picked] = [FLAT] * len(spans)
     trading = [index for index, parameters in enumerate(chosen) if parameters is not None]
@@ -37,16 +47,19 @@ def confirm(scorer: Scorer, chosen: Sequence[Parameters | None], spans: Sequence
         keys = [tuple((chosen[index] or {}).items()) for index in group]
         rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
         cells, training = Cells.of([dict(key) for key in rows]), spans[group[0]]
-        for rig in scorer.rigs():
-            if not fitted or rig.member.live[slice(*training)].any():
-                rig.check_causality(cells, training, reruns)
         returns = scorer.training_returns(
             cells, {i: rows[key] for i, key in zip(group, keys, strict=True)}, spans
         )
         windows = [returns[index] for index in group]
         scores = score_series(scorer.job.scoring, windows).tolist()
+        repeated = bool(swept)
         for index, window, score in zip(group, windows, scores, strict=True):
-            picked[index] = (chosen[index], score, float(np.prod(1 + window) - 1))
+            picked[index] = (chosen[index], score, total_return(window))
+            repeated = repeated and math.isclose(score, swept[index], rel_tol=1e-9, abs_tol=1e-12)
+        if not (repeated and is_traced(scorer.job, cells)):
+            for rig in scorer.rigs():
+                if not fitted or rig.member.live[slice(*training)].any():
+                    rig.check_causality(cells, training, reruns)
     return picked
 
 

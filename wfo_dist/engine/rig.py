@@ -51,7 +51,7 @@ class Rig:
             futures=bool(job.study.data.adjustment or job.study.data.roll_column),
             delisting_return=None if self.has_final_bar else self._delisting_return,
             with_atr=job.uses_rule("atr_stop"),
-            with_stops=any(map(job.uses_rule, ("stop_loss", "take_profit", "atr_stop"))),
+            with_stops=any(map(job.uses_rule, ("stop_loss", "take_profit", "trailing_stop", "atr_stop"))),
         )
         if self.has_final_bar and market.exposure.size:  # Becoming untradable would be an order too.
             return market._replace(exposure=without_last_order(market.exposure))

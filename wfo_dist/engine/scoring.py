@@ -12,7 +12,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.subjects import Subject
-from wfo_dist.simulation.candidates import numbered
+from wfo_dist.simulation.candidates import FEWEST_LOOKED_UP, numbered
 from wfo_dist.simulation.portfolio import Portfolio
 from wfo_dist.simulation.scoresheet import Scoresheet
 from wfo_dist.simulation.windows import Span
@@ -37,6 +37,7 @@ class Scorer:
         self, job: Job, subject: Subject, end: int, bars: Callable[[Member], Instrument] | None = None
     ) -> None:
         self.job, self.subject, self.end, self._bars = job, subject, end, bars
+        self._kept: dict[tuple[Any, ...], Floats] = {}  # A small grid's returns, which its choices will want
         self.members = [job.members[symbol] for symbol in subject.symbols]
         if subject.is_portfolio:
             self.members = [member for member in self.members if member.live[:end].any()]
@@ -56,6 +57,8 @@ class Scorer:
         """Returns by [cell, session of the calendar], whose bits depend on no other cell."""
         if self.subject.is_portfolio:
             return self._portfolio(cells, training, np.zeros(0, np.int64), exact=True).returns
+        if self._kept and all(tuple(cell.items()) in self._kept for cell in cells):
+            return np.array([self._kept[tuple(cell.items())] for cell in cells])
         returns = np.zeros((len(cells), self.end))
         tiles = numbered(without_shortcut(self._rig.tiles(cells, training)))
         for first, batch, _ in self._rig.candidates.batches(
@@ -109,7 +112,13 @@ class Scorer:
         order = self._rig.evaluator(spans[0]).best_order(job.strategy_cells(cells))
         reordered = bool((np.diff(order) < 0).any())
         cells = cells.take(order) if reordered else cells
-        sheet.sweep(self._rig.candidates, self._rig.packed_tiles(cells, spans[0]), job.rules(cells))
+        kept = None
+        if len(cells) < FEWEST_LOOKED_UP and not (job.study.search.is_sampled or job.strategy.is_fitted):
+            kept = np.zeros((len(cells), self.end))
+        tiles = self._rig.packed_tiles(cells, spans[0])
+        sheet.sweep(self._rig.candidates, tiles, job.rules(cells), None if kept is None else kept[:, origin:])
+        if kept is not None:
+            self._kept = {tuple(cell.items()): row for cell, row in zip(cells, kept, strict=True)}
         for array in (sheet.scores, sheet.eligible, sheet.moments) if reordered else ():
             array[..., order] = array.copy()
         return sheet

@@ -80,11 +80,16 @@ def primitive(
         by_position = _positional(function)
 
         def compute(*arguments: Any) -> Any:
+            memo = active_memo.get()
+            if series == 1 and memo is not None and id(arguments[0]) in memo.complete:
+                return function(*arguments)
             inputs = [_one_dimensional(values, gaps) for values in arguments[:series]]
             if series > 1 and len(set(map(len, inputs))) > 1:
                 raise ValueError(f"{function.__name__} needs series of one length, not {[*map(len, inputs)]}")
             if gaps and any(map(_count_missing, inputs)):
                 return _around_gaps(function, inputs, arguments[series:])
+            if gaps and memo is not None and inputs[0] is arguments[0]:
+                memo.note_complete(inputs[0])
             return function(*inputs, *arguments[series:])
 
         def bars_needed(*arguments: Any) -> int | None:

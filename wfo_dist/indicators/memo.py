@@ -32,6 +32,7 @@ class Memo:
         self._results: dict[Hashable, Any] = {}
         self._entries: list[tuple[Hashable, int]] = []
         self._names: dict[int, Hashable] = {}
+        self.complete: set[int] = set()  # The ids of known arrays that have been found to hold finite floats
         self._sources: list[Any] = []
         self._chance: random.Random | None = None
 
@@ -41,6 +42,10 @@ class Memo:
             self._sources.append(source)
             self._names[id(source)] = ("source", len(self._sources))
         return source
+
+    def note_complete(self, values: Any) -> None:
+        if id(values) in self._names:
+            self.complete.add(id(values))
 
     def has_computed(self, value: Any) -> bool:
         """Whether this very array is a remembered result, which nothing can change."""
@@ -94,6 +99,7 @@ class Memo:
     def _forget(self, result: Any) -> None:
         for part in parts_of(result):
             self._names.pop(id(part), None)
+            self.complete.discard(id(part))
 
 
 active_memo: ContextVar[Memo | None] = ContextVar("active_memo", default=None)

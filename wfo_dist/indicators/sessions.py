@@ -39,12 +39,13 @@ def opening_range(bars: Any, minutes: float) -> Range:
 
 @primitive(series=1, needs=None, gaps=False)
 def _bar_numbers(session: Days) -> Ints:
-    return np.arange(len(session)) - _first_bars(session)
+    return np.arange(len(session)) - _first_bars(session.view(np.int64))
 
 
 @primitive(series=2, needs=None, gaps=False)
 def _minutes(time: Times, session: Days) -> Floats:
-    return (time - time[_first_bars(session)]) / np.timedelta64(1, "m")
+    ticks = time.astype("M8[us]", copy=False).view(np.int64)  # Integers are several times as fast.
+    return (ticks - ticks.take(_first_bars(session.view(np.int64)))) / 60e6
 
 
 @primitive(series=5, needs=lambda: 1, gaps=False)
@@ -57,13 +58,6 @@ def _opening_extreme(x: Floats, elapsed: Floats, session: Days, minutes: float, 
     if not minutes > 0:
         raise ValueError(f"an opening range must last more than 0 minutes, not {minutes!r}")
     return _early_extreme(x, elapsed, session.view(np.int64), float(minutes), sign)
-
-
-def _first_bars(session: Days) -> Ints:
-    starts = np.zeros(len(session), np.int64)
-    changes = np.flatnonzero(session[1:] != session[:-1]) + 1
-    starts[changes] = changes
-    return np.maximum.accumulate(starts)
 
 
 @kernel
@@ -83,14 +77,24 @@ def _weighted_so_far(price: Floats, volume: Floats, session: Ints) -> Floats:
 
 @kernel
 def _early_extreme(x: Floats, elapsed: Floats, session: Ints, minutes: float, sign: float) -> Floats:
-    result = np.empty(len(x))
-    best = np.nan
-    for bar in range(len(x)):
-        if bar and session[bar] != session[bar - 1]:
-            best = np.nan
-        if elapsed[bar] < minutes:
-            best = np.fmax(best, sign * x[bar])
+    result, start = np.empty(len(x)), np.uint64(0)
+    while start < len(x):
+        best, bar, one = np.nan, start, np.uint64(1)
+        while bar < len(x) and session[bar] == session[start] and elapsed[bar] < minutes:
+            value = sign * x[bar]
+            best = value if (value > best) | (best != best) else best
             result[bar] = np.nan
-        else:
+            bar += one
+        while bar < len(x) and session[bar] == session[start]:
             result[bar] = sign * best
+            bar += one
+        start = bar
     return result
+
+
+@kernel
+def _first_bars(session: Ints) -> Ints:
+    firsts, first = np.zeros(len(session), np.int64), 0
+    for bar in range(1, len(session)):
+        first = firsts[bar] = bar if session[bar] != session[bar - 1] else first
+    return firsts

@@ -12,7 +12,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.bits import Tile
 from wfo_dist.jit import inline, lean_kernel
-from wfo_dist.simulation.changes import SLACK, Targets, find_orders, for_kernels, targets_at
+from wfo_dist.simulation.changes import Targets, find_orders, for_kernels, room_for_orders, targets_at
 from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, levels, triggered
 from wfo_dist.simulation.fills import (
     FLAT_AT_CLOSE,
@@ -51,7 +51,7 @@ class Books(NamedTuple):
 
 def open_books(market: Market, log: Floats = _NO_LOG, rule_of_bar: Ints = _NO_ROWS, start: int = 0) -> Books:
     bars = len(market.session)
-    return Books(np.empty(bars), np.empty(bars + SLACK, np.int64), log, rule_of_bar, start)
+    return Books(np.empty(bars), room_for_orders(bars), log, rule_of_bar, start)
 
 
 def run_accounts(

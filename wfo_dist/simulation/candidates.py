@@ -15,7 +15,7 @@ from wfo_dist.simulation.market import Market, can_sell_for_nothing, fill_prices
 from wfo_dist.simulation.rebased import Sheets, open_sheets, run_rebased
 
 BATCH_CELLS = 56
-_FEWEST_LOOKED_UP = 64  # Setting up the ways costs about as much as this many accounts.
+FEWEST_LOOKED_UP = 64  # Setting up the ways costs about as much as this many accounts.
 _PLAIN_RULES = np.array([[0, 0, 0, 0, 0, 0, 1, np.inf]] * 4)
 _NO_EDGES = np.array([np.iinfo(np.int64).max])
 
@@ -49,7 +49,7 @@ class Candidates:
 
     def ways_for(self, rules: Floats) -> long_flat.Ways | None:
         """What to look up, if boolean targets under these rules give accounts without a memory."""
-        if len(rules) < _FEWEST_LOOKED_UP or (rules[:, SIZE] != 1).any() or rules[:, FLAT_AT_CLOSE].any():
+        if len(rules) < FEWEST_LOOKED_UP or (rules[:, SIZE] != 1).any() or rules[:, FLAT_AT_CLOSE].any():
             return None
         return self._ways
 
@@ -92,7 +92,7 @@ class Candidates:
             len(market.close) > 1
             or (market.exposure.size or market.cap.size or market.roll_gap.size)
             or (market.interest and not market.financed)  # Interest would build up cash beside the position.
-            or not (self._within_calendar and np.diff(market.session).all())
+            or (market.intraday or not self._within_calendar)
         ):
             return None
         probed, targets = np.empty((4, len(market.last_bar))), long_flat.probing_targets(len(market.session))

@@ -9,7 +9,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import overload
 
 from wfo_dist.arrays import Array, Floats, Ints, Words
-from wfo_dist.bits import WORD, Packed, Tile
+from wfo_dist.bits import MOST_CONDITIONS, WORD, Packed, Tile, words_for
 from wfo_dist.jit import inline
 from wfo_dist.simulation.fills import PerLeg, prices_at
 from wfo_dist.simulation.vectors import changed_bits, count_bits
@@ -18,6 +18,11 @@ SLACK = 8  # Room that the list of changes needs beyond one entry a bar
 Targets = Array | tuple[Words, Floats]  # A tile, as kernels take it
 _U = np.uint64
 _INLINE = {"forceinline": True}
+
+
+def room_for_orders(bars: int) -> Ints:
+    """The list, and scratch space after it."""
+    return np.empty(bars + SLACK + words_for(bars) + 1, np.int64)
 
 
 def for_kernels(tile: Tile) -> Targets:
@@ -54,8 +59,12 @@ def _targets_at(targets, cell, bar, like):  # type: ignore[no-untyped-def]
 @inline
 def _level_at(bits: Words, levels: Floats, bar: Any, like: PerLeg) -> PerLeg:
     level = _U(0)
-    for condition in range(_U(len(bits))):
+    for condition in range(
+        _U(MOST_CONDITIONS)
+    ):  # Unrolled. A loop to `len(bits)` would be set up as a vector one.
         level |= (bits[condition, bar // _U(WORD)] >> bar % _U(WORD) & _U(1)) << condition
+        if condition + _U(1) == len(bits):
+            break
     for leg in range(len(like)):
         like = tuple_setitem(like, leg, levels[level, leg])
     return like
@@ -64,16 +73,20 @@ def _level_at(bits: Words, levels: Floats, bar: Any, like: PerLeg) -> PerLeg:
 @inline
 def find_flips(rows: Words, conditions: int, opening: bool, bars: int, orders: Ints) -> int:
     """The bars that follow a change in a cell's conditions, which start false; with `opening`, bar 1 too."""
-    count, last = _U(0), (bars - 1) // WORD
-    for word in range(last + 1):
-        bits = _U(opening and not word)
-        for condition in range(_U(conditions)):
-            here = rows[condition, _U(word)]
-            before = rows[condition, _U(word - 1)] if word else _U(0)
-            bits |= here ^ (here << _U(1) | before >> _U(WORD - 1))
-        if word == last:
-            bits &= (_U(1) << _U((bars - 1) % WORD)) - _U(1)
-        count = _list_bits(bits, word * WORD + 1, orders, count)
+    words, one = _U((bars - 1) // WORD + 1), _U(1)
+    flips = orders[bars + SLACK :]
+    for word in range(words):
+        flips[word] = 0
+    flips[0] = opening
+    for condition in range(conditions):
+        row = rows[condition]
+        flips[0] |= row[0] ^ row[0] << one
+        for word in range(one, words):
+            flips[word] |= row[word] ^ (row[word] << one | row[word - one] >> _U(WORD - 1))
+    flips[words - one] &= (one << _U((bars - 1) % WORD)) - one
+    count = _U(0)
+    for word in range(words):
+        count = _list_bits(_U(flips[word]), np.int64(word) * WORD + 1, orders, count)
     return np.int64(count)  # type: ignore[return-value]
 
 
@@ -101,9 +114,13 @@ def _find_changes(targets: Array, legs: int, bars: int, orders: Ints) -> int:
 
 
 @inline
-def _list_bits(bits: Any, first: int, orders: Ints, count: Any) -> Any:
+def _list_bits(bits: Any, first: Any, orders: Ints, count: Any) -> Any:
     """Writing two entries blindly costs less than the branch that would guess their number."""
     slot, count = count, count + count_bits(bits)
+    if not ~bits:
+        for step in range(WORD):
+            orders[slot + _U(step)] = first + step
+        return count
     while True:
         for _ in range(2):
             orders[slot] = first + np.int64(trailing_zeros(bits))

@@ -29,7 +29,6 @@ from wfo_dist.simulation.stretches import (
 from wfo_dist.simulation.vectors import BURST
 
 STAY_FLAT, HOLD, LEAVE, ENTER = range(4)
-_STRETCH = FILL_COUNT  # Its place in a row of `Tables.trades`
 _U = np.uint64
 
 
@@ -51,6 +50,7 @@ class Tables(NamedTuple):
     """
 
     trades: Floats  # [bar, entry or exit, term]: what a trade adds to its stretch's sums
+    slot_of: Array  # By bar: where its stretch starts in the flattened slots
     totals: Floats  # [stretch, term]: what holding throughout adds
     base: Floats  # [stretch, term]: of staying flat
     floors: Floats  # By stretch: a sum of squares under this is what rounding left of 0
@@ -153,10 +153,13 @@ def look_up_returns(
 
 
 @kernel
-def tabulate(returns: Floats, session: Ints, rate: float, extra: int, edges: Ints, lengths: Ints) -> Tables:
+def tabulate(
+    returns: Floats, session: Ints, rate: float, extra: int, edges: Ints, lengths: Ints, slot_size: int
+) -> Tables:
     """`edges` are bars. Trades before the first, or from the last on, add nothing."""
     stretches = len(edges) - 1
     trades, floors = np.zeros((len(session), 2, ADDITIVE)), np.zeros(stretches)
+    slot_of = np.zeros(len(session), np.uint32)
     totals, base = np.zeros((stretches, ADDITIVE)), np.zeros((stretches, ADDITIVE))
     for stretch in range(stretches):
         missed = _scaled(_terms(0.0, rate, extra), lengths[stretch] - (edges[stretch + 1] - edges[stretch]))
@@ -171,11 +174,12 @@ def tabulate(returns: Floats, session: Ints, rate: float, extra: int, edges: Int
             floors[stretch] += 1e-14 * (
                 returns[LEAVE, at] ** 2 + returns[HOLD, at] ** 2 + returns[ENTER, at] ** 2
             )
-            _write(trades[bar, 0], entering, stretch)
-            _write(trades[bar, 1], leaving, stretch)
-        _write(totals[stretch], running, 0)
-        _write(base[stretch], idle, 0)
-    return Tables(trades, totals, base, floors, edges, rate, extra)
+            _write(trades[bar, 0], entering, 1.0)
+            _write(trades[bar, 1], leaving, 1.0)
+            slot_of[bar] = stretch * slot_size
+        _write(totals[stretch], running, 0.0)
+        _write(base[stretch], idle, 0.0)
+    return Tables(trades, slot_of, totals, base, floors, edges, rate, extra)
 
 
 Terms = tuple[float, float, float]
@@ -204,9 +208,9 @@ def _less(a: Terms, b: Terms) -> Terms:
 
 
 @inline
-def _write(row: Floats, terms: Terms, stretch: int) -> None:
+def _write(row: Floats, terms: Terms, fills: float) -> None:
     row[SUM], row[SQUARES], row[EXTRA] = terms
-    row[_STRETCH] = stretch
+    row[FILL_COUNT] = fills
 
 
 @inline
@@ -220,30 +224,24 @@ def sum_trades(
     held: Floats,
 ) -> None:
     """Fill `slots[stretch, statistic, cell]` and `held[edge, cell]` in time that grows with the trades alone."""
-    edges = tables.edges
-    orders, trades, cells, stretches = ways.orders, tables.trades, len(targets), len(edges) - 1
-    statistics, first_bar, end_bar = ADDITIVE - (tables.extra == NO_EXTRA), edges[0], edges[-1]
+    orders, trades, flat_slots = ways.orders, tables.trades.flat, slots.flat
+    cells, stretches, lanes = len(targets), len(tables.edges) - 1, _U(slots.shape[2])
+    statistics = ADDITIVE - (tables.extra == NO_EXTRA)
     for stretch in range(stretches):
         sums = slots[stretch].flat
-        for index in range(_U(statistics * slots.shape[2])):
+        for index in range(_U(statistics) * lanes):
             sums[index] = 0.0
     for cell in range(_U(cells)):
         count, stopped = _list_trades(market, ways, targets[cell], rules[cell])
-        first = orders_before(orders, count, first_bar, 0)
-        while count > first and orders[_U(count - 1)] >= end_bar:
-            count -= 1
-        held[0, cell] = first & 1
-        for index in range(_U(first), _U(count)):
-            trade = trades[_U(orders[index]), index & _U(1)]
-            slot = slots[_U(np.int64(trade[_STRETCH]))]
-            slot[SUM, cell] += trade[SUM]
-            slot[SQUARES, cell] += trade[SQUARES]
-            slot[FILL_COUNT, cell] += 1.0
-            if statistics == ADDITIVE:
-                slot[EXTRA, cell] += trade[EXTRA]
+        held[0, cell] = orders_before(orders, count, tables.edges[0], 0) & 1
+        for index in range(_U(count)):
+            bar = _U(orders[index])
+            row, slot = (bar + bar + (index & _U(1))) * _U(ADDITIVE), tables.slot_of[bar] + cell
+            for term in range(ADDITIVE):
+                if term < ADDITIVE - 1 or statistics == ADDITIVE:
+                    flat_slots[slot + _U(term) * lanes] += trades[row + _U(term)]
         for index in range(stopped):
-            if first <= ways.stopped[index] < count:
-                _correct_exit(market, ways, tables, index, slots, cell)
+            _correct_exit(market, ways, tables, index, slots, cell)
     for stretch in range(stretches):
         before, after, fills = held[stretch], held[stretch + 1], slots[stretch, FILL_COUNT]
         for cell in range(cells):
@@ -271,7 +269,6 @@ def _correct_exit(market: Market, ways: Ways, tables: Tables, index: int, slots:
             _terms(ways.returns[ENTER, at], rate, extra), _terms(ways.returns[HOLD, at], rate, extra)
         )
         change = _less(change, entered)
-    slot = slots[_U(np.int64(tables.trades[bar, 0, _STRETCH]))]
-    slot[SUM, cell] += change[0]
-    slot[SQUARES, cell] += change[1]
-    slot[EXTRA, cell] += change[2]
+    if tables.trades[bar, 0, FILL_COUNT]:
+        for term, amount in ((SUM, change[0]), (SQUARES, change[1]), (EXTRA, change[2])):
+            slots.flat[tables.slot_of[bar] + _U(cell) + _U(term * slots.shape[2])] += amount

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Days, Floats, Ints
+from wfo_dist.arrays import Array, Bools, Days, Floats, Ints
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.indicators import atr, realised_volatility, sma
+from wfo_dist.indicators.decorators import frozen
 from wfo_dist.study.execution import ExecutionSettings
 
 # When an order fills: the close before the bar, the bar's open, or its close.
@@ -25,7 +26,7 @@ class Market(NamedTuple):
     """
 
     open: Floats  # NaN where no order could fill at it
-    high: Floats
+    high: Floats  # Just the close, like `low`, unless an exit or a cost depends on it
     low: Floats
     close: Floats
     mark: Floats  # The close, with any delisting return
@@ -35,7 +36,7 @@ class Market(NamedTuple):
     reach: Floats  # [bar, 2]: the lowest low and highest high of REACH bars from here, to search for exits by
     roll_gap: Floats
     costs: Floats  # [leg, column]
-    timing: Ints
+    timing: Array
     session: Ints  # Of each bar
     last_bar: Ints  # At or before each session
     rolls: Ints  # The bars that follow a roll, then the number of bars
@@ -44,6 +45,7 @@ class Market(NamedTuple):
     by_value: bool
     accrues: bool
     dense: bool  # Every session has exactly one bar
+    intraday: bool  # Some session has several
     plain: bool  # Sized by equity, with no roll, no limit and no cost but the fee rate
 
 
@@ -63,23 +65,27 @@ def build_market(
     terms = [settings.for_symbol(leg.symbol) for leg in legs]
 
     def column(name: str, absent: float = np.nan) -> Floats:
-        return np.array([leg.columns.get(name, np.broadcast_to(absent, len(leg))) for leg in legs])
+        return _by_leg(
+            [leg.columns[name] if name in leg.columns else np.full(len(leg), absent) for leg in legs]
+        )
 
-    close, opens = column("close"), np.array([leg.fill_open for leg in legs])
-    high = np.fmax(np.fmax(column("high"), close), opens)
-    low = np.fmin(np.fmin(column("low"), close), opens)
-    roll_gap = column("roll_gap", 0.0) if any("roll_gap" in leg.columns for leg in legs) else _ABSENT
-    mark = close
+    close, opens = column("close"), _by_leg([leg.fill_open for leg in legs])
+    high = low = mark = close
+    if with_atr or with_stops or settings.sizing == "atr" or any(leg.slippage for leg in terms):
+        high = frozen(np.fmax(np.fmax(column("high"), close), opens))
+        low = frozen(np.fmin(np.fmin(column("low"), close), opens))
+    roll_gap = column("roll_gap", 0.0).copy() if any("roll_gap" in leg.columns for leg in legs) else _ABSENT
     if delisting_return:
-        mark = close.copy()
-        mark[:, -1] *= 1 + delisting_return
+        mark = frozen(np.hstack([close[:, :-1], close[:, -1:] * (1 + delisting_return)]))
 
-    dense = len(calendar) == len(instrument) and np.array_equal(calendar, instrument.session)
+    days, wanted = instrument.session.view(np.int64), calendar.view(np.int64)  # Integers compare faster.
+    dense = np.array_equal(wanted, days)
     if dense:
-        session = last_bar = np.arange(len(calendar))
+        session = last_bar = firsts = np.arange(len(calendar))
     else:
-        session = np.searchsorted(calendar, instrument.session)
-        last_bar = np.cumsum(np.bincount(session, minlength=len(calendar))) - 1
+        firsts = np.append(0, np.flatnonzero(days[1:] != days[:-1]) + 1)
+        session = np.searchsorted(wanted, days[firsts]).repeat(np.diff(firsts, append=len(days)))
+        last_bar = np.append(firsts, len(days))[np.searchsorted(days[firsts], wanted, "right")] - 1
 
     ranges = exposure = cap = _ABSENT
     if with_atr or settings.sizing == "atr":
@@ -112,7 +118,7 @@ def build_market(
         _reach(low[0], high[0]) if with_stops else _ABSENT,
         roll_gap,
         costs,
-        _timing(settings.fill, np.isnan(opens).any(axis=0), session),
+        _timing(settings.fill, np.asarray(np.isnan(opens).any(axis=0)), session),
         session,
         last_bar,
         np.append(np.flatnonzero(roll_gap.any(axis=0)), len(instrument)),
@@ -121,15 +127,18 @@ def build_market(
         settings.sizing != "atr",
         bool(settings.risk_free or costs[:, BORROW].any()),
         dense,
+        len(firsts) < len(session),
         not (settings.risk_free or costs[:, FEE_RATE + 1 :].any() or exposure.size or roll_gap.size),
     )
 
 
 def fill_prices(market: Market) -> Floats:
     """By [leg, bar]: the price at which an order for that bar fills, unless a roll or a session's end moves it."""
+    if (market.timing == OPEN).all():
+        return market.open
     prices = np.where(market.timing == OPEN, market.open, market.close)
     np.copyto(prices[:, 1:], market.close[:, :-1], where=market.timing[1:] == PREVIOUS_CLOSE)
-    return prices
+    return frozen(prices)
 
 
 def can_sell_for_nothing(market: Market) -> bool:
@@ -163,6 +172,10 @@ def without_roll_gaps(instrument: Instrument) -> Instrument:
     )
 
 
+def _by_leg(rows: list[Floats]) -> Floats:
+    return frozen(np.array(rows) if len(rows) > 1 else rows[0][None])
+
+
 def _yearly_volatility(instrument: Instrument, bars: int, sessions_per_year: float) -> Floats:
     seen = without_roll_gaps(instrument)
     per_bar = np.array([realised_volatility(leg.columns["close"], bars) for leg in seen.legs or (seen,)])
@@ -192,10 +205,11 @@ def _costs(terms: ExecutionSettings, sessions_per_year: float) -> tuple[float, .
     )
 
 
-def _timing(fill: str | None, no_open: Bools, session: Ints) -> Ints:
+def _timing(fill: str | None, no_open: Array, session: Ints) -> Array:
     if fill == "next_close":
-        return np.full(len(session), CLOSE)
-    first_price = np.where(no_open, CLOSE, OPEN)
+        return np.full(len(session), CLOSE, np.int8)
+    timing = np.full(len(session), OPEN, np.int8)
+    timing[no_open] = CLOSE
     if fill == "close":
-        return np.where(np.diff(session, prepend=0) > 1, first_price, PREVIOUS_CLOSE)
-    return first_price
+        timing[np.diff(session, prepend=0) <= 1] = PREVIOUS_CLOSE
+    return timing

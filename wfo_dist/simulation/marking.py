@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.arrays import Floats
-from wfo_dist.jit import inline
+from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.fills import PerLeg, differ, prices_at, worth
 from wfo_dist.simulation.market import BORROW, Market
 
@@ -69,18 +69,20 @@ def mark(
 @inline
 def compound(market: Market, by_bar: Floats, out: Floats) -> None:
     """Each session's return from its bars', in a fixed order."""
-    start, four = _U(0), _U(4)
+    start = _U(0)
     for session in range(len(out)):
         end = _U(market.last_bar[session] + 1)
-        if end == start + _U(1):
-            out[session] = by_bar[start]
-        else:
-            a = b = c = d = 1.0  # Four products hide each other's latency.
-            while start + four <= end:
-                a, b = a * (1 + by_bar[start]), b * (1 + by_bar[start + _U(1)])
-                c, d = c * (1 + by_bar[start + _U(2)]), d * (1 + by_bar[start + _U(3)])
-                start += four
-            for bar in range(start, end):
-                a *= 1 + by_bar[bar]
-            out[session] = (a * b) * (c * d) - 1
+        out[session] = by_bar[start] if end == start + _U(1) else total_return(by_bar[start:end])
         start = end
+
+
+@lean_kernel
+def total_return(returns: Floats) -> float:
+    a = b = c = d = 1.0  # Four products hide each other's latency.
+    whole = _U(len(returns) - len(returns) % 4)
+    for at in range(_U(0), whole, _U(4)):
+        a, b = a * (1 + returns[at]), b * (1 + returns[at + _U(1)])
+        c, d = c * (1 + returns[at + _U(2)]), d * (1 + returns[at + _U(3)])
+    for at in range(whole, _U(len(returns))):
+        a *= 1 + returns[at]
+    return (a * b) * (c * d) - 1

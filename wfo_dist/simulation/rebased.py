@@ -12,7 +12,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
-from wfo_dist.simulation.changes import SLACK, Targets, find_orders, targets_at
+from wfo_dist.simulation.changes import SLACK, Targets, find_orders, room_for_orders, targets_at
 from wfo_dist.simulation.fills import SIZE, PerLeg, differ, equity_after_costs, prices_at, worth
 from wfo_dist.simulation.market import Market, fill_prices
 from wfo_dist.simulation.vectors import BURST, write_worth
@@ -26,7 +26,6 @@ class Sheets(NamedTuple):
 
     quotes: Floats  # [leg, bar]: where an order would fill
     closes: Floats  # [leg, session], with room to spare
-    intraday: bool
     # Scratch, by order
     orders: Ints
     # Scratch, by position
@@ -47,11 +46,11 @@ def open_sheets(market: Market) -> Sheets:
     shares, prices, units = np.empty((3, legs, bars + SLACK))
     cash, growth = np.empty((2, bars + SLACK))
     shares[:, 0], prices[:, 0], growth[0] = 0.0, 1.0, 1.0
-    intraday, orders = bars > sessions or not np.diff(market.session).all(), np.empty(bars + SLACK, np.int64)
-    by_session = np.empty(closes.shape[1]), np.ones(sessions + 1)
-    return Sheets(
-        fill_prices(market), closes, intraday, orders, shares, prices, units, cash, growth, *by_session
+    by_position, by_session = (
+        (shares, prices, units, cash, growth),
+        (np.empty(closes.shape[1]), np.ones(sessions + 1)),
     )
+    return Sheets(fill_prices(market), closes, room_for_orders(bars), *by_position, *by_session)
 
 
 @lean_kernel
@@ -74,7 +73,7 @@ def run_rebased(
     for cell in range(len(returns)):
         count, doubtful = _read_orders(sheets, flat, targets, cell, rules[cell, SIZE], bars)
         doubtful = min(doubtful, _price_orders(market, sheets, flat, count))
-        if sheets.intraday:
+        if market.intraday:
             doubtful = min(doubtful, _first_ruin(market, sheets, flat, count))
         _mark_closes(market, sheets, flat, count)
         sound[cell] = _session_returns(sheets, returns[cell])
@@ -166,22 +165,34 @@ def _first_ruin(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int
 
 @inline
 def _mark_closes(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> None:
-    values, closes, sessions = sheets.values, sheets.closes, len(market.last_bar)
-    brief, start = 2 * count > sessions, 0
-    for position in range(_U(count + 1)):
-        end = market.session[_U(sheets.orders[position])] if position < _U(count) else sessions
+    values, closes, gains, orders = sheets.values, sheets.closes, sheets.gains, sheets.orders
+    sessions, start = _U(len(market.last_bar)), _U(0)
+    brief, position = _U(3 * count) > sessions, _U(0)
+    while position <= _U(count):
+        run = _U(2 * BURST)
+        may_run = brief and not market.intraday and position > 0 and position + run <= _U(count)
+        if may_run and _U(market.session[_U(orders[position + run - _U(1)])]) == start + run:
+            for step in range(run):  # An order on every session.
+                units, close = (
+                    prices_at(sheets.units, position + step, flat),
+                    prices_at(closes, start + step, flat),
+                )
+                values[start + step] = worth(sheets.cash[position + step], units, close)
+                gains[start + step] = sheets.growth[position + step]
+            position, start = position + run, start + run
+            continue
+        end = _U(market.session[_U(orders[position])]) if position < _U(count) else sessions
         cash, units = sheets.cash[position], prices_at(sheets.units, position, flat)
-        sheets.gains[_U(start)] *= sheets.growth[position]
-        if brief:
-            values[_U(start)] = worth(cash, units, prices_at(closes, _U(start), flat))
-            start += 1
-        if not brief or start < end:
-            fill_blindly(values, start, end, cash, units, closes)
-        start = end
+        gains[start] *= sheets.growth[position]
+        if brief and end <= start + _U(1):
+            values[start] = worth(cash, units, prices_at(closes, start, flat))
+        else:
+            fill_blindly(values, np.int64(start), np.int64(end), cash, units, closes)
+        position, start = position + _U(1), end
 
 
 @inline
-def fill_blindly(out: Floats, start: int, end: int, cash: float, units: PerLeg, prices: Any) -> None:
+def fill_blindly(out: Floats, start: Any, end: Any, cash: float, units: PerLeg, prices: Any) -> None:
     """Write the worth from `start` to `end`, and up to 2 * BURST places more: a loop's exit is hard to predict."""
     while True:
         write_worth(out, start, cash, units, prices, prices.shape[-1])

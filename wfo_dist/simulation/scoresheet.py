@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,13 @@ class Scoresheet:
             *(self.scores, self.eligible, self.moments),
         )
 
-    def sweep(self, candidates: Candidates, tiles: Iterable[Tile], rules: Floats) -> None:
-        """Score one instrument's cells, given their targets in order."""
+    def sweep(
+        self, candidates: Candidates, tiles: Iterable[Tile], rules: Floats, kept: Floats | None = None
+    ) -> None:
+        """Score one instrument's cells, given their targets in order.
+
+        `kept[cell, session]` gets the returns, if there are fewer cells than `FEWEST_LOOKED_UP`.
+        """
 
         @cache
         def shortcut() -> tuple[long_flat.Ways, long_flat.Tables] | None:
@@ -72,6 +77,8 @@ class Scoresheet:
 
         for first, returns, tallies in candidates.batches(others(), rules, self.windows.edges):
             self.add_returns(first, returns, tallies)
+            if kept is not None:
+                kept[first : first + len(returns)] = returns
 
     def add_returns(self, first: int, returns: Floats, tallies: Floats) -> None:
         """Score the cells from `first` on, by `returns[cell, session]` and their tallies at the windows' edges."""
@@ -90,12 +97,14 @@ class Scoresheet:
             elif callable(scoring.objective):
                 for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
                     out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
-            score_windows(*self._sheet, first + start, len(batch))
+            score_windows(*self._sheet, first + start, len(batch))  # type: ignore[call-arg]
 
     def _tabulate(self, candidates: Candidates, ways: long_flat.Ways) -> long_flat.Tables:
         edges, scoring = candidates.bars_before(self.windows.edges), self.scoring
         session, lengths = candidates.market.session, self.windows.lengths
-        return long_flat.tabulate(ways.returns, session, scoring.rate, scoring.extra, edges, lengths)
+        return long_flat.tabulate(
+            ways.returns, session, scoring.rate, scoring.extra, edges, lengths, self._slots[0].size
+        )
 
 
 @lean_kernel
@@ -118,10 +127,10 @@ def _score_long_flat(
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:
     """The objective of each whole series of session returns. The same series always gives the same bits."""
     scores = np.full(len(series), np.nan)
-    scored = [index for index, returns in enumerate(series) if len(returns) and returns.min() > -1]
+    scored = [index for index, returns in enumerate(series) if len(returns)]
     if scored:
         # End to end, as the windows of one cell.
-        edges = np.cumsum([0, *(len(series[index]) for index in scored)]).tolist()
+        edges = [0, *accumulate(len(series[index]) for index in scored)]
         sheet = Scoresheet(scoring, list(pairwise(edges)), 1)
         joined = np.concatenate([series[index] for index in scored], dtype=float)
         sheet.add_returns(0, joined[None], np.zeros((1, len(edges), 3)))

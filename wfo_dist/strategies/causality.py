@@ -24,9 +24,6 @@ from wfo_dist.study.cells import Cells, Parameters
 RERUNS = 256
 SLOWEST_RERUN_SECONDS = 0.005  # A slower strategy gets fewer reruns, down to a thirty-second of them.
 _LEAST_RERUNS = 2
-_FEW_RERUNS = (
-    16  # So many instruments share the check that their sweeps' own comparisons with the trace suffice.
-)
 _REPEATS = 6
 _CELLS_PER_TRACE = 3
 _CUTS_TO_DIAGNOSE = 48
@@ -67,7 +64,7 @@ def check_causality(
     evaluator = Evaluator(strategy, instrument, training=training, memo=memo)
     if strategy.is_fitted and len(cells):
         _check_fit_repeats(evaluator, cells[0])
-    if _check_traced(evaluator, cells, compare=reruns > _FEW_RERUNS):
+    if _check_traced(evaluator, cells):
         return
     for turn, cell in enumerate(cells):
         windows = [value for value in (strategy.defaults | cell).values() if type(value) is int]
@@ -85,11 +82,11 @@ def check_causal(
     _Check(compute, instrument, what, np.array(compute(instrument), float)).run(seed, reruns, 0, 0)
 
 
-def _check_traced(evaluator: Evaluator, cells: Cells, compare: bool) -> bool:
+def _check_traced(evaluator: Evaluator, cells: Cells) -> bool:
     """Whether tracing covers the cells. Traced steps cannot look ahead, if they are true to the function."""
     sample = traced_sample(evaluator.strategy, cells, len(evaluator.instrument.legs), _CELLS_PER_TRACE)
-    if sample is None or not compare:
-        return sample is not None
+    if sample is None:
+        return False
     bars = len(evaluator.instrument)
     traced = (
         targets for tile in evaluator.traced_tiles(sample, pack=True) for targets in unpacked(tile, bars)

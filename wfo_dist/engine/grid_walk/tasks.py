@@ -14,13 +14,11 @@ from wfo_dist.engine.grid_walk.shelf import Part, Shelf, WorkLost, gaps
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.scoring import Scorer, Scores
 from wfo_dist.engine.subjects import Subject
-from wfo_dist.evidence.overfitting import summarise_sweep
+from wfo_dist.evidence.overfitting import BLOCKS, summarise_sweep
 from wfo_dist.hashing import digest
 from wfo_dist.search.choice import NO_CELL, add_defined, choose, neighbourhood_scores
 from wfo_dist.simulation.windows import Span
 from wfo_dist.store import Store
-
-OVERFITTING_BLOCKS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +48,7 @@ class Sweep:
     @property
     def blocks(self) -> list[Span]:
         """All its training sessions in equal blocks, for the probability of overfitting."""
-        edges = np.linspace(*self.subject.searched, OVERFITTING_BLOCKS + 1).round().astype(int)
+        edges = np.linspace(*self.subject.searched, BLOCKS + 1).round().astype(int)
         return list(pairwise(edges.tolist())) if np.diff(edges).all() else []
 
     def units(self, job: Job, cells: Span) -> int:
@@ -166,7 +164,7 @@ def _chosen(scorer: Scorer, sweep: Sweep, found: Scores, means: Array) -> dict[s
     chosen = [None if row == NO_CELL else job.grid.cells[row] for row in rows]
     sessions = np.diff(sweep.blocks).ravel()
     return {
-        "picked": confirm(scorer, chosen, sweep.subject.spans),
+        "picked": confirm(scorer, chosen, sweep.subject.spans, found.scores[range(len(rows)), rows].tolist()),
         "review": scorer.review(chosen),
         "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
         "owner": digest(job.study.name, job.study.data.path, sweep.subject.label),

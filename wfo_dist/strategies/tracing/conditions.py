@@ -17,13 +17,14 @@ GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL = range(4)
 # Bits to bits.
 AND, OR, XOR, SELECT_BITS, HOLD = range(4, 9)
 
+Sides = tuple[int, int]
 _U = np.uint64
 _LARGEST_CODE = 32_000.0
-_CODED_AT_ONCE = 512
+_CODED_AT_ONCE, _SAMPLED_ROWS = 1024, 8
 
 
-def _load_word(builder: Any, address: Any, element: Any) -> Any:
-    return builder.load(builder.inttoptr(address, ir.VectorType(element, WORD).as_pointer()), align=1)
+def _load(builder: Any, address: Any, element: Any, count: int = WORD) -> Any:
+    return builder.load(builder.inttoptr(address, ir.VectorType(element, count).as_pointer()), align=1)
 
 
 def _word_comparer(relation: str) -> Any:
@@ -32,8 +33,13 @@ def _word_comparer(relation: str) -> Any:
     @intrinsic
     def compare(_context: Any, a: Any, b: Any) -> Any:
         def generate(_: Any, builder: Any, __: Any, addresses: Any) -> Any:
-            left, right = (_load_word(builder, address, ir.DoubleType()) for address in addresses)
-            return builder.bitcast(builder.fcmp_ordered(relation, left, right), ir.IntType(WORD))
+            whole = ir.IntType(WORD)
+            word = whole(0)
+            for first in range(0, WORD, 8):  # All 64 at once spill from the registers, and take half as long again.
+                left, right = (_load(builder, builder.add(at, whole(8 * first)), ir.DoubleType(), 8) for at in addresses)
+                octet = builder.bitcast(builder.fcmp_ordered(relation, left, right), ir.IntType(8))
+                word = builder.or_(word, builder.shl(builder.zext(octet, whole), whole(first)))
+            return word
 
         return types.uint64(types.int64, types.int64), generate
 
@@ -49,7 +55,7 @@ def _greater_codes(_context: Any, a: Any, b: Any) -> Any:
     result = types.Tuple([types.uint64, types.boolean])
 
     def generate(context: Any, builder: Any, _: Any, addresses: Any) -> Any:
-        left, right = (_load_word(builder, address, ir.IntType(16)) for address in addresses)
+        left, right = (_load(builder, address, ir.IntType(16)) for address in addresses)
         greater, equal = (
             builder.bitcast(builder.icmp_signed(relation, left, right), ir.IntType(WORD))
             for relation in (">", "==")
@@ -72,58 +78,64 @@ def _spread_word(_context: Any, out: Any, word: Any) -> Any:
 
 
 @kernel
-def encode(sources: Ints, moves: Ints, copies: Ints, lefts: int, bars: int) -> None:
+def encode(sources: Ints, moves: Ints, copies: Ints, order: Ints, lefts: int, bars: int) -> None:
     """Copy both sides of a comparison as 16-bit codes, which keep each bar's order but for some new ties.
 
     The first `lefts` sources are its left side. A source that never `moves` is a constant. NaN gets the code
-    that makes the comparison false.
+    that never wins the comparison. Rows are read in `order`, which brings a source that is on both sides together.
     """
     low, scale = np.empty(_CODED_AT_ONCE), np.empty(_CODED_AT_ONCE)
+    sampled = max(len(sources) // _SAMPLED_ROWS, 1)
     for start in range(0, bars, _CODED_AT_ONCE):
         count, high = min(_CODED_AT_ONCE, bars - start), scale
         low[:], high[:] = np.inf, -np.inf
+        # Any range keeps the order. One that misses some values only makes those tie.
         for row in range(len(sources)):
             values = floats_at(sources[row] + 8 * start * moves[row], count)
-            for bar in range(count):
+            for bar in range(
+                count if row % sampled == 0 or lefts - 1 <= row <= lefts or row == len(sources) - 1 else 0
+            ):
                 value, least, most = values[bar], low[bar], high[bar]
                 low[bar], high[bar] = value if value < least else least, value if value > most else most
         for bar in range(count):
-            ratio = 2 * _LARGEST_CODE / (high[bar] - low[bar])
+            ratio = _LARGEST_CODE / (high[bar] - low[bar])
             usable = (ratio > 0) & (ratio < np.inf)
-            low[bar], scale[bar] = low[bar] if usable else 0.0, ratio if usable else 1.0
-        for row in range(len(sources)):
+            low[bar], scale[bar] = (low[bar] + high[bar]) / 2 if usable else 0.0, ratio if usable else 1.0
+        for row in order:
             values = floats_at(sources[row] + 8 * start * moves[row], count)
-            codes, missing = (
-                codes_at(copies[row] + 2 * start, count),
-                -1.0 if row < lefts else 2 * _LARGEST_CODE + 1,
-            )
-            for bar in range(count):
-                code = (values[bar] - low[bar]) * scale[bar]
-                code = 0.0 if code < 0.0 else code
-                code = 2 * _LARGEST_CODE if code > 2 * _LARGEST_CODE else code
-                codes[bar] = np.int32(code if code == code else missing) - np.int32(_LARGEST_CODE)
+            codes = codes_at(copies[row] + 2 * start, count)
+            if row < lefts:
+                for bar in range(count):
+                    code = (values[bar] - low[bar]) * scale[bar]
+                    code = code if code > -_LARGEST_CODE else -_LARGEST_CODE
+                    codes[bar] = np.int32(code if code < _LARGEST_CODE else _LARGEST_CODE)
+            else:
+                for bar in range(count):
+                    code = (values[bar] - low[bar]) * scale[bar]
+                    code = code if code < _LARGEST_CODE else _LARGEST_CODE
+                    codes[bar] = np.int32(code if code > -_LARGEST_CODE else -_LARGEST_CODE)
 
 
 @inline
-def compare(operation: int, result: int, a: int, b: int, coded_a: int, coded_b: int, count: int) -> None:
+def compare(operation: int, result: int, sides: Sides, moves: Sides, codes: Sides, count: int) -> None:
     """Codes, if there are any, settle nearly every word in a quarter of the memory traffic."""
     whole = count // WORD
     out = words_at(result, whole + 1)
-    if coded_a > 0:
+    if codes[0] > 0:
         for word in range(whole):
-            out[word], tied = _greater_codes(coded_a + 2 * WORD * word, coded_b + 2 * WORD * word)
+            out[word], tied = _greater_codes(codes[0] + 2 * WORD * word, codes[1] + 2 * WORD * word)
             if tied:
-                out[word] = _compare_word(operation, a + 8 * WORD * word, b + 8 * WORD * word)
+                out[word] = _compare_word(operation, sides, moves, WORD * word)
     else:
         for word in range(whole):
-            out[word] = _compare_word(operation, a + 8 * WORD * word, b + 8 * WORD * word)
+            out[word] = _compare_word(operation, sides, moves, WORD * word)
     if count % WORD:  # The last word goes back to fit. No block is shorter than one.
-        last = _compare_word(operation, a + 8 * (count - WORD), b + 8 * (count - WORD))
-        out[whole] = last >> _U(WORD - count % WORD)
+        out[whole] = _compare_word(operation, sides, moves, count - WORD) >> _U(WORD - count % WORD)
 
 
 @inline
-def _compare_word(operation: int, a: int, b: int) -> Any:
+def _compare_word(operation: int, sides: Sides, moves: Sides, bar: int) -> Any:
+    a, b = sides[0] + 8 * bar * moves[0], sides[1] + 8 * bar * moves[1]
     if operation == GREATER:
         return _greater(a, b)
     if operation == GREATER_EQUAL:

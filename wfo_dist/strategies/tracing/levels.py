@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.arrays import Floats
+from wfo_dist.bits import MOST_CONDITIONS
 from wfo_dist.strategies.tracing.graph import Node
-
-MOST_CONDITIONS = 6
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ def run_program(
 ) -> int:
     """Write the targets of some cells, and return how many are infinite. There are at least WORD bars.
 
-    An instruction is (operation, result slot, four operand slots). The slots are the legs' targets, then
+    An instruction is (operation, result slot, four operand slots, whether each of the first and last is a series).
+    The slots are the legs' targets, then
     the leaves, then the rest. A slot starts at `shared[slot]`, plus `rows[cell] * stride` for a target or
     `leaves[cell]` for a leaf, and advances `steps[slot]` bytes every WORD bars.
     """
@@ -49,7 +50,8 @@ def run_program(
                 operation, out = program[line, 0], at[program[line, 1]]
                 a, b, c = at[program[line, 2]], at[program[line, 3]], at[program[line, 4]]
                 if operation <= NOT_EQUAL:
-                    compare(operation, out, a, b, c if program[line, 4] else 0, at[program[line, 5]], count)
+                    codes = (c if program[line, 4] else 0), at[program[line, 5]]
+                    compare(operation, out, (a, b), (program[line, 6], program[line, 7]), codes, count)
                 elif operation < HOLD:
                     combine(operation, out, a, b, c, words)
                 elif operation == HOLD:

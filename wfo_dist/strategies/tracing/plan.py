@@ -59,6 +59,12 @@ class Group:
             self._distinct[names] = Distinct(self.cells, names)
         return self._distinct[names]
 
+    def is_wanted_again(self, node: Node) -> bool:
+        """An indicator is, unless it reads every axis of the grid, of which these cells may be a part."""
+        axes = zip(self.cells.names, self.cells.values, strict=True)
+        varied = {name for name, values in axes if len(values) > 1}
+        return self.is_shared(node) or (node.is_indicator and not (varied and varied <= node.parameters))
+
     def is_shared(self, node: Node) -> bool:
         return 2 * len(self.distinct(node.parameters)) <= len(self.rows)
 

@@ -91,10 +91,11 @@ class Program:
         slots = {leaf: slot for slot, leaf in enumerate(self.leaves, len(roots))}
         slots |= {result: slot for slot, result in enumerate(self._steps, first_code + 2 * len(coded))}
         results = [*(slots[result] for result in self._steps), *range(len(roots))]
-        self.instructions = np.zeros((len(steps), 6), np.int64)
+        self.instructions = np.zeros((len(steps), 8), np.int64)
         for line, result, (operation, operands) in zip(self.instructions, results, steps, strict=True):
             line[: 2 + len(operands)] = [operation, result, *(slots[operand] for operand in operands)]
-        self.instructions[coded, 4:] = first_code + np.arange(2 * len(coded)).reshape(-1, 2)
+            line[6:] = operands[0][0].is_series, operands[-1][0].is_series
+        self.instructions[coded, 4:6] = first_code + np.arange(2 * len(coded)).reshape(-1, 2)
         self.steps = np.array(
             [WORD_BYTES[dtype]] * len(roots)
             + [WORD_BYTES[kind] * node.is_series for node, kind in self.leaves]

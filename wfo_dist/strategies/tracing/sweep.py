@@ -18,13 +18,14 @@ from wfo_dist.strategies.tracing.conditions import encode
 from wfo_dist.strategies.tracing.graph import Node
 from wfo_dist.strategies.tracing.machine import LONGEST_BLOCK, NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
-from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Operand, Program
+from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Program
+from wfo_dist.strategies.tracing.recipe import Recipe
 from wfo_dist.study.cells import Parameters
 
 _LINE = 64
-_FEW_LEAVES = 64
+_FEW_VALUES = 1 << 18
 _MOST_KEPT_BYTES = 256 << 20
-_STREAMED_CELLS, _STREAMED_BYTES = 8, 2 << 20  # At once, so that the kernel finds them still in cache
+_STREAMED_CELLS, _STREAMED_BYTES = 12, 2 << 20  # At once, so that the kernel finds them still in cache
 
 
 class Sweep:
@@ -33,7 +34,7 @@ class Sweep:
     def __init__(self, plan: Plan, bars: Bars, memo: Memo, fitted: Callable[[Parameters], Any]) -> None:
         if len(bars) < WORD:
             raise ValueError("too few bars for the kernel")
-        self.bars, self.length, self.memo, self._fitted = bars, len(bars), memo, fitted
+        self.length, self.memo, self.source = len(bars), memo, partial(_source, bars, fitted)
         self.shape = (plan.width, words_for(len(bars)) if plan.dtype == BIT else len(bars))
         self._dtype, self.cell_bytes = plan.dtype, self.shape[0] * self.shape[1] * plan.dtype.itemsize
         self.spare_bytes = min(memo.limit // 2, _MOST_KEPT_BYTES)
@@ -75,17 +76,18 @@ class Sweep:
             ]
         return np.array(tables), table_of
 
-    def source(self, node: Node, parameters: Parameters) -> Any:
-        if node.is_series:
-            leg, name, dtype = node.source
-            bars = self.bars if leg is None else self.bars.legs[leg]
-            return bars[name] if dtype == "f8" else getattr(bars, name)
-        if node.source != FITTED or FITTED in parameters:
-            return node.scalar(parameters)
-        fitted = self._fitted(parameters)
-        if not isinstance(fitted, float):
-            raise TypeError("the trace took the fitted value for a number")
-        return fitted
+
+def _source(bars: Bars, fit: Callable[[Parameters], Any], node: Node, parameters: Parameters) -> Any:
+    if node.is_series:
+        leg, name, dtype = node.source
+        own = bars if leg is None else bars.legs[leg]
+        return own[name] if dtype == "f8" else getattr(own, name)
+    if node.source != FITTED or FITTED in parameters:
+        return node.scalar(parameters)
+    fitted = fit(parameters)
+    if not isinstance(fitted, float):
+        raise TypeError("the trace took the fitted value for a number")
+    return fitted
 
 
 class _Run:
@@ -97,31 +99,34 @@ class _Run:
         self.rows, self._block = group.row_list, min(LONGEST_BLOCK, sweep.length)
         self._addresses = np.empty((len(self.rows), len(program.leaves) + 2 * len(program.coded)), np.int64)
         self._kept: list[Array] = []
+        self._shape = (sweep.length,)
         registers = self._aligned(program.registers, self._block, FLOAT)
         self._shared = np.array([0] * (len(program.steps) - len(registers)) + [*registers], np.int64)
         self._streamed: list[int] = []
-        self._columns: dict[Node, Array] = {}
-        self._varied = frozenset[str]()  # Set once the kept leaves, which are remembered, are bound.
         for slot, (node, kind) in enumerate(program.leaves):
             self._bind(slot, node, kind)
         for number, sides in enumerate(program.coded):
             self._encode(sides, len(program.leaves) + 2 * number)
-        cells = group.cells
-        self._varied = frozenset(
-            name for name, axis in zip(cells.names, cells.values, strict=True) if len(axis) > 1
-        )
-        own = sum(not group.is_shared(program.leaves[slot][0]) for slot in self._streamed)
+        nodes = [program.leaves[slot][0] for slot in self._streamed]
+        # Keeping what no other cell wants would push what they do want out of the cache.
+        self._recipe = Recipe(nodes, sweep.source, sweep.memo, group.is_wanted_again)
+        own = sum(not group.is_shared(node) for node in nodes)
         self._at_once = min(_STREAMED_CELLS, _STREAMED_BYTES // (8 * sweep.length * own + 1) + 1)
 
     def _bind(self, slot: int, node: Node, kind: np.dtype[Any]) -> None:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
-        distinct, length = (
-            self.group.distinct(node.parameters),
-            self._sweep.length if node.is_series else self._block,
-        )
-        wanted = self.group.is_shared(node) or len(distinct) * length <= _FEW_LEAVES * LONGEST_BLOCK
-        if wanted and self._reserve(len(distinct), length, kind):
-            self._kept += (leaves := [self._leaf((node, kind), cell, {}) for cell in distinct.examples])
+        distinct = self.group.distinct(node.parameters)
+        length = self._sweep.length if node.is_series else self._block
+        if (self.group.is_shared(node) or len(distinct) * length <= _FEW_VALUES) and self._reserve(
+            len(distinct), length, kind
+        ):
+            recipe = Recipe(
+                [node],
+                self._sweep.source,
+                self._sweep.memo,
+                lambda step: step.is_indicator or self.group.is_shared(step),
+            )
+            self._kept += (leaves := [self._leaf(node, kind, *recipe(cell)) for cell in distinct.examples])
             self._addresses[:, slot] = np.array(list(map(address_of, leaves)))[distinct.index]
         else:
             self._streamed.append(slot)
@@ -136,7 +141,7 @@ class _Run:
         sources = np.append(self._addresses[left.first, sides[0]], self._addresses[right.first, sides[1]])
         moves = np.repeat([int(node.is_series) for node in nodes], [len(left), len(right)])
         copies = self._aligned(len(sources), length, CODE)
-        encode(sources, moves, copies, len(left), length)
+        encode(sources, moves, copies, sources.argsort(), len(left), length)
         self._addresses[:, slot], self._addresses[:, slot + 1] = (
             copies[left.index],
             copies[len(left) :][right.index],
@@ -174,37 +179,20 @@ class _Run:
             low = high
 
     def _stream(self, low: int, high: int) -> list[Array]:
-        alive = []
-        for place, cell in enumerate(self.group.parameters[low:high], low):
-            known: dict[Node, Any] = {}
-            for slot in self._streamed:
-                alive.append(self._leaf(self._program.leaves[slot], cell, known))
-                self._addresses[place, slot] = address_of(alive[-1])
+        leaves = [self._program.leaves[slot] for slot in self._streamed]
+        alive = [
+            self._leaf(node, kind, value)
+            for cell in self.group.parameters[low:high]
+            for (node, kind), value in zip(leaves, self._recipe(cell), strict=True)
+        ]
+        self._addresses[low:high, self._streamed] = np.array(list(map(address_of, alive))).reshape(
+            high - low, -1
+        )
         return alive
 
-    def _leaf(self, leaf: Operand, parameters: Parameters, known: dict[Node, Any]) -> Array:
-        node, kind = leaf
-        value = self._value(node, parameters, known)
+    def _leaf(self, node: Node, kind: np.dtype[Any], value: Any) -> Array:
         if not node.is_series:
             value = np.full(self._block, value, bool if kind is BIT else kind)
-        elif value.shape != (self._sweep.length,) or value.dtype != node.sample.dtype:
+        elif value.shape != self._shape or value.dtype != node.sample.dtype:
             raise TypeError("a step gave another type than it did when traced")
         return packed(value) if kind is BIT else np.ascontiguousarray(value, kind)
-
-    def _value(self, node: Node, parameters: Parameters, known: dict[Node, Any]) -> Any:
-        if node.function is None:
-            if not node.is_series:
-                return self._sweep.source(node, parameters)
-            if node not in self._columns:
-                self._columns[node] = self._sweep.source(node, parameters)
-            return self._columns[node]
-        if node not in known:
-            inputs = [self._value(earlier, parameters, known) for earlier in node.inputs]
-            if node.is_indicator and self._varied and self._varied <= node.parameters:
-                # No other cell can want it, and keeping it would push what they do want out of the cache.
-                known[node] = vars(node.function)["unremembered"](*inputs)
-            elif not node.is_indicator and node.is_series and self.group.is_shared(node):
-                known[node] = self._sweep.memo.call(node.function, inputs)
-            else:
-                known[node] = node.function(*inputs)
-        return known[node]
