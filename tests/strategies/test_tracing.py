@@ -1,6 +1,8 @@
 """Many cells at once must give exactly what one plain call each gives."""
 
+import gc
 import random
+import weakref
 from functools import lru_cache
 
 import numba
@@ -195,6 +197,37 @@ def swallowing(bars, a, b):
 )
 def test_anything_else_is_called_plainly(rule):
     assert not is_traced(rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "shape", "long_flat"),
+    [
+        (lambda bars, a, b: sma(bars.close, a) > sma(bars.close, b), (1, 2), True),
+        (lambda bars, a, b: np.where(sma(bars.close, a) > sma(bars.close, b), 1.0, 0.0), (1, 2), True),
+        (lambda bars, a, b: np.where(sma(bars.close, a) > sma(bars.close, b), 0, 1), (1, 2), False),
+        (
+            lambda bars, a, b: np.where(bars.close > sma(bars.close, a), 0.5, np.nan) - (bars.low < b),
+            (2, 4),
+            False,
+        ),
+    ],
+)
+def test_targets_of_a_few_levels_are_packed(rule, shape, long_flat):
+    tile = next(Evaluator(load(rule), WALK).traced_tiles(CELLS, pack=True))
+    assert (tile.bits.shape[1], tile.levels.shape[1], tile.is_long_flat) == (*shape, long_flat)
+    assert is_traced(rule)
+
+
+def test_a_sweep_frees_its_indicators_without_a_collection():
+    evaluator = Evaluator(load("sma_cross"), WALK)
+    memo = weakref.ref(evaluator.memo)
+    gc.disable()
+    try:
+        assert len(list(evaluator.packed_tiles(GRIDS["sma_cross"])))
+        del evaluator
+        assert memo() is None
+    finally:
+        gc.enable()
 
 
 def test_tiles_are_as_narrow_as_the_targets_allow():

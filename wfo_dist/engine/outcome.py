@@ -42,7 +42,8 @@ class Outcome:
         """One of each account's series as [account, session], with 0 where it is not counted."""
         rows = np.empty(self.counted.shape)
         for account, counted, row in zip(self.accounts, self.counted, rows, strict=True):
-            np.multiply(self.aligned(account, series(account)), counted, out=row)
+            row[:] = self.aligned(account, series(account))
+            row[~counted] = 0
         return rows
 
     def combined(self, series: Callable[[Account], Floats]) -> Floats:

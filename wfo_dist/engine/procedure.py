@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from wfo_dist.engine.outcome import Outcome
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # A study has tens of thousands, and frozen ones are slow to make.
 class Choice:
     """What an instrument trades in one fold's test window. Without `parameters` it stays flat."""
 

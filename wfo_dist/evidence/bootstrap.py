@@ -48,7 +48,7 @@ def resample(
         rows = slice(first, first + step)
         counts = np.zeros((len(seeds[rows]), sessions))
         _draw(factors, 1 / block, seeds[rows], counts, drawn.growth[rows], drawn.drawdown[rows])
-        drawn.means[rows] = counts @ series.T / sessions
+        drawn.means[rows] = counts.astype(series.dtype, copy=False) @ series.T / sessions
     return drawn
 
 

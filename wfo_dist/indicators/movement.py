@@ -12,7 +12,9 @@ from wfo_dist.jit import kernel
 @primitive(series=1, needs=lambda n: window(n) + 1)
 def momentum(x: Series, n: int) -> Series:
     """The change over `n` bars, in the series' own units."""
-    return _changes(x, window(n))
+    changes = np.empty(len(x))  # A kernel takes longer to return an array than to fill this one.
+    _write_changes(x, window(n), changes)
+    return changes
 
 
 @primitive(series=1, needs=lambda n=1: window(n) + 1)
@@ -52,13 +54,11 @@ def _wilder(changes: Floats, n: int) -> Floats:
 
 
 @kernel
-def _changes(x: Floats, n: int) -> Floats:
-    result = np.empty(len(x))
-    result[:n] = np.nan
-    later, known = x[n:], result[n:]
+def _write_changes(x: Floats, n: int, changes: Floats) -> None:
+    changes[:n] = np.nan
+    later, known = x[n:], changes[n:]
     for bar in range(len(known)):
         known[bar] = later[bar] - x[bar]
-    return result
 
 
 @kernel

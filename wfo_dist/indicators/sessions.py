@@ -33,8 +33,8 @@ def session_vwap(bars: Any) -> Series:
 def opening_range(bars: Any, minutes: float) -> Range:
     """The highest high and lowest low of the session's first `minutes`; NaN until they are over."""
     elapsed = minutes_into_session(bars)
-    high = _opening_extreme(bars.high, elapsed, bars.session, minutes, 1.0)
-    return Range(high, _opening_extreme(bars.low, elapsed, bars.session, minutes, -1.0))
+    high, low = _extreme_so_far(bars.high, bars.session, 1.0), _extreme_so_far(bars.low, bars.session, -1.0)
+    return Range(_as_of(high, elapsed, minutes), _as_of(low, elapsed, minutes))
 
 
 @primitive(series=1, needs=None, gaps=False)
@@ -53,11 +53,17 @@ def _vwap(high: Floats, low: Floats, close: Floats, volume: Floats, session: Day
     return _weighted_so_far((high + low + close) / 3, volume, session.view(np.int64))
 
 
-@primitive(series=3, needs=lambda minutes, sign: 1, gaps=False)
-def _opening_extreme(x: Floats, elapsed: Floats, session: Days, minutes: float, sign: float) -> Floats:
+@primitive(series=2, needs=None, gaps=False)
+def _extreme_so_far(x: Floats, session: Days, sign: float) -> Floats:
+    return _running_extreme(x, session.view(np.int64), sign)
+
+
+@primitive(series=2, needs=lambda minutes: 1, gaps=False)
+def _as_of(x: Floats, elapsed: Floats, minutes: float) -> Floats:
+    """The last value of the session's first `minutes`, once they are over."""
     if not minutes > 0:
         raise ValueError(f"an opening range must last more than 0 minutes, not {minutes!r}")
-    return _early_extreme(x, elapsed, session.view(np.int64), float(minutes), sign)
+    return _last_early(x, elapsed, float(minutes))
 
 
 @kernel
@@ -76,19 +82,25 @@ def _weighted_so_far(price: Floats, volume: Floats, session: Ints) -> Floats:
 
 
 @kernel
-def _early_extreme(x: Floats, elapsed: Floats, session: Ints, minutes: float, sign: float) -> Floats:
-    result, start = np.empty(len(x)), np.uint64(0)
-    while start < len(x):
-        best, bar, one = np.nan, start, np.uint64(1)
-        while bar < len(x) and session[bar] == session[start] and elapsed[bar] < minutes:
-            value = sign * x[bar]
-            best = value if (value > best) | (best != best) else best
-            result[bar] = np.nan
-            bar += one
-        while bar < len(x) and session[bar] == session[start]:
-            result[bar] = sign * best
-            bar += one
-        start = bar
+def _running_extreme(x: Floats, session: Ints, sign: float) -> Floats:
+    result, best = np.empty(len(x)), np.nan
+    for bar in range(len(x)):
+        value = sign * x[bar]
+        best = value if value > best else best
+        if best != best or (bar and session[bar] != session[bar - 1]):
+            best = value
+        result[bar] = sign * best
+    return result
+
+
+@kernel
+def _last_early(x: Floats, elapsed: Floats, minutes: float) -> Floats:
+    result, last = np.empty(len(x)), np.nan
+    for bar in range(len(x)):
+        if elapsed[bar] < minutes:
+            last, result[bar] = x[bar], np.nan
+        else:
+            result[bar] = last
     return result
 
 

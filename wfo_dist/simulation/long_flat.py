@@ -142,9 +142,8 @@ def look_up_returns(
         out = returns[cell]
         for session in range(sessions):
             out[session] = row[session]
-        done = 0
         for edge in range(len(edges) - 1):
-            done = orders_before(orders, count, edges[edge], done)
+            done = orders_before(orders, count, edges[edge])
             tallies[cell, edge, FILLS], tallies[cell, edge, HELD], tallies[cell, edge, RUINS] = (
                 done,
                 done & 1,
@@ -233,7 +232,7 @@ def sum_trades(
             sums[index] = 0.0
     for cell in range(_U(cells)):
         count, stopped = _list_trades(market, ways, targets[cell], rules[cell])
-        held[0, cell] = orders_before(orders, count, tables.edges[0], 0) & 1
+        held[0, cell] = orders_before(orders, count, tables.edges[0]) & 1
         for index in range(_U(count)):
             bar = _U(orders[index])
             row, slot = (bar + bar + (index & _U(1))) * _U(ADDITIVE), tables.slot_of[bar] + cell

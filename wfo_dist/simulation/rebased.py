@@ -80,22 +80,22 @@ def run_rebased(
         if doubtful < bars:
             sound[cell] = min(sound[cell], market.session[doubtful])
         complete &= sound[cell] == _SOUND
-        done = 0
         for edge in range(len(edges) - 1):
-            done = orders_before(orders, count, edges[edge], done)
+            done = orders_before(orders, count, edges[edge])
             held = differ(prices_at(sheets.shares, _U(done), flat), flat)
             tallies[cell, edge, FILLS], tallies[cell, edge, HELD], tallies[cell, edge, RUINS] = done, held, 0
     return complete
 
 
 @inline
-def orders_before(orders: Ints, count: int, bar: int, done: int) -> int:
-    """How many are before `bar`, given that `done` are."""
-    while done + 16 <= count and orders[_U(done + 15)] < bar:
-        done += 16
-    for step in (8, 4, 2, 1):  # Without a branch, which would be mispredicted.
-        done += step * ((done + step <= count) & (orders[_U(min(done + step, count + 1) - 1)] < bar))
-    return done
+def orders_before(orders: Ints, count: int, bar: int) -> int:
+    """A binary search without branches, which would be mispredicted. Several then overlap."""
+    low, width = _U(0), _U(count)
+    while width > 1:
+        half = width >> _U(1)
+        low += half * _U(orders[low + half - _U(1)] < bar)
+        width -= half
+    return int(np.int64(low + (width & _U(orders[low] < bar))))
 
 
 @inline

@@ -1,18 +1,27 @@
 """An instrument as a strategy sees it."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from wfo_dist.arrays import Days, Floats, Times
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import suggestion
 from wfo_dist.indicators.decorators import frozen
-from wfo_dist.indicators.memo import Memo
+from wfo_dist.indicators.memo import Memo, is_pandas
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PRICE_COLUMNS = ("open", "high", "low", "close", "volume")
+
+
+@lru_cache(maxsize=16)
+def _labels(names: tuple[str, ...]) -> "pd.Index[str]":
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 class Bars:
@@ -74,7 +83,20 @@ class Bars:
     def _frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self._columns, index=pd.DatetimeIndex(self.time, name="time"))
+        values, index = (
+            np.array(list(self._columns.values())).T,
+            pd.DatetimeIndex(self.time, name="time", copy=False),
+        )
+        return pd.DataFrame(values, index, _labels(tuple(self._columns)), copy=False)
+
+    def _is_own_series(self, value: Any) -> bool:
+        """Whether this is a Series on the very index of `frame`, which is quicker to see than an equal one."""
+        return (
+            "_frame" in vars(self)
+            and is_pandas(value)
+            and value.ndim == 1
+            and value.index.is_(self._frame.index)
+        )
 
     def _no_column(self, name: str) -> str:
         return f"{self.symbol} has no column {name!r}. {suggestion(str(name), self._columns)}"

@@ -174,8 +174,9 @@ class Evaluator:
         """What the function returns for a cell, checked for shape and type only."""
         try:
             result = self._context.run(self._plain or self._call_fitted, self.bars, **parameters)
-            if type(result) is ndarray and result.shape == self._one_row and result.dtype.kind in "bif":
-                return result
+            row = result if type(result) is ndarray or not self.bars._is_own_series(result) else result.values
+            if type(row) is ndarray and row.shape == self._one_row and row.dtype.kind in "bif":
+                return row
             return as_rows(result, self.instrument)
         except UnusableTargets as problem:
             raise self._unusable(problem, parameters) from None

@@ -35,8 +35,12 @@ def _word_comparer(relation: str) -> Any:
         def generate(_: Any, builder: Any, __: Any, addresses: Any) -> Any:
             whole = ir.IntType(WORD)
             word = whole(0)
-            for first in range(0, WORD, 8):  # All 64 at once spill from the registers, and take half as long again.
-                left, right = (_load(builder, builder.add(at, whole(8 * first)), ir.DoubleType(), 8) for at in addresses)
+            for first in range(
+                0, WORD, 8
+            ):  # All 64 at once spill from the registers, and take half as long again.
+                left, right = (
+                    _load(builder, builder.add(at, whole(8 * first)), ir.DoubleType(), 8) for at in addresses
+                )
                 octet = builder.bitcast(builder.fcmp_ordered(relation, left, right), ir.IntType(8))
                 word = builder.or_(word, builder.shl(builder.zext(octet, whole), whole(first)))
             return word

@@ -23,16 +23,17 @@ class Levels:
         """The targets by [level, leg], for `width` conditions. Those beyond its own are ignored."""
         numbers = np.arange(1 << width)
         known = {node: numbers >> place & 1 == 1 for place, node in enumerate(self.conditions)}
-
-        def value(node: Node) -> Any:
-            if node not in known:
-                known[node] = node.function(*map(value, node.inputs)) if node.function else scalar(node)
-            return known[node]
-
-        table = np.array([value(root) for root in self.roots], float).T
+        table = np.array([_value(root, known, scalar) for root in self.roots], float).T
         if np.isinf(table).any():
             raise OverflowError("a target may be infinite")
         return np.where(np.abs(table) > 0, table, 0.0)
+
+
+def _value(node: Node, known: dict[Node, Any], scalar: Callable[[Node], Any]) -> Any:
+    if node not in known:
+        inputs = [_value(earlier, known, scalar) for earlier in node.inputs]
+        known[node] = node.function(*inputs) if node.function else scalar(node)
+    return known[node]
 
 
 def levels_of(roots: tuple[Node, ...]) -> Levels | None:

@@ -54,9 +54,10 @@ class Recipe:
         return self._places[node]
 
     def _function(self, node: Node) -> Any:
+        function: Any = node.function
         if node.is_series and self._is_wanted_again(node):
-            return node.function if node.is_indicator else partial(_remembered, self._memo, node.function)
-        return vars(node.function)["unremembered"] if node.is_indicator else node.function
+            return function if node.is_indicator else partial(_remembered, self._memo, function)
+        return function.unremembered if node.is_indicator else function
 
 
 def _remembered(memo: Memo, function: Callable[..., Any], *inputs: Any) -> Any:
