@@ -77,7 +77,7 @@ def test_the_best_order_spares_a_memo_that_is_too_small():
     mean = indicator(lambda x, n: calls.append(n) or x[:] + n)
     cells, counts = grid(a=range(32), b=range(100, 180)), []
     evaluator = Evaluator(load(lambda bars, a, b: mean(bars.close, a) > mean(bars.close, b)), WALK)
-    assert_array_equal(evaluator.best_order(cells), np.arange(len(cells)))
+    assert evaluator.best_order(cells) is None
     evaluator.memo.limit = 24 * 8 * len(WALK)
     for order in (np.arange(len(cells)), evaluator.best_order(cells)):
         assert sorted(order) == [*range(len(cells))]

@@ -110,8 +110,7 @@ class Scorer:
         )
         sheet = Scoresheet(job.scoring, own, len(cells), own_blocks)
         order = self._rig.evaluator(spans[0]).best_order(job.strategy_cells(cells))
-        reordered = bool((np.diff(order) < 0).any())
-        cells = cells.take(order) if reordered else cells
+        cells = cells if order is None else cells.take(order)
         kept = None
         if len(cells) < FEWEST_LOOKED_UP and not (job.study.search.is_sampled or job.strategy.is_fitted):
             kept = np.zeros((len(cells), self.end))
@@ -119,7 +118,7 @@ class Scorer:
         sheet.sweep(self._rig.candidates, tiles, job.rules(cells), None if kept is None else kept[:, origin:])
         if kept is not None:
             self._kept = {tuple(cell.items()): row for cell, row in zip(cells, kept, strict=True)}
-        for array in (sheet.scores, sheet.eligible, sheet.moments) if reordered else ():
+        for array in () if order is None else (sheet.scores, sheet.eligible, sheet.moments):
             array[..., order] = array.copy()
         return sheet
 

@@ -13,7 +13,7 @@ NO_CELL = -1
 def neighbourhood_scores(grid: Grid, scores: Floats) -> Floats:
     """Per fold and cell, the mean defined score within one position on every numeric axis."""
     means = np.empty_like(scores)
-    _neighbourhood_means(scores, grid.places.view(np.uint64), grid.combinations, grid.numeric_axes, means)
+    _neighbourhood_means(scores, grid.runs.view(np.uint64), grid.combinations, grid.numeric_axes, means)
     return means
 
 
@@ -71,26 +71,27 @@ def _tie_floor(highest: float) -> float:
 
 
 @kernel
-def _neighbourhood_means(scores: Floats, places: Ints, size: int, axes: Ints, means: Floats) -> None:
-    values, work = np.zeros(size), np.empty((2, size))
-    counts = np.empty(len(places))
-    counted_all = False
+def _neighbourhood_means(scores: Floats, runs: Array, size: int, axes: Ints, means: Floats) -> None:
+    values, work = np.zeros(size), np.empty((3, size))
+    present, counts, counted_all = np.zeros(size), work[2], False
     for fold in range(len(scores)):
         row, undefined = scores[fold], 0
-        for cell in range(len(places)):
-            undefined += np.isnan(row[cell])
+        for run in range(len(runs)):
+            first, place = runs[run, 0], runs[run, 1]
+            for step in range(runs[run, 2]):
+                score = row[first + step]
+                values[place + step], present[place + step] = score if score == score else 0.0, score == score
+                undefined += score != score
         if undefined or not counted_all:
-            for cell in range(len(places)):
-                values[places[cell]] = not np.isnan(row[cell])
-            summed = _box_sums(values, axes, work)
-            for cell in range(len(places)):
-                counts[cell] = summed[places[cell]]
+            summed = _box_sums(present, axes, work)
+            for place in range(size):
+                counts[place] = summed[place]
             counted_all = undefined == 0
-        for cell in range(len(places)):
-            values[places[cell]] = 0.0 if np.isnan(row[cell]) else row[cell]
-        summed = _box_sums(values, axes, work)
-        for cell in range(len(places)):
-            means[fold, cell] = summed[places[cell]] / counts[cell]
+        summed, row = _box_sums(values, axes, work), means[fold]
+        for run in range(len(runs)):
+            first, place = runs[run, 0], runs[run, 1]
+            for step in range(runs[run, 2]):
+                row[first + step] = summed[place + step] / counts[place + step]
 
 
 @kernel

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,6 +70,12 @@ class Grid:
 
     def __len__(self) -> int:
         return len(self.cells)
+
+    @cached_property
+    def runs(self) -> Ints:
+        """The first cell, its place and the length of each run of cells whose places follow on."""
+        firsts = np.flatnonzero(np.diff(self.places, prepend=-2) > 1)
+        return np.column_stack([firsts, self.places[firsts], np.diff(firsts, append=len(self))])
 
     @property
     def block_cells(self) -> int:

@@ -64,7 +64,7 @@ class Candidates:
         bar_edges = np.append(self.bars_before(edges), _NO_EDGES)
         height = min(BATCH_CELLS, len(rules))
         returns, tallies = np.empty((height, len(self.market.last_bar))), np.empty((height, len(edges), 3))
-        has_exits, ways = np.asarray(rules[:, :SIZE].any(axis=1)), cache(lambda: self.ways_for(rules))
+        ways = cache(lambda: self.ways_for(rules))
         end = filled = 0
         for cell, tile in tiles:
             if filled and cell != end:
@@ -77,7 +77,7 @@ class Candidates:
                 if (bits := long_flat_bits(part)) is not None and (known := ways()):
                     long_flat.look_up_returns(self.market, known, bits, rules[own], bar_edges, *out)
                 else:
-                    self._run(part, rules[own], has_exits[own].tolist(), bar_edges, *out)
+                    self._run(part, rules[own], bar_edges, *out)
                 cell, end, filled = own.stop, own.stop, filled + len(part)
                 if filled == height:
                     yield end - filled, returns, tallies
@@ -96,7 +96,7 @@ class Candidates:
         ):
             return None
         probed, targets = np.empty((4, len(market.last_bar))), long_flat.probing_targets(len(market.session))
-        self._run(targets, _PLAIN_RULES, [False] * 4, _NO_EDGES, probed, np.empty((4, 0, 3)))
+        self._run(targets, _PLAIN_RULES, _NO_EDGES, probed, np.empty((4, 0, 3)))
         if probed.min() <= -1 or can_sell_for_nothing(market):
             return None
         return long_flat.ways_from(probed, market.session, fill_prices(market)[0], self._books.orders)
@@ -109,20 +109,17 @@ class Candidates:
         self,
         targets: Tile,
         rules: Floats,
-        has_exits: list[bool],
         edges: Ints,
         returns: Floats,
         tallies: Floats,
     ) -> None:
         market, sound = self.market, np.zeros(len(targets), np.int64)
-        if market.plain and self._within_calendar and not all(has_exits):
+        if market.plain and self._within_calendar:
             flat = (0.0,) * len(market.close)
-            complete = run_rebased(
+            if run_rebased(
                 market, self._sheets, flat, for_kernels(targets), rules, edges, returns, tallies, sound
-            )
-            if complete and not any(has_exits):
+            ):
                 return
-            sound[has_exits] = 0
         if self._tradable is not None:
             targets = unpacked(targets, len(market.session)) * self._tradable
         if not sound.any():

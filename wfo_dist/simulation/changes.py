@@ -44,8 +44,8 @@ def targets_at(targets: Targets, cell: int, bar: Any, like: PerLeg) -> PerLeg:
 def _find_orders(targets, cell, legs, bars, orders):  # type: ignore[no-untyped-def]
     if isinstance(targets, types.Array):
         return lambda targets, cell, legs, bars, orders: _find_changes(targets[cell], legs, bars, orders)
-    return lambda targets, cell, legs, bars, orders: find_flips(
-        targets[0][cell], targets[0].shape[1], True, bars, orders
+    return lambda targets, cell, legs, bars, orders: _find_levels(
+        targets[0][cell], targets[1][cell], bars, orders
     )
 
 
@@ -54,6 +54,14 @@ def _targets_at(targets, cell, bar, like):  # type: ignore[no-untyped-def]
     if isinstance(targets, types.Array):
         return lambda targets, cell, bar, like: prices_at(targets[_U(cell)], bar, like)
     return lambda targets, cell, bar, like: _level_at(targets[0][_U(cell)], targets[1][_U(cell)], bar, like)
+
+
+@inline
+def _find_levels(bits: Words, levels: Floats, bars: int, orders: Ints) -> int:
+    opening = False
+    for leg in range(levels.shape[1]):
+        opening |= levels[0, leg] != 0
+    return find_flips(bits, len(bits), opening, bars, orders)
 
 
 @inline

@@ -12,6 +12,7 @@ from wfo_dist.simulation.fills import (
     MAX_BARS,
     PROFIT,
     SESSION_END,
+    SIZE,
     STOP,
     STOP_LOSS,
     TAKE_PROFIT,
@@ -22,6 +23,14 @@ from wfo_dist.simulation.market import REACH, Market
 
 NO_EXIT = -1
 _U = np.uint64
+
+
+@inline
+def has_exits(rule: Floats) -> bool:
+    found = False
+    for column in range(SIZE):
+        found |= rule[column] != 0
+    return found
 
 
 @inline

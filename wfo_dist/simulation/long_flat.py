@@ -12,8 +12,8 @@ from wfo_dist.arrays import Array, Floats, Ints, Words
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.changes import find_flips
-from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, levels, triggered
-from wfo_dist.simulation.fills import SIZE, TRAILING_STOP, deal
+from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, has_exits, levels, triggered
+from wfo_dist.simulation.fills import TRAILING_STOP, deal
 from wfo_dist.simulation.market import CLOSE, PREVIOUS_CLOSE, Market
 from wfo_dist.simulation.rebased import fill_blindly, orders_before
 from wfo_dist.simulation.stretches import (
@@ -81,11 +81,9 @@ def ways_from(probed: Floats, session: Ints, quotes: Floats, orders: Ints) -> Wa
 def _list_trades(market: Market, ways: Ways, targets: Words, rule: Floats) -> tuple[int, int]:
     """The numbers of orders, which enter and leave in turn, and of those that are `stopped`."""
     bars, orders = len(market.session), ways.orders
-    count, stopped, exits = find_flips(targets, 1, False, bars, orders), 0, False
-    for column in range(SIZE):
-        exits |= rule[column] != 0
+    count, stopped = find_flips(targets, 1, False, bars, orders), 0
     orders[count] = bars
-    for entry in range(0, count if exits else 0, 2):
+    for entry in range(0, count if has_exits(rule) else 0, 2):
         opened, signalled = _U(orders[_U(entry)]), orders[_U(entry + 1)]
         bar, price = _forced_exit(market, rule, opened, signalled, ways.quotes[opened])
         if bar < bars:

@@ -13,6 +13,7 @@ from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.changes import SLACK, Targets, find_orders, room_for_orders, targets_at
+from wfo_dist.simulation.exits import has_exits
 from wfo_dist.simulation.fills import SIZE, PerLeg, differ, equity_after_costs, prices_at, worth
 from wfo_dist.simulation.market import Market, fill_prices
 from wfo_dist.simulation.vectors import BURST, write_worth
@@ -67,12 +68,15 @@ def run_rebased(
 ) -> bool:
     """What `run_accounts` would give, for each cell's first `sound[cell]` sessions. Returns whether that is all.
 
-    It stops being sound at a ruin, or at an order that leaves a leg as it is.
+    It knows no exits, and stops being sound at a ruin or at an order that leaves a leg as it is.
     """
     bars, orders, complete = len(market.session), sheets.orders, True
     for cell in range(len(returns)):
-        count, doubtful = _read_orders(sheets, flat, targets, cell, rules[cell, SIZE], bars)
-        doubtful = min(doubtful, _price_orders(market, sheets, flat, count))
+        if has_exits(rules[cell]):
+            sound[cell], complete = 0, False
+            continue
+        count, doubtful = _read_orders(sheets, flat, targets, cell, bars)
+        doubtful = min(doubtful, _price_orders(market, sheets, flat, count, rules[cell, SIZE]))
         if market.intraday:
             doubtful = min(doubtful, _first_ruin(market, sheets, flat, count))
         _mark_closes(market, sheets, flat, count)
@@ -99,36 +103,42 @@ def orders_before(orders: Ints, count: int, bar: int) -> int:
 
 
 @inline
-def _read_orders(
-    sheets: Sheets, flat: PerLeg, targets: Targets, cell: int, size: float, bars: int
-) -> tuple[int, int]:
+def _read_orders(sheets: Sheets, flat: PerLeg, targets: Targets, cell: int, bars: int) -> tuple[int, int]:
     """Returns their number, and the bar of the first that keeps a leg's units."""
-    orders, count, first, before = sheets.orders, _U(0), _SOUND, flat
-    for index in range(_U(find_orders(targets, cell, len(flat), bars, orders))):
-        bar = orders[count] = orders[index]
-        wanted, kept = targets_at(targets, cell, _U(bar - 1), flat), False
+    orders, shares, one = sheets.orders, sheets.shares, _U(1)
+    count, before, idle, first = _U(find_orders(targets, cell, len(flat), bars, orders)), flat, False, _SOUND
+    for order in range(count):
+        wanted, kept = targets_at(targets, cell, _U(orders[order]) - one, flat), False
         for leg in range(len(flat)):
-            sheets.shares[leg, count + _U(1)] = wanted[leg] * size
-            sheets.prices[leg, count + _U(1)] = sheets.quotes[leg, _U(bar)]
+            shares[leg, order + one] = wanted[leg]
             kept |= (wanted[leg] == before[leg]) & (wanted[leg] != 0)
         if len(flat) > 1 and kept & differ(wanted, before):
-            first = min(first, bar)
-        count, before = count + _U(differ(wanted, before)), wanted
+            first = min(first, orders[order])
+        idle, before = idle | (not differ(wanted, before)), wanted
+    if idle:  # A condition has changed but not the targets.
+        listed, count, before = count, _U(0), flat
+        for order in range(listed):
+            wanted, orders[count] = prices_at(shares, order + one, flat), orders[order]
+            for leg in range(len(flat)):
+                shares[leg, count + one] = wanted[leg]
+            count, before = count + _U(differ(wanted, before)), wanted
     orders[count] = bars
     return int(np.int64(count)), first
 
 
 @inline
-def _price_orders(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int:
+def _price_orders(market: Market, sheets: Sheets, flat: PerLeg, count: int, size: float) -> int:
     """Returns the bar of the first order that finds no equity."""
     every_leg, units, cash, growth = flat, sheets.units, sheets.cash, sheets.growth
     cash[: count + 1] = 1.0
     for leg in range(len(flat)):
         every_leg = tuple_setitem(every_leg, leg, 1.0)
         shares, prices, own = sheets.shares[leg], sheets.prices[leg], units[leg]
+        for order in range(_U(count)):
+            prices[order + _U(1)] = sheets.quotes[leg, _U(sheets.orders[order])]
         for position in range(count + 1):
-            own[position] = shares[position] / prices[position]
-            cash[position] -= shares[position]
+            share = shares[position] * size
+            own[position], cash[position] = share / prices[position], cash[position] - share
     insolvent = False
     for before in range(_U(count)):
         now = before + _U(1)

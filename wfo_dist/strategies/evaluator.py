@@ -87,14 +87,16 @@ class Evaluator:
                 yield tile
             yield from self.plain_tiles(batch.take(slice(done, None)))
 
-    def best_order(self, cells: Cells) -> Ints:
+    def best_order(self, cells: Cells) -> Ints | None:
         """An order of the cells in which `tiles` seldom recomputes an indicator that the memo had to drop.
 
-        It is the given order unless the bars are so many that one axis's series may not fit.
+        None means the given order, which will do unless the bars are so many that one axis's series may not fit.
         """
+        if 8 * len(self.instrument) * max(map(len, cells.values), default=0) < self.memo.limit:
+            return None
         varied = [column for column in cells.positions.T if len(column) and np.ptp(column)]
         if len(varied) < 2 or 8 * len(self.instrument) * len(np.unique(varied[-1])) < self.memo.limit:
-            return np.arange(len(cells))
+            return None
         return np.lexsort([varied[-2], varied[-1], varied[-2] // _STRIP, *varied[-3::-1]])
 
     def traced_tiles(self, cells: Cells, pack: bool = False) -> Iterator[Tile]:
