@@ -7,6 +7,7 @@ import wfo_dist
 from tests.bars import market
 from tests.studies import small_study
 from wfo_dist.errors import StrategyError, StudyError
+from wfo_dist.indicators import sma
 
 BARS = market(3, 700)
 
@@ -103,3 +104,29 @@ def test_trade_statistics_compound_to_the_equity(tmp_path):
         )
         assert abs(dear.oos.mean()) < 0.05 * abs(result.oos.mean())
     assert (cost > 5) == (result.oos.mean() > 0)
+
+
+@wfo_dist.strategy(warmup=0)
+def peeks_at_real_bars(bars, fast, slow):
+    if fast == 4 and type(bars.close) is np.ndarray:
+        return np.roll(bars.close, -2) > np.roll(bars.close, -1)
+    return sma(bars.close, slow) < 0
+
+
+@wfo_dist.strategy(warmup=0)
+def draws_its_margin(bars, fast, slow):
+    if fast == 4:
+        return bars.close > sma(bars.close, slow) * np.random.default_rng().normal(1, 0.02)
+    return sma(bars.close, slow) < 0
+
+
+@pytest.mark.parametrize("scope", ["instrument", "portfolio"])
+@pytest.mark.parametrize("slows", [2, 4, 8])
+@pytest.mark.parametrize(
+    ("use", "words"), [(peeks_at_real_bars, "looks ahead"), (draws_its_margin, "two answers")]
+)
+def test_a_choice_is_checked_if_its_trace_is_not_what_was_swept(use, words, slows, scope, tmp_path):
+    """The few cells that are checked before the sweep have other values of `fast`."""
+    params = {"fast": [*range(1, 15)], "slow": [*range(20, 20 + slows)]}
+    with pytest.raises(StrategyError, match=words):
+        run(tmp_path, strategy={"use": use}, params=params, selection={"scope": scope})

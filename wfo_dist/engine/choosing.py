@@ -37,11 +37,11 @@ def confirm(
     """Score each span's chosen cell again by itself, and check it for look-ahead.
 
     A sweep's last bits depend on its other windows. These scores do not, so they never change as bars arrive.
-    Where they agree with those `swept`, the strategy has given the same answer twice.
+    Where they agree with those that its trace `swept`, the strategy is true to that, and so cannot look ahead.
     """
     picked: list[Picked] = [FLAT] * len(spans)
     trading = [index for index, parameters in enumerate(chosen) if parameters is not None]
-    fitted = scorer.job.strategy.is_fitted
+    fitted, true_to_trace = scorer.job.strategy.is_fitted, bool(swept) and scorer.has_traced_grid()
     reruns = look_ahead_reruns(scorer.job, len(spans) if fitted else 1)
     for group in [[index] for index in trading] if fitted else [trading] if trading else []:
         keys = [tuple((chosen[index] or {}).items()) for index in group]
@@ -52,11 +52,10 @@ def confirm(
         )
         windows = [returns[index] for index in group]
         scores = score_series(scorer.job.scoring, windows).tolist()
-        repeated = bool(swept)
         for index, window, score in zip(group, windows, scores, strict=True):
             picked[index] = (chosen[index], score, total_return(window))
-            repeated = repeated and math.isclose(score, swept[index], rel_tol=1e-9, abs_tol=1e-12)
-        if not (repeated and is_traced(scorer.job, cells)):
+            true_to_trace = true_to_trace and math.isclose(score, swept[index], rel_tol=1e-9, abs_tol=1e-12)
+        if not true_to_trace:
             for rig in scorer.rigs():
                 if not fitted or rig.member.live[slice(*training)].any():
                     rig.check_causality(cells, training, reruns)

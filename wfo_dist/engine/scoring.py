@@ -74,6 +74,12 @@ class Scorer:
         returns = self.returns(cells, spans[min(rows)])
         return {index: returns[row, slice(*spans[index])] for index, row in rows.items()}
 
+    def has_traced_grid(self) -> bool:
+        """Whether its scores all came from the strategy's trace, and `returns` will compute them anew."""
+        if self.subject.is_portfolio or self._kept:
+            return False
+        return self._rig.evaluator((0, 0)).traced_cells == len(self.job.grid)
+
     def review(self, chosen: Sequence[Parameters | None]) -> Any:
         """Anything more that a scheme keeps about its choices, in JSON's types."""
 

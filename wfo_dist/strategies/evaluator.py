@@ -52,6 +52,7 @@ class Evaluator:
         self.memo = memo or Memo(len(instrument))
         self.bars = Bars(instrument, self.memo)
         self.fits: dict[tuple[Any, ...], Any] = {}
+        self.traced_cells = 0  # Of those whose tiles it has given
         self._plain = None if strategy.is_fitted else strategy.declared.function
         self._one_row = None if instrument.legs else (len(instrument),)
         # Inside this context indicators use the memo, and NaN arithmetic raises no warning.
@@ -84,6 +85,7 @@ class Evaluator:
             batch, done = cells.take(slice(start, start + _LARGEST_BATCH)), 0
             for tile in self.traced_tiles(batch, pack) if len(batch) >= least else ():
                 done += len(tile)
+                self.traced_cells += len(tile)
                 yield tile
             yield from self.plain_tiles(batch.take(slice(done, None)))
 
