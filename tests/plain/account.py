@@ -115,6 +115,8 @@ class Account:
                 break
             after = max(left, 0)
         self.trade(bar, changes, prices, quotes, "signal")
+        if abs(self.cash) < 1e-14 * after:  # Fully invested, but for rounding.
+            self.cash = 0.0
         now = [*map(sign, self.units)]
         if any(now) and (not any(sides) or now[0] * sides[0] < 0):
             self.set_exits(self.record.fills[-1].price, now[0], rules, known[0].atr)

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import wfo_dist
+from tests.bars import market
+from tests.studies import small_study
 from tests.walk_forward.cases import scripted
 
 DAYS = pd.bdate_range("2021-01-04", periods=40)
@@ -59,3 +61,20 @@ def test_the_series_pays_for_a_leavers_exit(end, due, fill, tmp_path):
     result = run(tmp_path, end, "", [1.0] * 40, fill=fill, cost_bps=100)
     assert result.oos[DAYS[due]] == pytest.approx(-0.01 / 2)
     assert np.prod(1 + 2 * result.oos) == pytest.approx(0.99 / 1.01)
+
+
+@pytest.mark.parametrize("cost_bps", [0, 5])
+@pytest.mark.parametrize("last_bar", [250, 245])
+def test_a_total_loss_is_a_ruin_however_the_entry_rounded(last_bar, cost_bps, tmp_path):
+    frames = market(2, 400, drift=1.5, volatility=0.1)
+    end, frames["S001"] = frames["S001"].index[250].date(), frames["S001"].iloc[: last_bar + 1]
+    (tmp_path / "members.csv").write_text(f"symbol,start,end,delisting_return\nS000,,,\nS001,,{end},-1\n")
+    study = small_study(
+        data={"universe": tmp_path / "members.csv"},
+        params={"fast": [*range(2, 12)], "slow": [*range(30, 100, 10)]},
+        execution={"cost_bps": cost_bps},
+        validation={"warmup": 100},
+        selection={"scope": "portfolio"},
+    )
+    surface = wfo_dist.run(study, frames, store=tmp_path / "store", ray="off").surface
+    assert surface.loc[surface["fold"] == 0, "train_score"].isna().all()

@@ -36,6 +36,9 @@ from wfo_dist.simulation.marking import compound, ends_session, mark
 FILLS, HELD, RUINS = range(3)  # Columns of a tally
 _U = np.uint64
 _RESCALE = 2.0**300
+_DUST = (
+    1e-14  # Of equity: the cash that rounding leaves beside a full position, which would outlive a total loss
+)
 _NO_LOG, _NO_ROWS = np.empty((0, 0)), np.empty(0, np.int64)
 
 
@@ -147,6 +150,7 @@ def _run(
                         units = tuple_setitem(units, leg, per_equity[leg] * left)
                 units = capped(market, before, units, trading, scale) if market.cap.size else units
                 cash, logged, got = trade(market, now, quoted, prices, cash, was, units, SIGNAL, log, logged)
+                cash = cash if abs(cash) > _DUST * left else 0.0
                 if not differ(units, flat):
                     watching, deadline = False, bars
                 elif not differ(was, flat) or units[0] * was[0] < 0:
