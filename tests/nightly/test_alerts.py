@@ -153,3 +153,14 @@ def test_a_crash_in_a_late_file_alerts_when_it_arrives(tmp_path):
     desk.deliver(1100).night()
     assert kinds(desk.deliver(1101, late=["S001"]).night()) == []
     assert [kinds(desk.deliver(sessions).night()) for sessions in (1102, 1103)] == [["drawdown"], []]
+
+
+def test_a_dividend_is_no_alert_on_the_night_after_files_are_read_anew(tmp_path, monkeypatch):
+    desk = Desk(tmp_path, market(2, 400))
+    with monkeypatch.context() as earlier_release:
+        for module in ("data.records", "data.catalogue", "engine.nightly.recording"):
+            earlier_release.setattr(f"wfo_dist.{module}.VERSION", 2, raising=False)
+        desk.deliver(398).night()
+    desk.frames["S001"][["open", "high", "low", "close"]] *= 0.99
+    night = desk.deliver(399).night()
+    assert night["changes"]["restated"]["S001"]["kind"] == "rescaled" and not night["alerts"]

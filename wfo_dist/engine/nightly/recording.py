@@ -14,7 +14,7 @@ from wfo_dist.arrays import Days, Floats
 from wfo_dist.arrow import values_of
 from wfo_dist.data.catalogue import Catalogue
 from wfo_dist.data.entry import Entry
-from wfo_dist.data.records import VERSION, Record
+from wfo_dist.data.records import Record
 from wfo_dist.engine.figures import performance
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.nightly.history import FORMAT_VERSION, History, Run
@@ -23,6 +23,7 @@ from wfo_dist.engine.result import Result, plain
 from wfo_dist.hashing import digest
 
 _HASH_DIGITS = 12
+_SEEN_VERSION = 2  # Of how bars are stored. A change in how files are read must not lose the last run's.
 
 
 def now() -> str:
@@ -155,4 +156,4 @@ def _located(record: Record) -> Record:
 
 
 def _seen_key(history: History, run: Run) -> str:
-    return f"cache/seen/{history.folder}/{run['number']:08d}-{digest(VERSION, run['state'])}"
+    return f"cache/seen/{history.folder}/{run['number']:08d}-{digest(_SEEN_VERSION, run['state'])}"
