@@ -31,20 +31,23 @@ def choose(ranking: Floats, scores: Floats, eligible: Bools) -> Ints:
 
     Ties go to the higher own score, then to the first cell.
     """
-    chosen = np.full(len(scores), NO_CELL)
+    chosen, near = np.full(len(scores), NO_CELL), np.empty(scores.shape[1], np.int64)
     for fold in range(len(scores)):
         ranks, own, able = ranking[fold], scores[fold], eligible[fold]
-        highest = -np.inf
-        for cell in range(len(own)):
-            if ranks[cell] > highest and able[cell]:
-                highest = ranks[cell]
-        rank_floor, highest = _tie_floor(highest), -np.inf
+        # One pass lists all that come near the highest so far, which are few. The rest is done among those.
+        highest, rank_floor, count = -np.inf, -np.inf, 0
         for cell in range(len(own)):
             if ranks[cell] >= rank_floor and able[cell]:
+                near[count], count = cell, count + 1
+                highest = max(highest, ranks[cell])
+                rank_floor = _tie_floor(highest)
+        highest = -np.inf
+        for cell in near[:count]:
+            if ranks[cell] >= rank_floor:
                 highest = max(highest, own[cell])
         own_floor = _tie_floor(highest)
-        for cell in range(len(own)):
-            if ranks[cell] >= rank_floor and able[cell] and own[cell] >= own_floor:
+        for cell in near[:count]:
+            if ranks[cell] >= rank_floor and own[cell] >= own_floor:
                 chosen[fold] = cell
                 break
     return chosen

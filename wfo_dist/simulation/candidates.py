@@ -14,7 +14,7 @@ from wfo_dist.simulation.fills import FLAT_AT_CLOSE, SIZE
 from wfo_dist.simulation.market import Market, can_sell_for_nothing, fill_prices, tradable
 from wfo_dist.simulation.rebased import Sheets, open_sheets, run_rebased
 
-BATCH_CELLS = 56
+BATCH_CELLS = 72  # Summed at once. A power of two would make their statistics collide in the cache.
 FEWEST_LOOKED_UP = 64  # Setting up the ways costs about as much as this many accounts.
 _PLAIN_RULES = np.array([[0, 0, 0, 0, 0, 0, 1, np.inf]] * 4)
 _NO_EDGES = np.array([np.iinfo(np.int64).max])

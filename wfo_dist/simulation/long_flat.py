@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints, Words
+from wfo_dist.bits import WORD, words_for
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.changes import find_flips
 from wfo_dist.simulation.exits import NO_EXIT, deadline_of, first_touch, has_exits, levels, triggered
 from wfo_dist.simulation.fills import TRAILING_STOP, deal
 from wfo_dist.simulation.market import CLOSE, PREVIOUS_CLOSE, Market
-from wfo_dist.simulation.rebased import fill_blindly, orders_before
+from wfo_dist.simulation.rebased import orders_before
 from wfo_dist.simulation.stretches import (
     ADDITIVE,
     EXTRA,
@@ -26,20 +27,20 @@ from wfo_dist.simulation.stretches import (
     SQUARES,
     SUM,
 )
-from wfo_dist.simulation.vectors import BURST
+from wfo_dist.simulation.vectors import write_either
 
 STAY_FLAT, HOLD, LEAVE, ENTER = range(4)
 _U = np.uint64
 
 
 class Ways(NamedTuple):
-    returns: Floats  # [way, session], with room to spare
+    returns: Floats  # [way, session]
     quotes: Floats  # By bar: where an order would fill
     # Scratch
     orders: Ints
     stopped: Ints  # The places among the orders of exits that no signal asked for
     stopped_returns: Floats
-    row: Floats
+    flips: Words  # By session
 
 
 class Tables(NamedTuple):
@@ -68,13 +69,10 @@ def probing_targets(bars: int) -> Array:
 
 def ways_from(probed: Floats, session: Ints, quotes: Floats, orders: Ints) -> Ways:
     """From the session returns of the probing targets."""
-    returns = np.zeros((4, probed.shape[1] + 2 * BURST))
-    returns[:, : probed.shape[1]] = probed
-    even = session[::2]
+    returns, even = probed.copy(), session[::2]
     returns[LEAVE, even], returns[ENTER, even] = probed[ENTER, even], probed[LEAVE, even]
-    return Ways(
-        returns, quotes, orders, np.empty_like(orders), np.empty(len(orders)), np.empty(returns.shape[1])
-    )
+    flips = np.empty(words_for(probed.shape[1]), np.uint64)
+    return Ways(returns, quotes, orders, np.empty_like(orders), np.empty(len(orders)), flips)
 
 
 @inline
@@ -126,20 +124,30 @@ def look_up_returns(
     market: Market, ways: Ways, targets: Words, rules: Floats, edges: Ints, returns: Floats, tallies: Floats
 ) -> None:
     """What `run_accounts` would give."""
-    orders, row, sessions = ways.orders, ways.row, returns.shape[1]
+    orders, flips, one = ways.orders, ways.flips, _U(1)
+    flat, hold = ways.returns[STAY_FLAT], ways.returns[HOLD]
     for cell in range(len(targets)):
         count, stopped = _list_trades(market, ways, targets[cell], rules[cell])
-        start = 0
-        for position in range(count + 1):
-            end = market.session[_U(orders[_U(position)])] if position < count else sessions
-            fill_blindly(row, start, end, 0.0, (1.0,), ways.returns[position & 1])
-            row[_U(start)] = ways.returns[LEAVE + (position & 1) if position else STAY_FLAT, _U(start)]
-            start = end
+        out, held = returns[cell], _U(0)
+        flips[:] = 0
+        for index in range(count):
+            session = _U(market.session[_U(orders[index])])
+            flips[session // _U(WORD)] ^= one << session % _U(WORD)
+        for word in range(len(flips)):
+            held = flips[word] ^ held >> _U(WORD - 1)
+            for shift in (1, 2, 4, 8, 16, 32):  # Each bit becomes the parity of the flips up to it.
+                held ^= held << _U(shift)
+            first = _U(word * WORD)
+            if first + _U(WORD) <= len(out):
+                write_either(out, word * WORD, held, hold, flat)
+            else:
+                for session in range(first, _U(len(out))):
+                    out[session] = hold[session] if held >> (session - first) & one else flat[session]
+        for index in range(_U(count)):
+            session = _U(market.session[_U(orders[index])])
+            out[session] = ways.returns[_U(ENTER) - (index & one), session]
         for index in range(stopped):
-            row[market.session[orders[ways.stopped[index]]]] = ways.stopped_returns[index]
-        out = returns[cell]
-        for session in range(sessions):
-            out[session] = row[session]
+            out[market.session[orders[ways.stopped[index]]]] = ways.stopped_returns[index]
         for edge in range(len(edges) - 1):
             done = orders_before(orders, count, edges[edge])
             tallies[cell, edge, FILLS], tallies[cell, edge, HELD], tallies[cell, edge, RUINS] = (

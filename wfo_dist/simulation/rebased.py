@@ -197,12 +197,12 @@ def _mark_closes(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> No
         if brief and end <= start + _U(1):
             values[start] = worth(cash, units, prices_at(closes, start, flat))
         else:
-            fill_blindly(values, np.int64(start), np.int64(end), cash, units, closes)
+            _fill_blindly(values, np.int64(start), np.int64(end), cash, units, closes)
         position, start = position + _U(1), end
 
 
 @inline
-def fill_blindly(out: Floats, start: Any, end: Any, cash: float, units: PerLeg, prices: Any) -> None:
+def _fill_blindly(out: Floats, start: Any, end: Any, cash: float, units: PerLeg, prices: Floats) -> None:
     """Write the worth from `start` to `end`, and up to 2 * BURST places more: a loop's exit is hard to predict."""
     while True:
         write_worth(out, start, cash, units, prices, prices.shape[-1])

@@ -11,7 +11,7 @@ from wfo_dist.arrays import Floats, Words
 from wfo_dist.bits import Tile
 from wfo_dist.jit import lean_kernel
 from wfo_dist.simulation import long_flat
-from wfo_dist.simulation.candidates import Candidates, long_flat_bits, numbered
+from wfo_dist.simulation.candidates import BATCH_CELLS, Candidates, long_flat_bits, numbered
 from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
 from wfo_dist.simulation.stretches import (
@@ -21,8 +21,6 @@ from wfo_dist.simulation.stretches import (
     trace_stretches,
 )
 from wfo_dist.simulation.windows import Span, plan_windows
-
-_LANES = 72  # Cells summed at once. A power of two would make the slots collide in the cache.
 
 
 class Scoresheet:
@@ -39,7 +37,7 @@ class Scoresheet:
         self.scores = np.empty((len(spans), cells))
         self.eligible = np.empty((len(spans), cells), bool)
         self.moments = np.empty((2, len(blocks), cells), np.float32)
-        self._lanes = min(cells, _LANES)
+        self._lanes = min(cells, BATCH_CELLS)
         self._slots = np.zeros((len(self.windows.lengths), STATISTICS, self._lanes))
         self._held = np.empty((len(self.windows.edges), self._lanes))
         windows, year = self.windows, float(scoring.sessions_per_year)

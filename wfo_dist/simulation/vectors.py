@@ -17,6 +17,11 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, leng
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
+def _repeated(builder: Any, number: Any, length: int) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, length)(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), length)(None))
+
+
 @intrinsic
 def changed_bits(_: Any, row: Any, start: Any) -> Any:
     """Bit `i` says whether `row[start + i]` differs from the element before."""
@@ -45,17 +50,36 @@ def write_worth(_: Any, out: Any, start: Any, cash: Any, units: Any, prices: Any
     """`out[i] = cash + units[leg] * prices.flat[leg * stride + i] + ...` for BURST places from `start`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector, places = ir.VectorType(ir.DoubleType(), BURST), ir.VectorType(ir.IntType(32), BURST)
-
-        def repeated(number: Any) -> Any:
-            first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, places(None))
-
-        total, index = repeated(arguments[2]), arguments[1]
+        total, index = _repeated(builder, arguments[2], BURST), arguments[1]
         for leg in range(len(units)):
             row = builder.load(_pointer(context, builder, prices, arguments[4], index, BURST), align=8)
-            total = builder.fadd(total, builder.fmul(repeated(builder.extract_value(arguments[3], leg)), row))
+            total = builder.fadd(
+                total, builder.fmul(_repeated(builder, builder.extract_value(arguments[3], leg), BURST), row)
+            )
             index = builder.add(index, arguments[5])
         builder.store(total, _pointer(context, builder, out, arguments[0], arguments[1], BURST), align=8)
 
     return types.void(out, types.int64, types.float64, units, prices, types.int64), generate
+
+
+@intrinsic
+def write_either(_: Any, out: Any, start: Any, bits: Any, if_set: Any, if_clear: Any) -> Any:
+    """`out[start + i] = (if_set if bits >> i & 1 else if_clear)[start + i]` for the WORD bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word = _repeated(builder, arguments[2], 4)
+        for first in range(0, WORD, 4):
+            index = builder.add(arguments[1], arguments[1].type(first))
+            into, one, other = (
+                _pointer(context, builder, signature.args[place], arguments[place], index, 4)
+                for place in (0, 3, 4)
+            )
+            on_top = builder.shl(word, word.type([WORD - 1 - first - lane for lane in range(4)]))
+            is_set = builder.icmp_signed("<", on_top, word.type(None))
+            builder.store(
+                builder.select(is_set, builder.load(one, align=8), builder.load(other, align=8)),
+                into,
+                align=8,
+            )
+
+    return types.void(out, types.int64, types.uint64, if_set, if_clear), generate

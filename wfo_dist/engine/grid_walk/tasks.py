@@ -20,6 +20,8 @@ from wfo_dist.search.choice import NO_CELL, add_defined, choose, neighbourhood_s
 from wfo_dist.simulation.windows import Span
 from wfo_dist.store import Store
 
+_SCORES_IN_CACHE = 1 << 16
+
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
@@ -95,11 +97,8 @@ class ChooseTask:
             scorer = cache(partial(sweep.open, job))
             found, units = self._all_scores(job, scorer, sweep)
             computed += units
-            means = neighbourhood_scores(job.grid, found.scores)
-            folds = np.array([fold.number for fold in sweep.subject.folds])
-            for kind, values in enumerate((found.scores, means)):
-                add_defined(values, folds, sums[kind], counts[kind])
-            part[sweep.key] = sweep.known or _chosen(scorer(), sweep, found, means)
+            rows = _choose_and_add(job, sweep, found, sums, counts)
+            part[sweep.key] = sweep.known or _chosen(scorer(), sweep, found, rows)
         job.store.put_arrays(self.shelf.surface_key(part), {"sums": sums, "counts": counts})
         job.store.put_json(self.shelf.choices_key(part), part)
         return part, computed
@@ -157,10 +156,22 @@ def read_surface(store: Store, shelf: Shelf, subjects: Sequence[str]) -> dict[st
     return stored[0]
 
 
-def _chosen(scorer: Scorer, sweep: Sweep, found: Scores, means: Array) -> dict[str, Any]:
+def _choose_and_add(job: Job, sweep: Sweep, found: Scores, sums: Array, counts: Array) -> list[int]:
+    """Each fold's row of the grid, having added its scores to the surface."""
+    folds, rows = np.array([fold.number for fold in sweep.subject.folds]), []
+    step = _SCORES_IN_CACHE // len(job.grid) + 1
+    for some in (slice(first, first + step) for first in range(0, len(folds), step)):
+        scores = found.scores[some]
+        means = neighbourhood_scores(job.grid, scores)
+        for kind, values in enumerate((scores, means)):
+            add_defined(values, folds[some], sums[kind], counts[kind])
+        ranking = means if job.study.selection.pick == "neighbourhood" else scores
+        rows += choose(ranking, scores, found.eligible[some]).tolist()
+    return rows
+
+
+def _chosen(scorer: Scorer, sweep: Sweep, found: Scores, rows: list[int]) -> dict[str, Any]:
     job = scorer.job
-    ranking = means if job.study.selection.pick == "neighbourhood" else found.scores
-    rows = choose(ranking, found.scores, found.eligible).tolist()
     chosen = [None if row == NO_CELL else job.grid.cells[row] for row in rows]
     sessions = np.diff(sweep.blocks).ravel()
     return {
