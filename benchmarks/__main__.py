@@ -26,11 +26,11 @@ from benchmarks import (
 )
 from benchmarks.bench import Bench
 from benchmarks.table import show
-from benchmarks.workloads import RULES, SCHEMES
+from benchmarks.workloads import LARGER_PANDAS_RULE, RULES, SCHEMES
 
 USUAL = {
     "reference": ("The reference workload", reference.rows),
-    "rules": ("Other rules", partial(rules.rows, RULES)),
+    "rules": ("Other rules", partial(rules.rows, RULES | LARGER_PANDAS_RULE)),
     "schemes": ("Validation schemes", partial(rules.rows, SCHEMES)),
     "copy": ("A user's own file", rules.copied_rows),
     "whole": ("Whole runs on ten times the instruments", partial(whole.rows, RULES | SCHEMES)),

@@ -5,10 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.bench import Bench
+from benchmarks.measure import timed
 from benchmarks.table import Row
 from benchmarks.workloads import LARGE, LONG_JOBS, PLANNED, Workload
+from wfo_dist.engine.executors import open_executor
 
 JOB_SECONDS = 110  # So that the job takes a minute or more on two workers too.
+
+
+class _Nothing:
+    seconds, label, run = 1.0, "nothing", staticmethod(bool)
 
 
 def startup_rows(bench: Bench) -> Iterator[Row]:
@@ -26,6 +32,13 @@ def startup_rows(bench: Bench) -> Iterator[Row]:
             unit,
             f"{within:.1f} against {without:.1f}",
         )
+    count = 20 if bench.quick else 1000
+    with open_executor("local", 2) as executor:
+        list(executor.run(None, [_Nothing() for _ in range(20)]))
+        seconds, _ = timed(list, executor.run(None, [_Nothing() for _ in range(count)]))
+    yield Row(
+        "The driver's share of a task", seconds / count * 1000, "ms of CPU time", f"{count:,} empty tasks"
+    )
 
 
 def worker_rows(bench: Bench) -> Iterator[Row]:

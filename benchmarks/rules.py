@@ -20,7 +20,7 @@ _inside = SimpleNamespace(seconds=0.0)
 def rows(workloads: dict[str, Workload], bench: Bench) -> Iterator[Row]:
     for name, workload in workloads.items():
         prepared = bench.prepare(workload)
-        seconds, folds = _beyond_own_code(prepared) if workload is PANDAS_RULE else prepared.sweep()
+        seconds, folds = _beyond_own_code(prepared) if workload.use == PANDAS_RULE.use else prepared.sweep()
         own, rivals = prepared.nanoseconds(seconds), Rivals(prepared.workload, prepared.frames, bench.repeats)
         loop, pace = rivals.loop(), {}
         check_loop(rivals, loop, folds)

@@ -11,9 +11,14 @@ from benchmarks.workloads import MANY_INSTRUMENTS, MINUTE_BARS, RULES, anchored
 def rows(bench: Bench) -> Iterator[Row]:
     for name in ("sma_cross", "calmar"):
         like = RULES[name].smaller() if bench.quick else RULES[name]
-        few, many = (bench.prepare(anchored(folds, like)).sweep()[0] for folds in (10, 200))
-        what = f"Anchored {like.objective}: sweep and selection of 200 folds, against 10"
-        yield Row(what, many / few, "times as long", f"{many:.2f} CPU-s against {few:.2f}", at_most=2)
+        pair = [bench.prepare(anchored(folds, like), keep_earlier=folds > 10) for folds in (10, 200)]
+        for way, (few, many) in {
+            "sweep and selection": [prepared.sweep()[0] for prepared in pair],
+            "`wfo run`": [min(prepared.run().cpu for _ in range(bench.repeats)) for prepared in pair],
+        }.items():
+            what = f"Anchored {like.objective}, 200 folds against 10: {way}"
+            basis = f"{many:.2f} CPU-s against {few:.2f}; {like.instruments} instruments"
+            yield Row(what, many / few, "times as long", basis, at_most=2)
 
     minutes = bench.prepare(MINUTE_BARS)
     usage = minutes.run()

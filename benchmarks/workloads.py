@@ -202,6 +202,8 @@ SCHEMES = {
         KFOLD, validation=KFOLD.validation | ROLLING | {"walk_forward": "rolling"}
     ),
 }
+# A study's reruns for look-ahead are fixed in number, so they weigh less here.
+LARGER_PANDAS_RULE = {"a pandas rule on the reference grid": replace(PANDAS_RULE, params=windows(2))}
 COPIED = own("copied_cross")
 COPIED_WITH_STOPS = own("copied_cross", stops=STOPS)
 MINUTE_BARS = Workload(instruments=1, sessions=2520, minutes=1)

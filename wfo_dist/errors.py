@@ -1,6 +1,6 @@
 """The failures that users are told about, each with its exit status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 NEEDS_SCIKIT_LEARN = "Models need scikit-learn. Install it with: pip install scikit-learn"
@@ -46,5 +46,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_letters = {option.casefold(): option for option in reversed(options)}
     if nearest := get_close_matches(word.casefold(), by_letters, n=1):
         return f"Did you mean {by_letters[nearest[0]]!r}?"
-    listed = ", ".join(options[:20]) + (", ..." if len(options) > 20 else "")
-    return f"Known: {listed or 'none'}."
+    return f"Known: {some(options, 20) or 'none'}."
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

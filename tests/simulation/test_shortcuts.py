@@ -107,9 +107,9 @@ def test_long_or_flat_with_any_exits(seed):
     assert_allclose(summed.moments, plain.moments, rtol=1e-6, atol=1e-12)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_any_targets_on_plain_terms(seed):
-    market = random_market(seed, {}, legs=1 + seed % 2, bars_a_session=[1, 1, 4][seed % 3])
+@pytest.mark.parametrize("seed", range(48))
+def test_any_targets_on_proportional_terms(seed):
+    market = random_market(seed, TERMS[seed // 6 % 4], legs=1 + seed % 2, bars_a_session=[1, 1, 4][seed % 3])
     targets, rules = random_targets(market, [0, 1, -1, 0.3, 2], seed), plain_rules()
     rules[:, SIZE] = np.resize([1, 0.5, 30], CELLS)
     rules[::7, MAX_BARS] = 3 * (seed % 4 == 0)
@@ -123,7 +123,9 @@ def test_any_targets_on_plain_terms(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_packed_targets(seed):
     legs = 1 + seed % 2
-    market = random_market(seed, TERMS[seed // 6], legs=legs, bars_a_session=[1, 5][seed // 2 % 2])
+    market = random_market(
+        seed, {"borrow_rate": 0.2 * (seed > 5)}, legs=legs, bars_a_session=[1, 5][seed // 2 % 2]
+    )
     first, second = (random_targets(market, [0, 1], seed + condition) for condition in (0, 1))
     levels = np.random.default_rng(seed).choice([0, 0, 1, -0.5], (CELLS, 4, legs))
     targets = np.array(

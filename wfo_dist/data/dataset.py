@@ -18,7 +18,7 @@ from wfo_dist.data.reading.names import ROLL_LIKE, plain
 from wfo_dist.data.records import BarsLost, Record
 from wfo_dist.data.sessions import size_name
 from wfo_dist.data.suspects import Suspect, date_text, of_kind, suspects_in
-from wfo_dist.errors import DataError, suggestion
+from wfo_dist.errors import DataError, some, suggestion
 from wfo_dist.store import Store
 from wfo_dist.study.data import DataSettings
 
@@ -113,9 +113,9 @@ def assemble(
     used = {symbol: seen[symbol] for name in entries for symbol in instruments[name]}
     notes = list(_notes(used, entries))
     if outsiders:
-        notes.append(f"Left out, as the universe never includes them: {_some(outsiders)}.")
+        notes.append(f"Left out, as the universe never includes them: {some(outsiders)}.")
     if barless := [s for s in ingested.symbols if s not in seen and s in (wanted_symbols(settings) or [s])]:
-        notes.append(f"Left out, as they have no bars: {_some(barless)}.")
+        notes.append(f"Left out, as they have no bars: {some(barless)}.")
     suspects = [suspect for symbol in sorted(used) for suspect in suspects_in(symbol, used[symbol].events)]
     suspects += _file_suspects(ingested, used, last_day)
     if universe and settings.symbols is None and not settings.legs:
@@ -163,7 +163,7 @@ def _entry(
 def _why_empty(settings: DataSettings, before: date | None, outsiders: list[str]) -> str:
     if outsiders:
         return (
-            f"{settings.universe} includes none of the data's symbols ({_some(outsiders)}). Spell them alike."
+            f"{settings.universe} includes none of the data's symbols ({some(outsiders)}). Spell them alike."
         )
     limits = {
         "start": settings.start,
@@ -193,7 +193,7 @@ def _notes(records: Mapping[str, Record], entries: Mapping[str, Entry]) -> Itera
             about.setdefault(f"Bar sizes differ. These are {size_name(record.size)}", []).append(symbol)
     for name in (name for name, entry in entries.items() if entry.unfinished):
         about.setdefault("The last session looks unfinished", []).append(name)
-    return (f"{note}: {_some(symbols)}." for note, symbols in about.items())
+    return (f"{note}: {some(symbols)}." for note, symbols in about.items())
 
 
 def _file_suspects(ingested: Ingested, used: Mapping[str, Record], last_day: int) -> Iterator[Suspect]:
@@ -215,7 +215,3 @@ def _absent_members(
             yield Suspect(
                 symbol, "no_bars", "", "it is in the universe but has no bars, so results may flatter"
             )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -1,6 +1,5 @@
 """Files or frames to records in the store, doing only what their changes since last time require."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from wfo_dist.data.records import Record, save
 from wfo_dist.data.sources import Source, find_sources
 from wfo_dist.errors import DataError, StudyError
 from wfo_dist.hashing import digest
+from wfo_dist.machine import local_cores
 from wfo_dist.store import Store
 from wfo_dist.store.locations import is_s3
 from wfo_dist.study.data import DataSettings
@@ -255,9 +255,8 @@ class _Job:
     def _threads(self, sources: Collection[Source]) -> int:
         if is_s3(self.store.uri) or is_s3(self.settings.path or ""):
             return 16
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         unread = sum(source.size for source in sources if source.key not in self.catalogue.files)
-        return min(cores, 8) if unread > _WORTH_THREADS else 1
+        return min(local_cores(), 8) if unread > _WORTH_THREADS else 1
 
     def _each(self, work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
         def attempt(item: Item) -> None:

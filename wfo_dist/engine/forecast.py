@@ -8,16 +8,13 @@ from wfo_dist.engine.job import Job
 from wfo_dist.engine.procedure import Work
 from wfo_dist.engine.result import plain
 from wfo_dist.jit import compiling
+from wfo_dist.machine import local_cores
 
 RAY_START_SECONDS = 5.0  # On the clock, and about as much CPU time
 WORKER_START_SECONDS = 1.5
 _KERNEL_LOAD_SECONDS = 0.1
 _WORTH_RAY_SECONDS = 20.0
 _ENGINE_BYTES = 300 * 2**20
-
-
-def local_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def resolve_ray(ray: str, workers: int | None, work: Work) -> str:

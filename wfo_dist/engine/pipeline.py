@@ -10,7 +10,7 @@ from wfo_dist.data.dataset import BarsLost
 from wfo_dist.engine.assessment import NoisePlan, assess, plan_noise
 from wfo_dist.engine.dispatcher import Dispatcher, Meter
 from wfo_dist.engine.executors import open_executor
-from wfo_dist.engine.forecast import forecast, local_cores, resolve_ray
+from wfo_dist.engine.forecast import forecast, resolve_ray
 from wfo_dist.engine.grid_walk import share_sweeps
 from wfo_dist.engine.grid_walk.shelf import WorkLost
 from wfo_dist.engine.job import Job
@@ -23,6 +23,7 @@ from wfo_dist.engine.summary import build_result
 from wfo_dist.engine.variations import describe_variant, summarise_variants, varied_studies
 from wfo_dist.errors import BudgetError
 from wfo_dist.ledger import Ledger
+from wfo_dist.machine import local_cores
 from wfo_dist.store import Store
 from wfo_dist.study.study import Study
 

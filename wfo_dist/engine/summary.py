@@ -14,6 +14,7 @@ from wfo_dist.engine.figures import performance, trade_statistics
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
 from wfo_dist.engine.result import Result, plain
+from wfo_dist.errors import some
 from wfo_dist.ledger import Ledger
 from wfo_dist.version import ARITHMETIC_VERSION, __version__
 
@@ -32,9 +33,12 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, trials: int, entrie
         *(f"{symbol} was ruined on {day}, and stays flat from then on." for symbol, day in ruined.items()),
     ]
     if idle := [symbol for symbol in job.members if symbol not in accounts]:
-        notes.append(
-            f"Too short a history to take part: {', '.join(idle[:10])}{' and more' if idle[10:] else ''}."
+        lack = (
+            "Too short a history or no event"
+            if job.study.validation.scheme == "events"
+            else "Too short a history"
         )
+        notes.append(f"{lack} to take part: {some(idle)}.")
     summary = {
         "format_version": tables.FORMAT_VERSION,
         "name": job.study.name,

@@ -1,5 +1,6 @@
 """The two tests that a result must pass."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,11 @@ from wfo_dist.evidence.market import beyond_holding, beyond_known_exposure
 from wfo_dist.evidence.sharpe import deflated_under_null, moments
 
 CONFIDENCE = 0.95
+
+
+def as_shown(probability: float) -> float:
+    """Rounded down, so that it never reads as a threshold just missed or as 100%."""
+    return min(math.floor(probability * 1000), 999) / 1000
 
 
 class Significance(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 
-from wfo_dist.errors import InputError
+from wfo_dist.errors import InputError, some
 from wfo_dist.ledger import records
 from wfo_dist.ledger.records import Record
 from wfo_dist.store import Store
@@ -93,8 +93,7 @@ def _look(entry: Record) -> Look:
 
 
 def _refusal(rival: Look, symbols: list[str]) -> str:
-    shared = sorted(rival.symbols.intersection(symbols))
-    listed = ", ".join(shared[:5]) + (f" and {len(shared) - 5} more" if len(shared) > 5 else "")
+    listed = some(sorted(rival.symbols.intersection(symbols)))
     return (
         f"This holdout is spent: on {rival.recorded[:10]} another specification, {rival.name!r}, looked at "
         f"{rival.first_session} to {rival.last_session} for {listed}. Hold back later sessions, or use "

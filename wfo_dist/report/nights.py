@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wfo_dist.engine.nightly.alerts import some
+from wfo_dist.errors import some
 from wfo_dist.report.terminal import count, duration, layout, number, percent
 
 _RESTATED = {

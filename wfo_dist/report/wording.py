@@ -1,10 +1,10 @@
 """Figures as the page and the terminal write them."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from wfo_dist.evidence.verdict import as_shown
 from wfo_dist.report.blocks import Column
 
 
@@ -45,8 +45,7 @@ def span(interval: Sequence[float | None] | None, show: Callable[[Any], str] = n
 
 
 def probability(value: float | None) -> str:
-    """Rounded down, as in the verdict, so that it never reads as a threshold just missed or as 100%."""
-    return percent(value and min(math.floor(value * 1000), 999) / 1000)
+    return percent(value and as_shown(value))
 
 
 def setting(value: Any) -> str:

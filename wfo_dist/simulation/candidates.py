@@ -11,7 +11,7 @@ from wfo_dist.simulation import long_flat
 from wfo_dist.simulation.account import open_books, run_accounts
 from wfo_dist.simulation.changes import for_kernels
 from wfo_dist.simulation.fills import FLAT_AT_CLOSE, SIZE
-from wfo_dist.simulation.market import Market, can_sell_for_nothing, fill_prices, tradable
+from wfo_dist.simulation.market import BORROW, Market, can_sell_for_nothing, fill_prices, tradable
 from wfo_dist.simulation.rebased import Sheets, open_sheets, run_rebased
 
 BATCH_CELLS = 72  # Summed at once. A power of two would make their statistics collide in the cache.
@@ -88,12 +88,7 @@ class Candidates:
     @cached_property
     def _ways(self) -> long_flat.Ways | None:
         market = self.market
-        if (
-            len(market.close) > 1
-            or (market.exposure.size or market.cap.size or market.roll_gap.size)
-            or (market.interest and not market.financed)  # Interest would build up cash beside the position.
-            or (market.intraday or not self._within_calendar)
-        ):
+        if len(market.close) > 1 or market.intraday or not (market.proportional and self._within_calendar):
             return None
         probed, targets = np.empty((4, len(market.last_bar))), long_flat.probing_targets(len(market.session))
         self._run(targets, _PLAIN_RULES, _NO_EDGES, probed, np.empty((4, 0, 3)))
@@ -114,7 +109,7 @@ class Candidates:
         tallies: Floats,
     ) -> None:
         market, sound = self.market, np.zeros(len(targets), np.int64)
-        if market.plain and self._within_calendar:
+        if market.proportional and self._within_calendar and not market.costs[:, BORROW].any():
             flat = (0.0,) * len(market.close)
             if run_rebased(
                 market, self._sheets, flat, for_kernels(targets), rules, edges, returns, tallies, sound

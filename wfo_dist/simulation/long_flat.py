@@ -141,8 +141,8 @@ def look_up_returns(
             if first + _U(WORD) <= len(out):
                 write_either(out, word * WORD, held, hold, flat)
             else:
-                for session in range(first, _U(len(out))):
-                    out[session] = hold[session] if held >> (session - first) & one else flat[session]
+                for last in range(first, _U(len(out))):
+                    out[last] = hold[last] if held >> (last - first) & one else flat[last]
         for index in range(_U(count)):
             session = _U(market.session[_U(orders[index])])
             out[session] = ways.returns[_U(ENTER) - (index & one), session]

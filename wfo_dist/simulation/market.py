@@ -46,7 +46,8 @@ class Market(NamedTuple):
     accrues: bool
     dense: bool  # Every session has exactly one bar
     intraday: bool  # Some session has several
-    plain: bool  # Sized by equity, with no roll, no limit and no cost but the fee rate
+    fee_only: bool  # A trade has no cost but the fee rate
+    proportional: bool  # Sized by equity, with no roll or limit, and no interest on a position
 
 
 def build_market(
@@ -128,7 +129,8 @@ def build_market(
         bool(settings.risk_free or costs[:, BORROW].any()),
         dense,
         len(firsts) < len(session),
-        not (settings.risk_free or costs[:, FEE_RATE + 1 :].any() or exposure.size or roll_gap.size),
+        not costs[:, UNIT_FEE:BORROW].any(),
+        not (exposure.size or roll_gap.size or (futures and settings.risk_free)),
     )
 
 

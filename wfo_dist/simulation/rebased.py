@@ -1,7 +1,8 @@
-"""A shortcut for accounts on plain terms, whatever their targets.
+"""A shortcut for accounts on proportional terms, whatever their targets.
 
 An order that sizes every leg afresh leaves nothing of the past but the equity. Rebased to 1 at each order,
 the orders do not wait for one another, so they are priced together, and only sessions' closes are marked.
+Cash is held as units of a deposit, whose price grows with the interest.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.changes import SLACK, Targets, find_orders, room_for_orders, targets_at
 from wfo_dist.simulation.exits import has_exits
 from wfo_dist.simulation.fills import SIZE, PerLeg, differ, equity_after_costs, prices_at, worth
-from wfo_dist.simulation.market import Market, fill_prices
+from wfo_dist.simulation.market import PREVIOUS_CLOSE, Market, fill_prices
 from wfo_dist.simulation.vectors import BURST, write_worth
 
 _U = np.uint64
@@ -26,14 +27,15 @@ class Sheets(NamedTuple):
     """What a pass needs beside the market and the targets. Position 0 is the flat one before any order."""
 
     quotes: Floats  # [leg, bar]: where an order would fill
-    closes: Floats  # [leg, session], with room to spare
+    deposit: Floats  # Its price before each bar, and after the last
+    closes: Floats  # [leg, session], then a row for the deposit, with room to spare
     # Scratch, by order
     orders: Ints
     # Scratch, by position
     shares: Floats  # [leg, position]: of equity, when it was taken
-    prices: Floats  # [leg, position]
+    prices: Floats  # [leg, position], then a row for the deposit
     units: Floats  # [leg, position]
-    cash: Floats
+    cash: Floats  # In units of the deposit
     growth: Floats  # Of equity, from the position before
     # Scratch, by session
     values: Floats  # Of the position at the close
@@ -42,16 +44,18 @@ class Sheets(NamedTuple):
 
 def open_sheets(market: Market) -> Sheets:
     (legs, bars), sessions = market.close.shape, len(market.last_bar)
-    closes = np.ones((legs, sessions + 2 * BURST))
-    closes[:, :sessions] = market.mark if market.dense else market.mark[:, market.last_bar]
-    shares, prices, units = np.empty((3, legs, bars + SLACK))
+    closes, deposit = np.ones((legs + 1, sessions + 2 * BURST)), np.ones(bars + 1)
+    closes[:legs, :sessions] = market.mark if market.dense else market.mark[:, market.last_bar]
+    if market.interest:
+        deposit[market.last_bar + 1] = 1 + market.interest
+        closes[legs, :sessions] = np.cumprod(deposit, out=deposit)[market.last_bar + 1]
+    (shares, units), prices = np.empty((2, legs, bars + SLACK)), np.empty((legs + 1, bars + SLACK))
     cash, growth = np.empty((2, bars + SLACK))
-    shares[:, 0], prices[:, 0], growth[0] = 0.0, 1.0, 1.0
-    by_position, by_session = (
-        (shares, prices, units, cash, growth),
-        (np.empty(closes.shape[1]), np.ones(sessions + 1)),
+    shares[:, 0], prices[:, 0], prices[legs], growth[0] = 0.0, 1.0, 1.0, 1.0
+    values, gains, orders = np.empty(closes.shape[1]), np.ones(sessions + 1), room_for_orders(bars)
+    return Sheets(
+        fill_prices(market), deposit, closes, orders, shares, prices, units, cash, growth, values, gains
     )
-    return Sheets(fill_prices(market), closes, room_for_orders(bars), *by_position, *by_session)
 
 
 @lean_kernel
@@ -139,17 +143,22 @@ def _price_orders(market: Market, sheets: Sheets, flat: PerLeg, count: int, size
         for position in range(count + 1):
             share = shares[position] * size
             own[position], cash[position] = share / prices[position], cash[position] - share
+    deposit = sheets.prices[len(flat)]
+    for order in range(_U(count if market.interest else 0)):
+        deposit[order + _U(1)] = sheets.deposit[_U(sheets.orders[order])]
+    for position in range(count + 1 if market.interest else 0):
+        cash[position] /= deposit[position]
+    if market.fee_only:  # This loop is vectorised.
+        for order in range(_U(count)):
+            growth[order + _U(1)] = _growth(market, False, sheets, every_leg, order, order)
+    else:
+        for order in range(_U(count)):
+            bar = _U(sheets.orders[order])
+            quoted = bar - _U(market.timing[bar] == PREVIOUS_CLOSE)
+            growth[order + _U(1)] = _growth(market, True, sheets, every_leg, order, quoted)
     insolvent = False
-    for before in range(_U(count)):
-        now = before + _U(1)
-        paid, held, wanted = (
-            prices_at(sheets.prices, now, flat),
-            prices_at(units, before, flat),
-            prices_at(units, now, flat),
-        )
-        left = equity_after_costs(market, False, now, paid, cash[before], held, wanted, every_leg)
-        growth[now] = left
-        insolvent |= not left > 0
+    for position in range(count + 1):
+        insolvent |= not growth[position] > 0
     for order in range(count if insolvent else 0):
         if not growth[order + 1] > 0:
             return int(sheets.orders[order])
@@ -157,8 +166,19 @@ def _price_orders(market: Market, sheets: Sheets, flat: PerLeg, count: int, size
 
 
 @inline
+def _growth(
+    market: Market, extras: bool, sheets: Sheets, every_leg: PerLeg, order: Any, quoted: Any
+) -> float:
+    after = order + _U(1)
+    held, wanted = prices_at(sheets.units, order, every_leg), prices_at(sheets.units, after, every_leg)
+    prices = prices_at(sheets.prices, after, every_leg)
+    cash = sheets.cash[order] * sheets.prices[len(every_leg), after]
+    return equity_after_costs(market, extras, quoted, prices, cash, held, wanted, every_leg)
+
+
+@inline
 def _first_ruin(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int:
-    """The bar from which the first position that is ruined at some bar's close is held."""
+    """The first bar that closes without equity."""
     for order in range(count):
         cash, units = sheets.cash[order + 1], prices_at(sheets.units, order + 1, flat)
         owes, ruined = cash < 0, False
@@ -166,48 +186,49 @@ def _first_ruin(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int
             owes |= units[leg] < 0
         start, end = _U(sheets.orders[order]), _U(sheets.orders[order + 1])
         for bar in range(start, end if owes else start):
-            ruined |= worth(cash, units, prices_at(market.mark, bar, flat)) <= 0
+            ruined |= worth(cash * sheets.deposit[bar + _U(1)], units, prices_at(market.mark, bar, flat)) <= 0
         for bar in range(start, end if ruined else start):
-            if worth(cash, units, prices_at(market.mark, bar, flat)) <= 0:
+            if worth(cash * sheets.deposit[bar + _U(1)], units, prices_at(market.mark, bar, flat)) <= 0:
                 return int(np.int64(bar))
     return _SOUND
 
 
 @inline
 def _mark_closes(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> None:
-    values, closes, gains, orders = sheets.values, sheets.closes, sheets.gains, sheets.orders
-    sessions, start = _U(len(market.last_bar)), _U(0)
-    brief, position = _U(3 * count) > sessions, _U(0)
+    values, gains, orders, one = sheets.values, sheets.gains, sheets.orders, _U(1)
+    sessions, run = _U(len(market.last_bar)), _U(2 * BURST)
+    brief, position, start = _U(3 * count) > sessions, _U(0), _U(0)
     while position <= _U(count):
-        run = _U(2 * BURST)
         may_run = brief and not market.intraday and position > 0 and position + run <= _U(count)
-        if may_run and _U(market.session[_U(orders[position + run - _U(1)])]) == start + run:
+        if may_run and _U(market.session[_U(orders[position + run - one])]) == start + run:
             for step in range(run):  # An order on every session.
-                units, close = (
-                    prices_at(sheets.units, position + step, flat),
-                    prices_at(closes, start + step, flat),
-                )
-                values[start + step] = worth(sheets.cash[position + step], units, close)
+                values[start + step] = _worth_at(sheets, flat, position + step, start + step)
                 gains[start + step] = sheets.growth[position + step]
             position, start = position + run, start + run
             continue
         end = _U(market.session[_U(orders[position])]) if position < _U(count) else sessions
-        cash, units = sheets.cash[position], prices_at(sheets.units, position, flat)
         gains[start] *= sheets.growth[position]
-        if brief and end <= start + _U(1):
-            values[start] = worth(cash, units, prices_at(closes, start, flat))
+        if brief and end <= start + one:
+            values[start] = _worth_at(sheets, flat, position, start)
         else:
-            _fill_blindly(values, np.int64(start), np.int64(end), cash, units, closes)
-        position, start = position + _U(1), end
+            _fill_blindly(sheets, flat, position, np.int64(start), np.int64(end), market.interest != 0)
+        position, start = position + one, end
 
 
 @inline
-def _fill_blindly(out: Floats, start: Any, end: Any, cash: float, units: PerLeg, prices: Floats) -> None:
-    """Write the worth from `start` to `end`, and up to 2 * BURST places more: a loop's exit is hard to predict."""
+def _worth_at(sheets: Sheets, flat: PerLeg, position: Any, session: Any) -> float:
+    cash = sheets.cash[position] * sheets.closes[len(flat), session]
+    return worth(cash, prices_at(sheets.units, position, flat), prices_at(sheets.closes, session, flat))
+
+
+@inline
+def _fill_blindly(sheets: Sheets, flat: PerLeg, position: Any, start: Any, end: Any, accrues: bool) -> None:
+    """Mark sessions `start` to `end`, and up to 2 * BURST more: a loop's exit is hard to predict."""
+    cash, units, closes = sheets.cash[position], prices_at(sheets.units, position, flat), sheets.closes
     while True:
-        write_worth(out, start, cash, units, prices, prices.shape[-1])
-        write_worth(out, start + BURST, cash, units, prices, prices.shape[-1])
-        start += 2 * BURST
+        for _ in range(2):
+            write_worth(sheets.values, start, cash, accrues, units, closes, closes.shape[1])
+            start += BURST
         if start >= end:
             return
 

@@ -46,20 +46,31 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def write_worth(_: Any, out: Any, start: Any, cash: Any, units: Any, prices: Any, stride: Any) -> Any:
-    """`out[i] = cash + units[leg] * prices.flat[leg * stride + i] + ...` for BURST places from `start`."""
+def write_worth(
+    _: Any, out: Any, start: Any, cash: Any, accrues: Any, units: Any, prices: Any, width: Any
+) -> Any:
+    """`out[i] = cash + units[0] * prices[0, i] + ...` for BURST places from `start`.
+
+    If the cash `accrues`, the row of `prices` after the legs' multiplies it.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        total, index = _repeated(builder, arguments[2], BURST), arguments[1]
-        for leg in range(len(units)):
-            row = builder.load(_pointer(context, builder, prices, arguments[4], index, BURST), align=8)
-            total = builder.fadd(
-                total, builder.fmul(_repeated(builder, builder.extract_value(arguments[3], leg), BURST), row)
-            )
-            index = builder.add(index, arguments[5])
-        builder.store(total, _pointer(context, builder, out, arguments[0], arguments[1], BURST), align=8)
+        into, first, money, grows, held, table, stride = arguments
 
-    return types.void(out, types.int64, types.float64, units, prices, types.int64), generate
+        def times_row(number: Any, row: int) -> Any:
+            index = builder.add(first, builder.mul(stride, stride.type(row)))
+            vector = builder.load(_pointer(context, builder, prices, table, index, BURST), align=8)
+            return builder.fmul(_repeated(builder, number, BURST), vector)
+
+        with builder.if_else(grows) as branches:
+            for branch, is_grown in zip(branches, (True, False), strict=True):
+                with branch:
+                    total = times_row(money, len(units)) if is_grown else _repeated(builder, money, BURST)
+                    for leg in range(len(units)):
+                        total = builder.fadd(total, times_row(builder.extract_value(held, leg), leg))
+                    builder.store(total, _pointer(context, builder, out, into, first, BURST), align=8)
+
+    return types.void(out, types.int64, types.float64, types.boolean, units, prices, types.int64), generate
 
 
 @intrinsic

@@ -10,7 +10,7 @@ import numpy as np
 from wfo_dist import evidence
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.engine import identity
-from wfo_dist.engine.assessment.noise import searched_span, spread
+from wfo_dist.engine.assessment.noise import spread
 from wfo_dist.engine.dispatcher import Dispatcher
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.outcome import Outcome
@@ -105,7 +105,7 @@ class LikenessTask:
         return self.sweep["trials"] if job.study.search.is_sampled else len(job.grid)
 
     def key(self, job: Job) -> str:
-        subject = identity.subject_key(job, self.subject, searched_span(self.subject)[1])
+        subject = identity.subject_key(job, self.subject, self.subject.searched[1])
         cells = identity.cell_identities(job, self.cells(job))
         search = (
             (cells, self.trials(job)) if job.study.search.is_sampled else identity.grid_identity(job, cells)
@@ -113,7 +113,7 @@ class LikenessTask:
         return f"cache/likeness/{digest(identity.scoring_key(job), search, subject, self.sweep['best_row'])}"
 
     def run(self, job: Job) -> dict[str, float]:
-        cells, span = self.cells(job), searched_span(self.subject)
+        cells, span = self.cells(job), self.subject.searched
 
         def excess(subject: Subject, rows: Ints) -> Floats:
             returns = Scorer(job, subject, span[1]).returns(cells.take(rows), span)

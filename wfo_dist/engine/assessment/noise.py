@@ -22,7 +22,6 @@ from wfo_dist.engine.subjects import Subject, subjects
 from wfo_dist.evidence import shuffle_sessions
 from wfo_dist.hashing import digest
 from wfo_dist.simulation.objectives import Scoring
-from wfo_dist.simulation.windows import Span
 from wfo_dist.study.execution import RULES
 
 PATHS, _FEWER_PATHS = 30, 10
@@ -83,11 +82,6 @@ class NoisePlan:
         )
 
 
-def searched_span(subject: Subject) -> Span:
-    """All of a subject's training sessions. They change only when a fold is completed."""
-    return subject.searched
-
-
 def spread(count: int, most: int) -> Ints:
     """At most `most` of the positions below `count`: scattered, in order, and the same every time."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
@@ -107,7 +101,7 @@ def plan_noise(job: Job, pace: Pace | None = None) -> NoisePlan:
     order = np.random.default_rng(seed).permutation(len(choosing))
     drawn = [choosing[row] for row in np.resize(order, settings.noise_paths or PATHS)]
     wanted = Size(len(drawn), len(drawn[0].symbols), cells)
-    bars = [identity.subject_key(job, each, searched_span(each)[1]) for each in dict.fromkeys(drawn)]
+    bars = [identity.subject_key(job, each, each.searched[1]) for each in dict.fromkeys(drawn)]
     search = identity.scoring_key(job), tried
     key = digest(_SHUFFLE_VERSION, search, bars, settings.noise_paths, settings.noise_drift, seed)
 
@@ -165,7 +159,7 @@ def _affordable(
     job: Job, choosing: list[Subject], typical: Subject, wanted: Size, pace: Pace | None
 ) -> tuple[Size, float]:
     """The size to run, and its time."""
-    ends = [(subject, searched_span(subject)[1]) for subject in choosing]
+    ends = [(subject, subject.searched[1]) for subject in choosing]
     bars = fmean(bars_before(job, subject.symbols, end) for subject, end in ends) / wanted.members
     if job.study.search.is_sampled:
         usual, measured = baseline.paces(job, typical, bars * wanted.members)
@@ -219,7 +213,7 @@ class NoiseTask:
         return found
 
     def _best_sharpe(self, job: Job, path: Path) -> float:
-        size, span = self.plan.size, searched_span(path.subject)
+        size, span = self.plan.size, path.subject.searched
         members = [job.members[symbol] for symbol in path.subject.symbols]
         members = [member for member in members if member.live[: span[1]].any()]
         members = [members[row] for row in spread(len(members), size.members)]

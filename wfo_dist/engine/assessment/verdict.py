@@ -8,7 +8,7 @@ import numpy as np
 
 from wfo_dist.engine.assessment.series import Series
 from wfo_dist.evidence import significance
-from wfo_dist.evidence.verdict import CONFIDENCE, Significance
+from wfo_dist.evidence.verdict import CONFIDENCE, Significance, as_shown
 from wfo_dist.ledger import Standing
 
 # Below this the normal approximation of both tests is too generous.
@@ -130,7 +130,5 @@ def _findings(tested: _Tested) -> Iterator[str]:
 
 
 def _strength(confidence: float) -> str:
-    # Rounded down, so that a near miss never reads as the threshold.
-    shown = min(math.floor(confidence * 1000), 999) / 1000
     outcome = "is significant" if confidence >= CONFIDENCE else "could be luck"
-    return f"{outcome}: confidence {shown:.1%}, where {CONFIDENCE:.0%} is needed"
+    return f"{outcome}: confidence {as_shown(confidence):.1%}, where {CONFIDENCE:.0%} is needed"

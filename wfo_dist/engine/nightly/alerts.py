@@ -13,16 +13,12 @@ from wfo_dist.engine.nightly.history import Run
 from wfo_dist.engine.nightly.recording import series_of
 from wfo_dist.engine.nightly.withholding import REASONS
 from wfo_dist.engine.result import Result
+from wfo_dist.errors import some
 from wfo_dist.evidence.monitoring import watch_drawdown, watch_returns
 
 Alert = dict[str, Any]
 _VERDICTS = ("fail", "inconclusive", "pass")
-_NAMED = 8
 _MONTH = np.timedelta64(31, "D")
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
 
 
 def of_changes(changes: Mapping[str, Any], job: Job) -> Iterator[Alert]:

@@ -9,7 +9,7 @@ import numpy as np
 from wfo_dist.data.dated import read_dates
 from wfo_dist.data.reading.names import plain
 from wfo_dist.engine.job import Job
-from wfo_dist.errors import StudyError
+from wfo_dist.errors import StudyError, some
 from wfo_dist.validation.events import event_folds
 from wfo_dist.validation.folds import Fold
 from wfo_dist.validation.layout import Layout
@@ -78,4 +78,4 @@ def _earliest(folds: Sequence[Fold | None]) -> Fold:
 
 def _some(symbols: "Sequence[str] | dict") -> str:
     names = [symbol or "dates without a symbol" for symbol in symbols]
-    return ", ".join(names[:10]) + (" and more" if names[10:] else "") or "no dates"
+    return some(names) or "no dates"

@@ -76,7 +76,12 @@ def _gather(module: str, folders: list[Path], file: Path | None = None) -> Bundl
     try:
         return gather(module, folders, file)
     except SyntaxError as error:
-        raise StrategyError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
+        where = (
+            f"{error.filename}, line {error.lineno}"
+            if error.filename
+            else f"{file or module} or a file it imports"
+        )
+        raise StrategyError(f"{where}: {error.msg}") from error
     except OSError as error:
         raise StudyError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
