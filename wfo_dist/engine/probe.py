@@ -103,7 +103,7 @@ def measure_pace(
         taken = latest * bars
         whole_job = taken / count * len(cells) * len(job.members)
         # A handful of cells cannot tell the set-up from the time a cell, unless they are slow anyway.
-        wanted = _LONGEST_SAMPLE_SECONDS / 4 if count <= _RUNS_OF_CELLS else seconds / 4
+        wanted = _LONGEST_SAMPLE_SECONDS / 4 if count <= _RUNS_OF_CELLS else seconds / 2
         if taken > max(wanted, min(whole_job * _SHARE_OF_JOB, _LONGEST_SAMPLE_SECONDS)):
             break
         samples.append(neighbours(len(cells) if count * 16 > len(cells) else count * 8))

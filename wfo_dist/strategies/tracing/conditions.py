@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from wfo_dist.arrays import Ints
+from wfo_dist.arrays import Floats, Ints
 from wfo_dist.bits import WORD
 from wfo_dist.jit import inline, kernel
 from wfo_dist.strategies.tracing.addresses import bytes_at, codes_at, floats_at, words_at
@@ -88,36 +88,39 @@ def encode(sources: Ints, moves: Ints, copies: Ints, order: Ints, lefts: int, ba
     The first `lefts` sources are its left side. A source that never `moves` is a constant. NaN gets the code
     that never wins the comparison. Rows are read in `order`, which brings a source that is on both sides together.
     """
-    low, scale = np.empty(_CODED_AT_ONCE), np.empty(_CODED_AT_ONCE)
-    sampled = max(len(sources) // _SAMPLED_ROWS, 1)
+    middle, scale = np.empty(_CODED_AT_ONCE), np.empty(_CODED_AT_ONCE)
     for start in range(0, bars, _CODED_AT_ONCE):
-        count, high = min(_CODED_AT_ONCE, bars - start), scale
-        low[:], high[:] = np.inf, -np.inf
-        # Any range keeps the order. One that misses some values only makes those tie.
-        for row in range(len(sources)):
-            values = floats_at(sources[row] + 8 * start * moves[row], count)
-            for bar in range(
-                count if row % sampled == 0 or lefts - 1 <= row <= lefts or row == len(sources) - 1 else 0
-            ):
-                value, least, most = values[bar], low[bar], high[bar]
-                low[bar], high[bar] = value if value < least else least, value if value > most else most
-        for bar in range(count):
-            ratio = _LARGEST_CODE / (high[bar] - low[bar])
-            usable = (ratio > 0) & (ratio < np.inf)
-            low[bar], scale[bar] = (low[bar] + high[bar]) / 2 if usable else 0.0, ratio if usable else 1.0
+        count = min(_CODED_AT_ONCE, bars - start)
+        _fit_scales(sources, moves, lefts, start, middle[:count], scale[:count])
         for row in order:
             values = floats_at(sources[row] + 8 * start * moves[row], count)
             codes = codes_at(copies[row] + 2 * start, count)
-            if row < lefts:
-                for bar in range(count):
-                    code = (values[bar] - low[bar]) * scale[bar]
-                    code = code if code > -_LARGEST_CODE else -_LARGEST_CODE
-                    codes[bar] = np.int32(code if code < _LARGEST_CODE else _LARGEST_CODE)
-            else:
-                for bar in range(count):
-                    code = (values[bar] - low[bar]) * scale[bar]
-                    code = code if code < _LARGEST_CODE else _LARGEST_CODE
-                    codes[bar] = np.int32(code if code > -_LARGEST_CODE else -_LARGEST_CODE)
+            # NaN takes the value of whichever limit is tested first.
+            for bar in range(count if row < lefts else 0):
+                code = (values[bar] - middle[bar]) * scale[bar]
+                code = code if code > -_LARGEST_CODE else -_LARGEST_CODE
+                codes[bar] = np.int32(code if code < _LARGEST_CODE else _LARGEST_CODE)
+            for bar in range(count if row >= lefts else 0):
+                code = (values[bar] - middle[bar]) * scale[bar]
+                code = code if code < _LARGEST_CODE else _LARGEST_CODE
+                codes[bar] = np.int32(code if code > -_LARGEST_CODE else -_LARGEST_CODE)
+
+
+@inline
+def _fit_scales(sources: Ints, moves: Ints, lefts: int, start: int, middle: Floats, scale: Floats) -> None:
+    """To each bar's range among a few sources. Any scale keeps the order: values beyond it only tie."""
+    low, high, step = middle, scale, max(len(sources) // _SAMPLED_ROWS, 1)
+    low[:], high[:] = np.inf, -np.inf
+    for row in range(len(sources)):
+        if row % step == 0 or lefts - 1 <= row <= lefts or row == len(sources) - 1:
+            values = floats_at(sources[row] + 8 * start * moves[row], len(low))
+            for bar in range(len(low)):
+                value, least, most = values[bar], low[bar], high[bar]
+                low[bar], high[bar] = value if value < least else least, value if value > most else most
+    for bar in range(len(low)):
+        ratio = _LARGEST_CODE / (high[bar] - low[bar])
+        usable = (ratio > 0) & (ratio < np.inf)
+        middle[bar], scale[bar] = low[bar] / 2 + high[bar] / 2 if usable else 0.0, ratio if usable else 1.0
 
 
 @inline
