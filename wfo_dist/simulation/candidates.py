@@ -100,20 +100,12 @@ class Candidates:
     def _sheets(self) -> Sheets:
         return open_sheets(self.market)
 
-    def _run(
-        self,
-        targets: Tile,
-        rules: Floats,
-        edges: Ints,
-        returns: Floats,
-        tallies: Floats,
-    ) -> None:
+    def _run(self, targets: Tile, rules: Floats, edges: Ints, returns: Floats, tallies: Floats) -> None:
+        """By rebasing as far as that is sound, and from there on by the account itself."""
         market, sound = self.market, np.zeros(len(targets), np.int64)
         if market.proportional and self._within_calendar and not market.costs[:, BORROW].any():
-            flat = (0.0,) * len(market.close)
-            if run_rebased(
-                market, self._sheets, flat, for_kernels(targets), rules, edges, returns, tallies, sound
-            ):
+            flat, tile = (0.0,) * len(market.close), for_kernels(targets)
+            if run_rebased(market, self._sheets, flat, tile, rules, edges, returns, tallies, sound):
                 return
         if self._tradable is not None:
             targets = unpacked(targets, len(market.session)) * self._tradable

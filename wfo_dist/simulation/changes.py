@@ -57,6 +57,17 @@ def _targets_at(targets, cell, bar, like):  # type: ignore[no-untyped-def]
 
 
 @inline
+def orders_before(orders: Ints, count: int, bar: int) -> int:
+    """How many orders come before `bar`, by a binary search without branches, which would be mispredicted. Several then overlap."""
+    low, width = _U(0), _U(count)
+    while width > 1:
+        half = width >> _U(1)
+        low += half * _U(orders[low + half - _U(1)] < bar)
+        width -= half
+    return int(np.int64(low + (width & _U(orders[low] < bar))))
+
+
+@inline
 def _find_levels(bits: Words, levels: Floats, bars: int, orders: Ints) -> int:
     opening = False
     for leg in range(levels.shape[1]):

@@ -13,7 +13,14 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
-from wfo_dist.simulation.changes import SLACK, Targets, find_orders, room_for_orders, targets_at
+from wfo_dist.simulation.changes import (
+    SLACK,
+    Targets,
+    find_orders,
+    orders_before,
+    room_for_orders,
+    targets_at,
+)
 from wfo_dist.simulation.exits import has_exits
 from wfo_dist.simulation.fills import SIZE, PerLeg, differ, equity_after_costs, prices_at, worth
 from wfo_dist.simulation.market import PREVIOUS_CLOSE, Market, fill_prices
@@ -93,17 +100,6 @@ def run_rebased(
             held = differ(prices_at(sheets.shares, _U(done), flat), flat)
             tallies[cell, edge, FILLS], tallies[cell, edge, HELD], tallies[cell, edge, RUINS] = done, held, 0
     return complete
-
-
-@inline
-def orders_before(orders: Ints, count: int, bar: int) -> int:
-    """A binary search without branches, which would be mispredicted. Several then overlap."""
-    low, width = _U(0), _U(count)
-    while width > 1:
-        half = width >> _U(1)
-        low += half * _U(orders[low + half - _U(1)] < bar)
-        width -= half
-    return int(np.int64(low + (width & _U(orders[low] < bar))))
 
 
 @inline

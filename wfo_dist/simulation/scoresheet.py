@@ -10,8 +10,8 @@ import numpy as np
 from wfo_dist.arrays import Floats, Words
 from wfo_dist.bits import Tile
 from wfo_dist.jit import lean_kernel
-from wfo_dist.simulation import long_flat
 from wfo_dist.simulation.candidates import BATCH_CELLS, Candidates, long_flat_bits, numbered
+from wfo_dist.simulation.long_flat import Ways
 from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
 from wfo_dist.simulation.stretches import (
@@ -20,6 +20,7 @@ from wfo_dist.simulation.stretches import (
     sum_stretches,
     trace_stretches,
 )
+from wfo_dist.simulation.trade_sums import Tables, sum_trades, tabulate
 from wfo_dist.simulation.windows import Span, plan_windows
 
 
@@ -62,7 +63,7 @@ class Scoresheet:
         """
 
         @cache
-        def shortcut() -> tuple[long_flat.Ways, long_flat.Tables] | None:
+        def shortcut() -> tuple[Ways, Tables] | None:
             ways = candidates.ways_for(rules) if self.scoring.needs_only_sums else None
             return ways and (ways, self._tabulate(candidates, ways))
 
@@ -97,10 +98,10 @@ class Scoresheet:
                     out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
             score_windows(*self._sheet, first + start, len(batch))  # type: ignore[call-arg]
 
-    def _tabulate(self, candidates: Candidates, ways: long_flat.Ways) -> long_flat.Tables:
+    def _tabulate(self, candidates: Candidates, ways: Ways) -> Tables:
         edges, scoring = candidates.bars_before(self.windows.edges), self.scoring
         session, lengths = candidates.market.session, self.windows.lengths
-        return long_flat.tabulate(
+        return tabulate(
             ways.returns, session, scoring.rate, scoring.extra, edges, lengths, self._slots[0].size
         )
 
@@ -108,8 +109,8 @@ class Scoresheet:
 @lean_kernel
 def _score_long_flat(
     market: Market,
-    ways: long_flat.Ways,
-    tables: long_flat.Tables,
+    ways: Ways,
+    tables: Tables,
     targets: Words,
     rules: Floats,
     first: int,
@@ -118,7 +119,7 @@ def _score_long_flat(
     slots, held = sheet[:2]
     for start in range(0, len(targets), slots.shape[2]):
         part = targets[start : start + slots.shape[2]]
-        long_flat.sum_trades(market, ways, tables, part, rules[first + start :], slots, held)
+        sum_trades(market, ways, tables, part, rules[first + start :], slots, held)
         score_windows(*sheet, first + start, len(part))  # type: ignore[call-arg]
 
 

@@ -158,9 +158,6 @@ class Evaluator:
 
     def gives(self, parameters: Parameters, targets: Array) -> bool:
         """Whether a plain call gives exactly these targets."""
-        rows = self.rows(parameters)
-        if rows.dtype is _BOOL and targets.itemsize == 1:
-            return rows.tobytes() == targets.tobytes()
         return np.array_equal(self.targets(parameters), targets)
 
     def locate(self, parameters: Parameters) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -47,7 +47,7 @@ class Sweep:
             job.kept[self.key, end] = scorer
         return scorer
 
-    @property
+    @cached_property
     def blocks(self) -> list[Span]:
         """All its training sessions in equal blocks, for the probability of overfitting."""
         edges = np.linspace(*self.subject.searched, BLOCKS + 1).round().astype(int)

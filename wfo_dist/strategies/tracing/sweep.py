@@ -40,9 +40,7 @@ class Sweep:
         self.spare_bytes = min(memo.limit // 2, _MOST_KEPT_BYTES)
         self._runs = [_Run(self, group, program) for group, program in plan.programs]
         self._tables, self._table_of = self._tabulate(plan)
-        self._is_long_flat = (
-            self._tables.shape[1:] == LONG_OR_FLAT.shape and (self._tables == LONG_OR_FLAT).all()
-        )
+        self._is_long_flat = all(np.array_equal(table, LONG_OR_FLAT) for table in self._tables)
 
     def room(self, cells: int) -> Array:
         return np.empty((cells, *self.shape), self._dtype)
@@ -54,7 +52,7 @@ class Sweep:
             run.write(address, self.cell_bytes, first, end)
         if self._dtype != BIT:
             return room
-        return Packed(room, self._tables[self._table_of[first:end]], bool(self._is_long_flat))
+        return Packed(room, self._tables[self._table_of[first:end]], self._is_long_flat)
 
     def samples(self) -> list[tuple[Parameters, Array]]:
         """The first and last cell of each trace with their targets, to compare with plain calls."""
@@ -117,19 +115,17 @@ class _Run:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
         distinct = self.group.distinct(node.parameters)
         length = self._sweep.length if node.is_series else self._block
-        if (self.group.is_shared(node) or len(distinct) * length <= _FEW_VALUES) and self._reserve(
-            len(distinct), length, kind
-        ):
-            recipe = Recipe(
-                [node],
-                self._sweep.source,
-                self._sweep.memo,
-                lambda step: step.is_indicator or self.group.is_shared(step),
-            )
+        is_worth_it = self.group.is_shared(node) or len(distinct) * length <= _FEW_VALUES
+        if is_worth_it and self._reserve(len(distinct), length, kind):
+            recipe = Recipe([node], self._sweep.source, self._sweep.memo, self._is_remembered)
             self._kept += (leaves := [self._leaf(node, kind, *recipe(cell)) for cell in distinct.examples])
             self._addresses[:, slot] = np.array(list(map(address_of, leaves)))[distinct.index]
         else:
             self._streamed.append(slot)
+
+    def _is_remembered(self, node: Node) -> bool:
+        """Of the steps to a kept leaf. The choices, or the next batch, will want its indicators again."""
+        return node.is_indicator or self.group.is_shared(node)
 
     def _encode(self, sides: list[int], slot: int) -> None:
         """Give the two slots from `slot` on the codes of a comparison's sides, if they fit."""
@@ -142,10 +138,8 @@ class _Run:
         moves = np.repeat([int(node.is_series) for node in nodes], [len(left), len(right)])
         copies = self._aligned(len(sources), length, CODE)
         encode(sources, moves, copies, sources.argsort(), len(left), length)
-        self._addresses[:, slot], self._addresses[:, slot + 1] = (
-            copies[left.index],
-            copies[len(left) :][right.index],
-        )
+        self._addresses[:, slot] = copies[left.index]
+        self._addresses[:, slot + 1] = copies[len(left) + right.index]
 
     def _reserve(self, count: int, length: int, kind: np.dtype[Any]) -> bool:
         size = count * words_for(length) * WORD_BYTES[kind]
@@ -155,9 +149,8 @@ class _Run:
 
     def _aligned(self, count: int, length: int, kind: np.dtype[Any]) -> Array:
         """Addresses of new rows, each at the start of a cache line."""
-        stride = (
-            words_for(length) * WORD_BYTES[kind] | _LINE
-        )  # Odd, so that rows do not collide in the cache.
+        # An odd number of lines, so that rows do not collide in the cache.
+        stride = words_for(length) * WORD_BYTES[kind] | _LINE
         self._kept.append(np.empty(count * stride + _LINE, np.uint8))
         return -(-self._kept[-1].ctypes.data // _LINE) * _LINE + stride * np.arange(count)
 
@@ -185,9 +178,8 @@ class _Run:
             for cell in self.group.parameters[low:high]
             for (node, kind), value in zip(leaves, self._recipe(cell), strict=True)
         ]
-        self._addresses[low:high, self._streamed] = np.array(list(map(address_of, alive))).reshape(
-            high - low, -1
-        )
+        addresses = np.array(list(map(address_of, alive)))
+        self._addresses[low:high, self._streamed] = addresses.reshape(high - low, -1)
         return alive
 
     def _leaf(self, node: Node, kind: np.dtype[Any], value: Any) -> Array:
