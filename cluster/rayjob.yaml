@@ -28,7 +28,7 @@ spec:
             runAsNonRoot: true
           containers:
             - name: head
-              image: &image wfo-dist:0.1.0
+              image: &image wfo-dist:0.2.0
               envFrom: &storage
                 - secretRef:
                     name: wfo-storage

@@ -58,7 +58,7 @@ def _targets_at(targets, cell, bar, like):  # type: ignore[no-untyped-def]
 
 @inline
 def orders_before(orders: Ints, count: int, bar: int) -> int:
-    """How many orders come before `bar`, by a binary search without branches, which would be mispredicted. Several then overlap."""
+    """How many orders come before `bar`. A binary search without branches, so that several overlap."""
     low, width = _U(0), _U(count)
     while width > 1:
         half = width >> _U(1)
