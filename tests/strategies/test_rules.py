@@ -110,6 +110,7 @@ def test_missing_targets_are_flat(rule):
         (lambda bars: (bars.close, bars.close), "2 series"),
         (lambda bars: np.where(bars.close > 0, "buy", "sell"), "numbers or booleans"),
         (lambda bars: bars.frame.close[::-1], "index is not the bars'"),
+        (lambda bars: bars.frame.close.reset_index(drop=True)[::-1], "index is not the bars'"),
         (lambda bars: 1 / (np.arange(600) - 7), r"infinite target at bar 7 \(2001-01-08\)"),
         (lambda bars: bars.clsoe, "Did you mean 'close'"),
         (lambda bars: bars.close.sort(), "read-only"),
