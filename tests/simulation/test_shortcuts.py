@@ -75,7 +75,7 @@ def by_the_account(market, targets, rules, edges):
 
 
 def by_shortcut(market, tile, rules, edges):
-    batches = [(a.copy(), b.copy()) for _, a, b in Candidates(market).batches([(0, tile)], rules, edges)]
+    batches = [(a.copy(), b.copy()) for _, a, b in Candidates(market).batches([tile], rules, edges)]
     return [np.concatenate(part) for part in zip(*batches, strict=True)]
 
 

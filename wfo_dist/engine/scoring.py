@@ -12,7 +12,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.subjects import Subject
-from wfo_dist.simulation.candidates import FEWEST_LOOKED_UP, numbered
+from wfo_dist.simulation.candidates import FEWEST_LOOKED_UP
 from wfo_dist.simulation.portfolio import Portfolio
 from wfo_dist.simulation.scoresheet import Scoresheet
 from wfo_dist.simulation.windows import Span
@@ -60,7 +60,7 @@ class Scorer:
         if self._kept and all(tuple(cell.items()) in self._kept for cell in cells):
             return np.array([self._kept[tuple(cell.items())] for cell in cells])
         returns = np.zeros((len(cells), self.end))
-        tiles = numbered(without_shortcut(self._rig.tiles(cells, training)))
+        tiles = without_shortcut(self._rig.tiles(cells, training))
         for first, batch, _ in self._rig.candidates.batches(
             tiles, self.job.rules(cells), np.zeros(0, np.int64)
         ):

@@ -1,6 +1,6 @@
 """Accounts for many candidates on one market."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 
 import numpy as np
@@ -18,17 +18,10 @@ BATCH_CELLS = 72  # Summed at once. A power of two would make their statistics c
 FEWEST_LOOKED_UP = 64  # Setting up the ways costs about as much as this many accounts.
 _PLAIN_RULES = np.array([[0, 0, 0, 0, 0, 0, 1, np.inf]] * 4)
 _NO_EDGES = np.array([np.iinfo(np.int64).max])
+LongFlatTaker = Callable[[long_flat.Ways, int, Words], None]  # Of a tile's first cell and its condition
 
 
-def numbered(tiles: Iterable[Tile]) -> Iterator[tuple[int, Tile]]:
-    """Each tile with the number of its first cell."""
-    first = 0
-    for tile in tiles:
-        yield first, tile
-        first += len(tile)
-
-
-def long_flat_bits(tile: Tile) -> Words | None:
+def _long_flat_bits(tile: Tile) -> Words | None:
     """The tile's one condition, if it is long or flat by that."""
     if isinstance(tile, Packed):
         return tile.bits if tile.is_long_flat else None
@@ -44,46 +37,53 @@ class Candidates:
         self._tradable = tradable(market)
         self._within_calendar = market.session[-1] < len(market.last_bar)
 
-    def bars_before(self, sessions: Ints) -> Ints:
-        return np.searchsorted(self.market.session, sessions)
+    def bar_edges(self, sessions: Ints) -> Ints:
+        """The number of bars before each session, then an edge beyond them all."""
+        return np.append(np.searchsorted(self.market.session, sessions), _NO_EDGES)
 
-    def ways_for(self, rules: Floats) -> long_flat.Ways | None:
+    def batches(
+        self, tiles: Iterable[Tile], rules: Floats, edges: Ints, instead: LongFlatTaker | None = None
+    ) -> Iterator[tuple[int, Floats, Floats]]:
+        """The first cell, `returns[cell, session]` and `tallies[cell, edge]` of batches of cells.
+
+        `edges` are sessions. Each batch is overwritten by the next. The bits of a cell's returns depend on
+        no other cell, and on no later bar, unless they are looked up, as booleans and packed targets may be.
+        Those go to `instead`, if it is given.
+        """
+        bar_edges, height = self.bar_edges(edges), min(BATCH_CELLS, len(rules))
+        returns, tallies = np.empty((height, len(self.market.last_bar))), np.empty((height, len(edges), 3))
+        ways = cache(lambda: self._ways_for(rules))
+        cell = filled = 0
+        for tile in tiles:
+            bits = _long_flat_bits(tile)
+            known = None if bits is None else ways()
+            if instead and known and bits is not None:
+                if filled:
+                    yield cell - filled, returns[:filled], tallies[:filled]
+                instead(known, cell, bits)
+                cell, filled = cell + len(tile), 0
+                continue
+            done = 0
+            while done < len(tile):
+                count = min(height - filled, len(tile) - done)
+                part, own = slice(done, done + count), rules[cell : cell + count]
+                out = returns[filled : filled + count], tallies[filled : filled + count]
+                if known and bits is not None:
+                    long_flat.look_up_returns(self.market, known, bits[part], own, bar_edges, *out)
+                else:
+                    self._run(tile[part], own, bar_edges, *out)
+                cell, done, filled = cell + count, done + count, filled + count
+                if filled == height:
+                    yield cell - filled, returns, tallies
+                    filled = 0
+        if filled:
+            yield cell - filled, returns[:filled], tallies[:filled]
+
+    def _ways_for(self, rules: Floats) -> long_flat.Ways | None:
         """What to look up, if boolean targets under these rules give accounts without a memory."""
         if len(rules) < FEWEST_LOOKED_UP or (rules[:, SIZE] != 1).any() or rules[:, FLAT_AT_CLOSE].any():
             return None
         return self._ways
-
-    def batches(
-        self, tiles: Iterable[tuple[int, Tile]], rules: Floats, edges: Ints
-    ) -> Iterator[tuple[int, Floats, Floats]]:
-        """The first cell, `returns[cell, session]` and `tallies[cell, edge]` of consecutive batches.
-
-        `edges` are sessions. Each batch is overwritten by the next. The bits of a cell's returns depend on
-        no other cell, and on no later bar, unless its targets are booleans or packed.
-        """
-        bar_edges = np.append(self.bars_before(edges), _NO_EDGES)
-        height = min(BATCH_CELLS, len(rules))
-        returns, tallies = np.empty((height, len(self.market.last_bar))), np.empty((height, len(edges), 3))
-        ways = cache(lambda: self.ways_for(rules))
-        end = filled = 0
-        for cell, tile in tiles:
-            if filled and cell != end:
-                yield end - filled, returns[:filled], tallies[:filled]
-                filled = 0
-            while len(tile):
-                part, tile = tile[: height - filled], tile[height - filled :]
-                out = returns[filled : filled + len(part)], tallies[filled : filled + len(part)]
-                own = slice(cell, cell + len(part))
-                if (bits := long_flat_bits(part)) is not None and (known := ways()):
-                    long_flat.look_up_returns(self.market, known, bits, rules[own], bar_edges, *out)
-                else:
-                    self._run(part, rules[own], bar_edges, *out)
-                cell, end, filled = own.stop, own.stop, filled + len(part)
-                if filled == height:
-                    yield end - filled, returns, tallies
-                    filled = 0
-        if filled:
-            yield end - filled, returns[:filled], tallies[:filled]
 
     @cached_property
     def _ways(self) -> long_flat.Ways | None:

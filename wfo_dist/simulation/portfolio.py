@@ -1,6 +1,6 @@
 """Adding instruments' accounts into one account for each cell."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.bits import Tile
 from wfo_dist.jit import kernel
 from wfo_dist.simulation.account import FILLS, HELD
-from wfo_dist.simulation.candidates import Candidates, numbered
+from wfo_dist.simulation.candidates import Candidates
 
 
 class Portfolio:
@@ -20,9 +20,18 @@ class Portfolio:
         self.tallies = np.zeros((cells, len(edges), 3))
 
     def add(
-        self, candidates: Candidates, tiles: Iterable[Tile], rules: Floats, origin: int, weights: Floats
+        self,
+        candidates: Candidates,
+        tiles: Iterable[Tile],
+        rules: Floats,
+        origin: int,
+        weights: Floats,
+        tap: Callable[[int, Floats], None] | None = None,
     ) -> None:
-        """Add an instrument whose first session is `origin`. Its weights are 0 where it is not live."""
+        """Add an instrument whose first session is `origin`. Its weights are 0 where it is not live.
+
+        `tap` is shown each batch's first cell and returns.
+        """
         turns = np.flatnonzero(np.diff(weights != 0, prepend=False, append=False))
         starts, ends = turns[0::2, None], turns[1::2, None]
         first, end = starts[0, 0], ends[-1, 0]
@@ -31,7 +40,9 @@ class Portfolio:
         # A position that it brings to its first live session counts as a fill there.
         arrived = self.edges > first
         inside = arrived & (self.edges >= starts) & (self.edges < ends)
-        for cell, returns, tallies in candidates.batches(numbered(tiles), rules, own_edges.ravel()):
+        for cell, returns, tallies in candidates.batches(tiles, rules, own_edges.ravel()):
+            if tap:
+                tap(cell, returns)
             rows = slice(cell, cell + len(returns))
             _add_weighted(returns, weights, origin, first, end, self.returns[rows])
             _add_tallies(tallies.reshape(-1, *own_edges.shape, 3), arrived, inside, self.tallies[rows])
@@ -39,6 +50,7 @@ class Portfolio:
 
 @kernel
 def _add_weighted(returns: Floats, weights: Floats, origin: int, first: int, end: int, total: Floats) -> None:
+    # Bound by the memory of `total`: fusing this with the look-up of returns gained nothing.
     for cell in range(len(returns)):
         own, weight, into = (
             returns[cell, first - origin : end - origin],

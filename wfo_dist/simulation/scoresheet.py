@@ -1,7 +1,6 @@
 """Scores of many cells on many windows, filled in a batch of cells at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from wfo_dist.arrays import Floats, Words
 from wfo_dist.bits import Tile
 from wfo_dist.jit import lean_kernel
-from wfo_dist.simulation.candidates import BATCH_CELLS, Candidates, long_flat_bits, numbered
+from wfo_dist.simulation.candidates import BATCH_CELLS, Candidates
 from wfo_dist.simulation.long_flat import Ways
 from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
@@ -61,20 +60,14 @@ class Scoresheet:
 
         `kept[cell, session]` gets the returns, if there are fewer cells than `FEWEST_LOOKED_UP`.
         """
+        tables: list[Tables] = []
 
-        @cache
-        def shortcut() -> tuple[Ways, Tables] | None:
-            ways = candidates.ways_for(rules) if self.scoring.needs_only_sums else None
-            return ways and (ways, self._tabulate(candidates, ways))
+        def sum_long_flat(ways: Ways, first: int, bits: Words) -> None:
+            tables[:] = tables or [self._tabulate(candidates, ways)]
+            _score_long_flat(candidates.market, ways, tables[0], bits, rules, first, self._sheet)
 
-        def others() -> Iterator[tuple[int, Tile]]:
-            for first, tile in numbered(tiles):
-                if (bits := long_flat_bits(tile)) is not None and (known := shortcut()):
-                    _score_long_flat(candidates.market, *known, bits, rules, first, self._sheet)
-                else:
-                    yield first, tile
-
-        for first, returns, tallies in candidates.batches(others(), rules, self.windows.edges):
+        instead = sum_long_flat if self.scoring.needs_only_sums else None
+        for first, returns, tallies in candidates.batches(tiles, rules, self.windows.edges, instead):
             self.add_returns(first, returns, tallies)
             if kept is not None:
                 kept[first : first + len(returns)] = returns
@@ -99,7 +92,7 @@ class Scoresheet:
             score_windows(*self._sheet, first + start, len(batch))  # type: ignore[call-arg]
 
     def _tabulate(self, candidates: Candidates, ways: Ways) -> Tables:
-        edges, scoring = candidates.bars_before(self.windows.edges), self.scoring
+        edges, scoring = candidates.bar_edges(self.windows.edges)[:-1], self.scoring
         session, lengths = candidates.market.session, self.windows.lengths
         return tabulate(
             ways.returns, session, scoring.rate, scoring.extra, edges, lengths, self._slots[0].size

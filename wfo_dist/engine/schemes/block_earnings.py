@@ -1,6 +1,6 @@
 """A subject's accounts together, and the part of that which is due to the trades carried out of each group."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,8 +16,6 @@ from wfo_dist.engine.schemes.carried import GROUP, UNTIL, carried_counts
 from wfo_dist.engine.scoring import Scores
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD
-from wfo_dist.simulation.candidates import Candidates
-from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, Scoring
 from wfo_dist.simulation.portfolio import Portfolio
 from wfo_dist.simulation.stretches import FILL_COUNT, STATISTICS
@@ -54,7 +52,7 @@ class Earnings:
         """`carried` is filled in as the tiles pass."""
         origin, before = rig.member.origin, self.total.tallies.copy()
         tap = partial(_set_aside, self._aside, carried, weights, float(rate), origin)
-        self.total.add(_Tapped(rig.market, tap), tiles, rules, origin, weights)
+        self.total.add(rig.candidates, tiles, rules, origin, weights, tap)
         counts = carried_counts(carried, self.plan.edges, self.total.tallies - before)
         _add_counts(carried, counts, self._aside.counts)
 
@@ -103,21 +101,6 @@ class Earnings:
                 tallies[:, first, HELD] - spoilt[:, first, 0] - spoilt[:, first:last, 1].sum(axis=1)
             )
         return ends
-
-
-class _Tapped(Candidates):
-    """Shows each batch's first cell and returns to `tap` on their way."""
-
-    def __init__(self, market: Market, tap: Callable[[int, Floats], None]) -> None:
-        super().__init__(market)
-        self._tap = tap
-
-    def batches(
-        self, tiles: Iterable[tuple[int, Tile]], rules: Floats, edges: Ints
-    ) -> Iterator[tuple[int, Floats, Floats]]:
-        for first, returns, tallies in super().batches(tiles, rules, edges):
-            self._tap(first, returns)
-            yield first, returns, tallies
 
 
 def _most_aside(plan: Merges, members: int) -> int:

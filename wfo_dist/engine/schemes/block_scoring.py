@@ -17,7 +17,7 @@ from wfo_dist.engine.schemes.pooling import wide_shares
 from wfo_dist.engine.scoring import Scorer, Scores, shares, without_shortcut
 from wfo_dist.simulation import stretches
 from wfo_dist.simulation.account import RUINS
-from wfo_dist.simulation.candidates import BATCH_CELLS, numbered
+from wfo_dist.simulation.candidates import BATCH_CELLS
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, OWN
 from wfo_dist.simulation.scoresheet import Scoresheet
 from wfo_dist.simulation.windows import Span
@@ -84,9 +84,7 @@ class BlockScorer(Scorer):
         origin, slots = rig.member.origin, plan.new_slots(min(BATCH_CELLS, len(cells)))
         own_edges, own_blocks = plan.edges - origin, blocks - origin
         tiles, all_carried = self._watched(rig, cells)
-        for first, returns, tallies in rig.candidates.batches(
-            numbered(tiles), self.job.rules(cells), own_edges
-        ):
+        for first, returns, tallies in rig.candidates.batches(tiles, self.job.rules(cells), own_edges):
             rows = slice(first, first + len(returns))
             carried = all_carried[rows]
             found.moments[:, :, rows] = _moments(returns, tallies, own_blocks, scoring.rate)
