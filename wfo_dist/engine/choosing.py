@@ -11,7 +11,6 @@ from wfo_dist.engine.subjects import Subject, member_folds
 from wfo_dist.simulation.marking import total_return
 from wfo_dist.simulation.scoresheet import score_series
 from wfo_dist.simulation.windows import Span
-from wfo_dist.strategies.tracing import traced_sample
 from wfo_dist.study.cells import Cells, Parameters
 
 # One fold's choice as it is stored: the parameters (None if flat), the training score and return.
@@ -23,12 +22,6 @@ _RERUNS, _FEWEST_RERUNS = 1024, 16  # Of the strategy on shortened data: in a st
 def look_ahead_reruns(job: Job, checks: int = 1) -> int:
     """The calls of the strategy in each of an instrument's checks, unless tracing makes them needless."""
     return max(_FEWEST_RERUNS, _RERUNS // len(job.members) // checks)
-
-
-def is_traced(job: Job, cells: Cells) -> bool:
-    """Traced cells cannot look ahead."""
-    legs = {len(member.entry.legs) for member in job.members.values()} if job.study.data.legs else {0}
-    return all(traced_sample(job.strategy, job.strategy_cells(cells), count, 1) is not None for count in legs)
 
 
 def confirm(

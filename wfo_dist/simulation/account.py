@@ -36,9 +36,8 @@ from wfo_dist.simulation.marking import compound, ends_session, mark
 FILLS, HELD, RUINS = range(3)  # Columns of a tally
 _U = np.uint64
 _RESCALE = 2.0**300
-_DUST = (
-    1e-14  # Of equity: the cash that rounding leaves beside a full position, which would outlive a total loss
-)
+# Of equity: the cash that rounding leaves beside a full position, which would outlive a total loss.
+_DUST = 1e-14
 _NO_LOG, _NO_ROWS = np.empty((0, 0)), np.empty(0, np.int64)
 
 

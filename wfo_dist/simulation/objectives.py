@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,27 +58,44 @@ class Scoring:
     def needs_only_sums(self) -> bool:
         return self.code <= TOTAL_RETURN and not self.needs_paths
 
+    @property
+    def criteria(self) -> "Criteria":
+        year, deepest = float(self.sessions_per_year), float(self.max_drawdown or np.inf)
+        return Criteria(self.code, self.needs_paths, year, self.min_fills, deepest)
+
+
+class Criteria(NamedTuple):
+    """A `Scoring`, as kernels read it."""
+
+    objective: int
+    with_paths: bool
+    year: float
+    min_fills: int
+    max_drawdown: float
+
+
+class Workings(NamedTuple):
+    """The statistics of a batch of cells' stretches, and how they merge into windows and then blocks."""
+
+    slots: Floats
+    held: Floats
+    merges: Ints
+    slot_of: Ints
+    first_edge: Ints
+    lengths: Ints
+
 
 @lean_kernel
 def score_windows(
-    slots: Floats,
-    held: Floats,
-    merges: Ints,
-    slot_of: Ints,
-    first_edge: Ints,
-    lengths: Ints,
-    objective: int,
-    with_paths: bool,
-    year: float,
-    min_fills: int,
-    max_drawdown: float,
-    scores: Floats,
-    eligible: Bools,
-    moments: Array,
-    first: int,
-    cells: int,
+    workings: Workings, criteria: Criteria, found: tuple[Floats, Bools, Array], first: int, cells: int
 ) -> None:
-    """Fill `scores[window, first : first + cells]`, where the mean depth or an own objective's value waits."""
+    """Fill that many cells from `first` on of the scores, eligibility and moments that are `found`.
+
+    The mean depth, or an own objective's value, waits in the scores.
+    """
+    slots, held, merges, slot_of, first_edge, lengths = workings
+    objective, with_paths, year, min_fills, max_drawdown = criteria
+    scores, eligible, moments = found
     merge_stretches(merges, lengths, ADDITIVE - (objective == SHARPE), with_paths, cells, slots)
     for block in range(moments.shape[1]):  # These follow the windows in `slot_of`.
         for statistic in (SUM, SQUARES):

@@ -27,7 +27,7 @@ from wfo_dist.simulation.market import PREVIOUS_CLOSE, Market, fill_prices
 from wfo_dist.simulation.vectors import BURST, write_worth
 
 _U = np.uint64
-_SOUND = np.iinfo(np.int64).max
+_NEVER = np.iinfo(np.int64).max
 
 
 class Sheets(NamedTuple):
@@ -94,7 +94,7 @@ def run_rebased(
         sound[cell] = _session_returns(sheets, returns[cell])
         if doubtful < bars:
             sound[cell] = min(sound[cell], market.session[doubtful])
-        complete &= sound[cell] == _SOUND
+        complete &= sound[cell] == _NEVER
         for edge in range(len(edges) - 1):
             done = orders_before(orders, count, edges[edge])
             held = differ(prices_at(sheets.shares, _U(done), flat), flat)
@@ -106,7 +106,7 @@ def run_rebased(
 def _read_orders(sheets: Sheets, flat: PerLeg, targets: Targets, cell: int, bars: int) -> tuple[int, int]:
     """Returns their number, and the bar of the first that keeps a leg's units."""
     orders, shares, one = sheets.orders, sheets.shares, _U(1)
-    count, before, idle, first = _U(find_orders(targets, cell, len(flat), bars, orders)), flat, False, _SOUND
+    count, before, idle, first = _U(find_orders(targets, cell, len(flat), bars, orders)), flat, False, _NEVER
     for order in range(count):
         wanted, kept = targets_at(targets, cell, _U(orders[order]) - one, flat), False
         for leg in range(len(flat)):
@@ -158,7 +158,7 @@ def _price_orders(market: Market, sheets: Sheets, flat: PerLeg, count: int, size
     for order in range(count if insolvent else 0):
         if not growth[order + 1] > 0:
             return int(sheets.orders[order])
-    return _SOUND
+    return _NEVER
 
 
 @inline
@@ -186,7 +186,7 @@ def _first_ruin(market: Market, sheets: Sheets, flat: PerLeg, count: int) -> int
         for bar in range(start, end if ruined else start):
             if worth(cash * sheets.deposit[bar + _U(1)], units, prices_at(market.mark, bar, flat)) <= 0:
                 return int(np.int64(bar))
-    return _SOUND
+    return _NEVER
 
 
 @inline
@@ -242,4 +242,4 @@ def _session_returns(sheets: Sheets, out: Floats) -> int:
     for session in range(len(out) if ruined else 0):
         if not values[session] > 0:
             return session
-    return _SOUND
+    return _NEVER

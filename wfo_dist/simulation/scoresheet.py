@@ -2,18 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Floats, Words
+from wfo_dist.arrays import Array, Bools, Floats, Ints, Words
 from wfo_dist.bits import Tile
 from wfo_dist.jit import lean_kernel
 from wfo_dist.simulation.candidates import BATCH_CELLS, Candidates
 from wfo_dist.simulation.long_flat import Ways
 from wfo_dist.simulation.market import Market
-from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, ROBUST_MAR, Scoring, score_windows
+from wfo_dist.simulation.objectives import (
+    AVERAGE_DRAWDOWN,
+    ROBUST_MAR,
+    Criteria,
+    Scoring,
+    Workings,
+    score_windows,
+)
 from wfo_dist.simulation.stretches import (
+    ADDITIVE,
     STATISTICS,
     mean_depths,
     sum_stretches,
@@ -38,20 +45,13 @@ class Scoresheet:
         self.eligible = np.empty((len(spans), cells), bool)
         self.moments = np.empty((2, len(blocks), cells), np.float32)
         self._lanes = min(cells, BATCH_CELLS)
-        self._slots = np.zeros((len(self.windows.lengths), STATISTICS, self._lanes))
-        self._held = np.empty((len(self.windows.edges), self._lanes))
-        windows, year = self.windows, float(scoring.sessions_per_year)
-        self._sheet: Any = (
-            *(self._slots, self._held, windows.merges, windows.slot, windows.first_edge, windows.lengths),
-            *(
-                scoring.code,
-                scoring.needs_paths,
-                year,
-                scoring.min_fills,
-                float(scoring.max_drawdown or np.inf),
-            ),
-            *(self.scores, self.eligible, self.moments),
+        windows = self.windows
+        slots = np.zeros((len(windows.lengths), STATISTICS, self._lanes))
+        held = np.empty((len(windows.edges), self._lanes))
+        self._workings = Workings(
+            slots, held, windows.merges, windows.slot, windows.first_edge, windows.lengths
         )
+        self._criteria, self._found = scoring.criteria, (self.scores, self.eligible, self.moments)
 
     def sweep(
         self, candidates: Candidates, tiles: Iterable[Tile], rules: Floats, kept: Floats | None = None
@@ -64,7 +64,8 @@ class Scoresheet:
 
         def sum_long_flat(ways: Ways, first: int, bits: Words) -> None:
             tables[:] = tables or [self._tabulate(candidates, ways)]
-            _score_long_flat(candidates.market, ways, tables[0], bits, rules, first, self._sheet)
+            sheet = self._workings, self._criteria, self._found
+            _score_long_flat(candidates.market, ways, tables[0], bits, rules, first, *sheet)
 
         instead = sum_long_flat if self.scoring.needs_only_sums else None
         for first, returns, tallies in candidates.batches(tiles, rules, self.windows.edges, instead):
@@ -79,9 +80,7 @@ class Scoresheet:
         for start in range(0, len(returns), self._lanes):
             batch, tally = returns[start : start + self._lanes], tallies[start : start + self._lanes]
             out = self.scores[:, first + start : first + start + len(batch)]
-            sum_stretches(batch, tally, windows.edges, scoring.rate, scoring.extra, self._slots, self._held)
-            if scoring.needs_paths:
-                trace_stretches(batch, windows.edges, scoring.code == ROBUST_MAR, self._slots)
+            summarise(scoring, batch, tally, windows.edges, self._workings.slots, self._workings.held)
             if scoring.code == AVERAGE_DRAWDOWN:
                 depths = np.empty(out.shape)
                 mean_depths(batch, starts, ends, depths)
@@ -89,14 +88,25 @@ class Scoresheet:
             elif callable(scoring.objective):
                 for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
                     out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
-            score_windows(*self._sheet, first + start, len(batch))  # type: ignore[call-arg]
+            score_windows(self._workings, self._criteria, self._found, first + start, len(batch))
 
     def _tabulate(self, candidates: Candidates, ways: Ways) -> Tables:
         edges, scoring = candidates.bar_edges(self.windows.edges)[:-1], self.scoring
         session, lengths = candidates.market.session, self.windows.lengths
         return tabulate(
-            ways.returns, session, scoring.rate, scoring.extra, edges, lengths, self._slots[0].size
+            ways.returns, session, scoring.rate, scoring.extra, edges, lengths, self._workings.slots[0].size
         )
+
+
+def summarise(
+    scoring: Scoring, returns: Floats, tallies: Floats, edges: Ints, slots: Floats, held: Floats | None = None
+) -> int:
+    """Fill `slots[stretch, statistic, cell]`. Returns how many of the statistics the objective needs."""
+    held = np.empty((len(edges), slots.shape[2])) if held is None else held
+    sum_stretches(returns, tallies, edges, scoring.rate, scoring.extra, slots, held)
+    if scoring.needs_paths:
+        trace_stretches(returns, edges, scoring.code == ROBUST_MAR, slots)
+    return STATISTICS if scoring.needs_paths else ADDITIVE
 
 
 @lean_kernel
@@ -107,13 +117,15 @@ def _score_long_flat(
     targets: Words,
     rules: Floats,
     first: int,
-    sheet: Any,
+    workings: Workings,
+    criteria: Criteria,
+    found: tuple[Floats, Bools, Array],
 ) -> None:
-    slots, held = sheet[:2]
+    slots, held = workings.slots, workings.held
     for start in range(0, len(targets), slots.shape[2]):
         part = targets[start : start + slots.shape[2]]
         sum_trades(market, ways, tables, part, rules[first + start :], slots, held)
-        score_windows(*sheet, first + start, len(part))  # type: ignore[call-arg]
+        score_windows(workings, criteria, found, first + start, len(part))
 
 
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:

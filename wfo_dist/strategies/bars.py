@@ -89,14 +89,15 @@ class Bars:
         )
         return pd.DataFrame(values, index, _labels(tuple(self._columns)), copy=False)
 
-    def _is_own_series(self, value: Any) -> bool:
-        """Whether this is a Series that counts the bars, or has the very index of `frame`. Both are quick to see."""
-        if not (is_pandas(value) and value.ndim == 1):
-            return False
-        index = value.index
-        if type(index).__name__ == "RangeIndex":
-            return bool(index.start == 0 and index.step == 1)
-        return "_frame" in vars(self) and index.is_(self._frame.index)
-
     def _no_column(self, name: str) -> str:
         return f"{self.symbol} has no column {name!r}. {suggestion(str(name), self._columns)}"
+
+
+def is_plainly_aligned(value: Any, bars: Bars) -> bool:
+    """Whether this is a Series that counts the bars, or has the very index of their frame. Both are quick to see."""
+    if not (is_pandas(value) and value.ndim == 1):
+        return False
+    index, frame = value.index, vars(bars).get("_frame")
+    if type(index).__name__ == "RangeIndex":
+        return bool(index.start == 0 and index.step == 1)
+    return frame is not None and index.is_(frame.index)

@@ -13,7 +13,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo, active_memo
 from wfo_dist.jit import kernel
-from wfo_dist.strategies.bars import Bars
+from wfo_dist.strategies.bars import Bars, is_plainly_aligned
 from wfo_dist.strategies.definition import FITTED, Strategy
 from wfo_dist.strategies.targets import (
     UnusableTargets,
@@ -28,7 +28,7 @@ from wfo_dist.study.cells import Cells, Parameters
 _LEAST_TRACED_CELLS, _LEAST_TRACED_LONG_CELLS, _LONG_BARS = 48, 8, 1 << 15
 _STRIP = 8
 _LARGEST_BATCH = 1 << 16
-_BOOL, _BYTE, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
+_BOOL, _FLAG, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
 
 
 class Evaluator:
@@ -175,7 +175,7 @@ class Evaluator:
         """What the function returns for a cell, checked for shape and type only."""
         try:
             result = self._context.run(self._plain or self._call_fitted, self.bars, **parameters)
-            row = result if type(result) is ndarray or not self.bars._is_own_series(result) else result.values
+            row = result.values if is_plainly_aligned(result, self.bars) else result
             if type(row) is ndarray and row.shape == self._one_row and row.dtype.kind in "bif":
                 return row
             return as_rows(result, self.instrument)
@@ -213,7 +213,7 @@ def _narrowest(rows: Array) -> np.dtype[Any]:
 
 
 def _as_numbers(tile: Array) -> Array:
-    return tile.view(_BYTE) if tile.dtype is _BOOL else tile
+    return tile.view(_FLAG) if tile.dtype is _BOOL else tile
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from wfo_dist.arrays import Hashes
 from wfo_dist.engine import identity
-from wfo_dist.engine.choosing import choices_by_symbol, is_traced, look_ahead_reruns
+from wfo_dist.engine.choosing import choices_by_symbol, look_ahead_reruns
 from wfo_dist.engine.dispatcher import Dispatcher, batched, task_seconds
 from wfo_dist.engine.grid_walk.shelf import Part, Shelf, gaps
 from wfo_dist.engine.grid_walk.tasks import ChooseTask, MergeTask, Sweep, SweepTask, read_surface
@@ -23,6 +23,7 @@ from wfo_dist.errors import StudyError
 from wfo_dist.hashing import digest
 from wfo_dist.ledger import Ledger, Specification
 from wfo_dist.strategies.causality import SLOWEST_RERUN_SECONDS
+from wfo_dist.strategies.tracing import traced_sample
 
 MAX_SCORES = 200_000_000  # Cells times folds: one subject's are in memory at once.
 # Past this, whole subjects' scores are not stored: they are recomputed about as fast as they could be read.
@@ -207,7 +208,9 @@ class GridWalk:
     def _reruns(self) -> int:
         """The calls that checking an instrument's choices for look-ahead will take."""
         job = self.job
-        return 0 if is_traced(job, job.grid.cells.take(slice(1))) else look_ahead_reruns(job)
+        legs = len(next(iter(job.members.values())).entry.legs)
+        traced = traced_sample(job.strategy, job.strategy_cells(job.grid.cells.take(slice(1))), legs, 1)
+        return look_ahead_reruns(job) if traced is None else 0
 
     def _bars(self, sweep: Sweep) -> float:
         return bars_before(self.job, sweep.subject.symbols, sweep.end)

@@ -11,13 +11,14 @@ from wfo_dist.bits import Tile
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes.block_depths import Depths
 from wfo_dist.engine.schemes.block_layout import BlockFold
-from wfo_dist.engine.schemes.block_merges import OPENS, SLOT, Merges, summarise
+from wfo_dist.engine.schemes.block_merges import OPENS, SLOT, Merges
 from wfo_dist.engine.schemes.carried import GROUP, UNTIL, carried_counts
 from wfo_dist.engine.scoring import Scores
 from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, Scoring
 from wfo_dist.simulation.portfolio import Portfolio
+from wfo_dist.simulation.scoresheet import summarise
 from wfo_dist.simulation.stretches import FILL_COUNT, STATISTICS
 
 _NOWHERE = -1

@@ -10,7 +10,7 @@ from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.engine.schemes.block_layout import BlockFold
 from wfo_dist.engine.scoring import Scores
 from wfo_dist.simulation import stretches
-from wfo_dist.simulation.objectives import ROBUST_MAR, Scoring, score_windows
+from wfo_dist.simulation.objectives import Scoring, Workings, score_windows
 
 # A step fills a slot with a stretch. It says whether a training span opens with that, and has the slot of the
 # step before it in its splits, or -1.
@@ -44,33 +44,10 @@ class Merges:
 
     def score(self, scoring: Scoring, slots: Floats, found: Scores, rows: slice) -> None:
         """Once the steps' slots are filled for the cells in `rows`."""
-        score_windows(
-            slots,
-            np.zeros((1, slots.shape[2])),
-            self.merges,
-            self.slot,
-            np.zeros(len(self.slot), np.int64),
-            self.lengths,
-            scoring.code,
-            scoring.needs_paths,
-            float(scoring.sessions_per_year),
-            scoring.min_fills,
-            float(scoring.max_drawdown or np.inf),
-            found.scores,
-            found.eligible,
-            np.empty((2, 0, 0), np.float32),
-            rows.start,
-            rows.stop - rows.start,
-        )
-
-
-def summarise(scoring: Scoring, returns: Floats, tallies: Floats, edges: Ints, slots: Floats) -> int:
-    """Fill `slots[stretch, statistic, row]`. Returns how many of the statistics the objective needs."""
-    unused = np.empty((len(edges), slots.shape[2]))
-    stretches.sum_stretches(returns, tallies, edges, scoring.rate, scoring.extra, slots, unused)
-    if scoring.needs_paths:
-        stretches.trace_stretches(returns, edges, scoring.code == ROBUST_MAR, slots)
-    return stretches.STATISTICS if scoring.needs_paths else stretches.ADDITIVE
+        none_held, first_edges = np.zeros((1, slots.shape[2])), np.zeros(len(self.slot), np.int64)
+        workings = Workings(slots, none_held, self.merges, self.slot, first_edges, self.lengths)
+        arrays = found.scores, found.eligible, np.empty((2, 0, 0), np.float32)
+        score_windows(workings, scoring.criteria, arrays, rows.start, rows.stop - rows.start)
 
 
 @lru_cache(maxsize=16)

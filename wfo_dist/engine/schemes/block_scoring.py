@@ -12,14 +12,14 @@ from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes import carried as trades
 from wfo_dist.engine.schemes.block_earnings import Earnings
 from wfo_dist.engine.schemes.block_layout import BlockFold, BlockLayout
-from wfo_dist.engine.schemes.block_merges import Merges, plan_merges, summarise
+from wfo_dist.engine.schemes.block_merges import Merges, plan_merges
 from wfo_dist.engine.schemes.pooling import wide_shares
 from wfo_dist.engine.scoring import Scorer, Scores, shares, without_shortcut
 from wfo_dist.simulation import stretches
 from wfo_dist.simulation.account import RUINS
 from wfo_dist.simulation.candidates import BATCH_CELLS
 from wfo_dist.simulation.objectives import AVERAGE_DRAWDOWN, OWN
-from wfo_dist.simulation.scoresheet import Scoresheet
+from wfo_dist.simulation.scoresheet import Scoresheet, summarise
 from wfo_dist.simulation.windows import Span
 from wfo_dist.study.cells import Cells
 
