@@ -27,9 +27,11 @@ class Packed:
     def __getitem__(self, cells: slice) -> "Packed":
         return Packed(self.bits[cells], self.levels[cells], self.is_long_flat)
 
-    def targets(self, bars: int) -> Floats:
+    def targets(self, bars: int) -> Array:
         """By [cell, leg, bar]."""
         flags = np.unpackbits(self.bits.view(np.uint8), axis=-1, count=bars, bitorder="little")
+        if self.is_long_flat:
+            return flags
         numbers = flags[:, 0]
         for condition in range(1, flags.shape[1]):
             numbers += flags[:, condition] * np.uint8(1 << condition)

@@ -35,6 +35,7 @@ class Rig:
         self.instrument = self.whole if bars == len(self.whole) else self.whole.take(slice(bars))
         self.seen = without_roll_gaps(self.instrument)
         self.has_final_bar = False
+        self._fitted: Evaluator | None = None  # For the latest training window
         if self._delisting_return is not None and self.instrument.session[-1] < last:
             due = job.calendar[np.searchsorted(job.calendar, last)]
             self.instrument = with_final_bar(self.instrument, due, self._delisting_return)
@@ -77,9 +78,10 @@ class Rig:
         """`training` matters only to a strategy with a fitted step."""
         if not self.job.strategy.is_fitted:
             return self._evaluator
-        return Evaluator(
-            self.job.strategy, self.seen, training=self.bars(training), memo=self._evaluator.memo
-        )
+        bars = self.bars(training)
+        if self._fitted is None or self._fitted.training != bars:
+            self._fitted = Evaluator(self.job.strategy, self.seen, training=bars, memo=self._evaluator.memo)
+        return self._fitted
 
     def tiles(self, cells: Cells, training: Span) -> Iterator[Array]:
         """As the evaluator's, for the bars of the accounts."""

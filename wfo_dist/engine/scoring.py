@@ -38,6 +38,7 @@ class Scorer:
     ) -> None:
         self.job, self.subject, self.end, self._bars = job, subject, end, bars
         self._kept: dict[tuple[Any, ...], Floats] = {}  # A small grid's returns, which its choices will want
+        self._traced_cells = 0  # Of the latest cells scored
         self.members = [job.members[symbol] for symbol in subject.symbols]
         if subject.is_portfolio:
             self.members = [member for member in self.members if member.live[:end].any()]
@@ -48,8 +49,12 @@ class Scorer:
             sheet = self._score(cells, spans, blocks)
             return Scores(sheet.scores, sheet.eligible, sheet.moments)
         bars = self._bars if self.subject.is_portfolio else lambda _: self._rig.whole
-        own = (self if end == self.end else Scorer(self.job, self.subject, end, bars) for _, end in spans)
-        sheets = [scorer._score(cells, [span], ()) for scorer, span in zip(own, spans, strict=True)]
+        sheets, traced = [], len(cells)
+        for span in spans:
+            scorer = self if span[1] == self.end else Scorer(self.job, self.subject, span[1], bars)
+            sheets.append(scorer._score(cells, [span], ()))
+            traced = min(traced, scorer._traced_cells)
+        self._traced_cells = traced
         scores, eligible = np.vstack([s.scores for s in sheets]), np.vstack([s.eligible for s in sheets])
         return Scores(scores, eligible, sheets[0].moments)
 
@@ -75,10 +80,8 @@ class Scorer:
         return {index: returns[row, slice(*spans[index])] for index, row in rows.items()}
 
     def has_traced_grid(self) -> bool:
-        """Whether its scores all came from the strategy's trace, and `returns` will compute them anew."""
-        if self.subject.is_portfolio or self._kept:
-            return False
-        return self._rig.evaluator((0, 0)).traced_cells == len(self.job.grid)
+        """Whether the scores of the whole grid came from the strategy's trace."""
+        return self._traced_cells == len(self.job.grid)
 
     def review(self, chosen: Sequence[Parameters | None]) -> Any:
         """Anything more that a scheme keeps about its choices, in JSON's types."""
@@ -115,13 +118,15 @@ class Scorer:
             [(start - origin, end - origin) for start, end in kind] for kind in (spans, blocks)
         )
         sheet = Scoresheet(job.scoring, own, len(cells), own_blocks)
-        order = self._rig.evaluator(spans[0]).best_order(job.strategy_cells(cells))
+        evaluator = self._rig.evaluator(spans[0])
+        order, traced_before = evaluator.best_order(job.strategy_cells(cells)), evaluator.traced_cells
         cells = cells if order is None else cells.take(order)
         kept = None
         if len(cells) < FEWEST_LOOKED_UP and not (job.study.search.is_sampled or job.strategy.is_fitted):
             kept = np.zeros((len(cells), self.end))
         tiles = self._rig.packed_tiles(cells, spans[0])
         sheet.sweep(self._rig.candidates, tiles, job.rules(cells), None if kept is None else kept[:, origin:])
+        self._traced_cells = evaluator.traced_cells - traced_before
         if kept is not None:
             self._kept = {tuple(cell.items()): row for cell, row in zip(cells, kept, strict=True)}
         for array in () if order is None else (sheet.scores, sheet.eligible, sheet.moments):

@@ -158,7 +158,10 @@ class Evaluator:
 
     def gives(self, parameters: Parameters, targets: Array) -> bool:
         """Whether a plain call gives exactly these targets."""
-        return np.array_equal(self.targets(parameters), targets)
+        rows = self.rows(parameters)
+        return bool(
+            ((np.where(np.isnan(rows), 0, rows) if rows.dtype.kind == "f" else rows) == targets).all()
+        )
 
     def locate(self, parameters: Parameters) -> str:
         return f"{self.strategy.source.place}: {self._describe(parameters)}"
