@@ -15,9 +15,8 @@ LONG_OR_FLAT = np.array([[0.0], [1.0]])
 class Packed:
     """A tile of cells. At each bar a cell's conditions, the first lowest, make the number of its level."""
 
-    bits: (
-        Words  # [cell, condition, word]. The earliest bar is the lowest bit; those past the last mean nothing
-    )
+    # [cell, condition, word]. The earliest bar is the lowest bit; those past the last mean nothing.
+    bits: Words
     levels: Floats  # [cell, level, leg]
     is_long_flat: bool
 
@@ -57,3 +56,8 @@ def packed(flags: Array) -> Words:
 
 def unpacked(tile: Tile, bars: int) -> Array:
     return tile.targets(bars) if isinstance(tile, Packed) else tile
+
+
+def as_numbers(tile: Array) -> Array:
+    """Yes-or-no targets as small whole numbers. Any others are left as they are."""
+    return tile.view(np.int8) if tile.dtype == np.uint8 else tile

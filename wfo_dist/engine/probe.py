@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wfo_dist.arrays import Floats, Ints
-from wfo_dist.engine.job import Job
+from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.scoring import Scorer
 from wfo_dist.engine.subjects import Subject
@@ -40,6 +40,10 @@ def evenly_spaced(count: int, most: int) -> Ints:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
+def oldest(job: Job, count: int) -> list[Member]:
+    return sorted(job.members.values(), key=lambda member: (member.origin, -len(member.own)))[:count]
+
+
 def typical_cells(job: Job) -> Cells:
     """Cells that span the search."""
     return job.space.cells(spanning_points(job.space)) if job.study.search.is_sampled else job.grid.cells
@@ -49,8 +53,7 @@ def refuse_look_ahead(job: Job, training: Span) -> None:
     """Check a few cells before anything is counted or swept. The chosen ones are checked again later."""
     cells = typical_cells(job)
     rows = evenly_spaced(len(cells), _CHECKED_CELLS)
-    oldest = sorted(job.members.values(), key=lambda member: (member.origin, -len(member.own)))
-    for member in oldest[:_CHECKED_INSTRUMENTS]:
+    for member in oldest(job, _CHECKED_INSTRUMENTS):
         if not job.strategy.is_fitted or member.live[slice(*training)].any():
             Rig(job, member, len(job.calendar)).check_causality(cells.take(rows), training, _RERUNS)
 

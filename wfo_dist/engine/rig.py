@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wfo_dist.arrays import Array
-from wfo_dist.bits import Tile
+from wfo_dist.bits import Tile, as_numbers
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.job import Job, Member
 from wfo_dist.engine.leaving import delisted_on, with_final_bar, without_last_order
@@ -90,7 +90,10 @@ class Rig:
             return (without_last_order(np.concatenate([tile, tile[..., -1:]], axis=-1)) for tile in tiles)
         return tiles
 
-    def packed_tiles(self, cells: Cells, training: Span) -> Iterator[Tile]:
+    def candidate_tiles(self, cells: Cells, training: Span, exact: bool = False) -> Iterator[Tile]:
+        """Packed where they can be; or, if `exact`, as numbers, whose returns are never looked up."""
+        if exact:
+            return map(as_numbers, self.tiles(cells, training))
         if self.has_final_bar or self.market.exposure.size:  # These change the targets bar by bar.
             return self.tiles(cells, training)
         return self.evaluator(training).packed_tiles(self.job.strategy_cells(cells))

@@ -65,7 +65,7 @@ class Scorer:
         if self._kept and all(tuple(cell.items()) in self._kept for cell in cells):
             return np.array([self._kept[tuple(cell.items())] for cell in cells])
         returns = np.zeros((len(cells), self.end))
-        tiles = without_shortcut(self._rig.tiles(cells, training))
+        tiles = self._rig.candidate_tiles(cells, training, exact=True)
         for first, batch, _ in self._rig.candidates.batches(
             tiles, self.job.rules(cells), np.zeros(0, np.int64)
         ):
@@ -124,7 +124,7 @@ class Scorer:
         kept = None
         if len(cells) < FEWEST_LOOKED_UP and not (job.study.search.is_sampled or job.strategy.is_fitted):
             kept = np.zeros((len(cells), self.end))
-        tiles = self._rig.packed_tiles(cells, spans[0])
+        tiles = self._rig.candidate_tiles(cells, spans[0])
         sheet.sweep(self._rig.candidates, tiles, job.rules(cells), None if kept is None else kept[:, origin:])
         self._traced_cells = evaluator.traced_cells - traced_before
         if kept is not None:
@@ -138,9 +138,7 @@ class Scorer:
         for rig, weights in zip(self.rigs(), self.weights, strict=True):
             if self.job.strategy.is_fitted and not weights[slice(*training)].any():
                 continue
-            tiles = (
-                without_shortcut(rig.tiles(cells, training)) if exact else rig.packed_tiles(cells, training)
-            )
+            tiles = rig.candidate_tiles(cells, training, exact)
             total.add(rig.candidates, tiles, rules, rig.member.origin, weights)
         return total
 
@@ -149,7 +147,3 @@ def shares(cells: int, returns: int) -> list[slice]:
     """Equal runs of cells that fit in memory, with that many returns each."""
     size = -(-cells // -(-cells * returns * 8 // PORTFOLIO_BYTES))
     return [slice(first, first + size) for first in range(0, cells, size)]
-
-
-def without_shortcut(tiles: Iterator[Array]) -> Iterator[Array]:
-    return (tile.view(np.int8) if tile.dtype == np.uint8 else tile for tile in tiles)

@@ -9,7 +9,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import overload
 
 from wfo_dist.arrays import Array, Floats, Ints, Words
-from wfo_dist.bits import MOST_CONDITIONS, WORD, Packed, Tile, words_for
+from wfo_dist.bits import MOST_CONDITIONS, WORD, Packed, Tile, as_numbers, words_for
 from wfo_dist.jit import inline
 from wfo_dist.simulation.fills import PerLeg, prices_at
 from wfo_dist.simulation.vectors import changed_bits, count_bits
@@ -28,7 +28,7 @@ def room_for_orders(bars: int) -> Ints:
 def for_kernels(tile: Tile) -> Targets:
     if isinstance(tile, Packed):
         return tile.bits, tile.levels
-    return tile.view(np.int8) if tile.dtype == np.uint8 else tile  # One type fewer to compile for.
+    return as_numbers(tile)  # One type fewer to compile for.
 
 
 def find_orders(targets: Targets, cell: int, legs: int, bars: int, orders: Ints) -> int:
@@ -78,9 +78,8 @@ def _find_levels(bits: Words, levels: Floats, bars: int, orders: Ints) -> int:
 @inline
 def _level_at(bits: Words, levels: Floats, bar: Any, like: PerLeg) -> PerLeg:
     level = _U(0)
-    for condition in range(
-        _U(MOST_CONDITIONS)
-    ):  # Unrolled. A loop to `len(bits)` would be set up as a vector one.
+    # Unrolled. A loop to `len(bits)` would be set up as a vector one.
+    for condition in range(_U(MOST_CONDITIONS)):
         level |= (bits[condition, bar // _U(WORD)] >> bar % _U(WORD) & _U(1)) << condition
         if condition + _U(1) == len(bits):
             break

@@ -114,8 +114,7 @@ def _rerunner(evaluator: Evaluator, cell: Parameters) -> Compute:
     def rerun(instrument: Instrument) -> Array:
         fresh = Evaluator(evaluator.strategy, instrument, training=evaluator.training)
         fresh.fits = evaluator.fits
-        rows = fresh.rows(cell)
-        return np.where(np.isnan(rows), 0, rows) if rows.dtype.kind == "f" else rows
+        return fresh.filled_rows(cell)
 
     return rerun
 

@@ -130,7 +130,7 @@ class Evaluator:
             # A tile only ever widens, so that cells of mixed types do not break it into small ones.
             if not len(tile) or (kind is not tile.dtype and not np.can_cast(kind, tile.dtype)):
                 if filled:
-                    yield _as_numbers(tile[:filled])
+                    yield _as_flags(tile[:filled])
                 shape = leg_count(self.instrument), len(self.instrument)
                 count = min(len(cells), cells_per_tile(shape[0] * shape[1] * kind.itemsize or 1))
                 tile, filled = np.empty((count, *shape), kind), 0
@@ -140,10 +140,10 @@ class Evaluator:
                 tile[filled] = rows
             filled += 1
             if filled == len(tile):
-                yield _as_numbers(tile)
+                yield _as_flags(tile)
                 filled = 0
         if filled:
-            yield _as_numbers(tile[:filled])
+            yield _as_flags(tile[:filled])
 
     def fitted(self, parameters: Parameters) -> Any:
         """The result of the strategy's `fit` on the training bars."""
@@ -158,10 +158,12 @@ class Evaluator:
 
     def gives(self, parameters: Parameters, targets: Array) -> bool:
         """Whether a plain call gives exactly these targets."""
+        return bool((self.filled_rows(parameters) == targets).all())
+
+    def filled_rows(self, parameters: Parameters) -> Array:
+        """As `rows`, with 0 for NaN."""
         rows = self.rows(parameters)
-        return bool(
-            ((np.where(np.isnan(rows), 0, rows) if rows.dtype.kind == "f" else rows) == targets).all()
-        )
+        return np.where(np.isnan(rows), 0, rows) if rows.dtype.kind == "f" else rows
 
     def locate(self, parameters: Parameters) -> str:
         return f"{self.strategy.source.place}: {self._describe(parameters)}"
@@ -215,7 +217,7 @@ def _narrowest(rows: Array) -> np.dtype[Any]:
     return _SMALL if rows.dtype.kind in "iu" and rows.min() >= -127 and rows.max() <= 127 else _FLOAT
 
 
-def _as_numbers(tile: Array) -> Array:
+def _as_flags(tile: Array) -> Array:
     return tile.view(_FLAG) if tile.dtype is _BOOL else tile
 
 

@@ -12,7 +12,7 @@ from wfo_dist.arrays import Floats
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.model_walk.fitting import RERUNS, explained
 from wfo_dist.engine.model_walk.lessons import Classroom, Lesson
-from wfo_dist.engine.probe import evenly_spaced
+from wfo_dist.engine.probe import evenly_spaced, oldest
 from wfo_dist.errors import StrategyError
 from wfo_dist.models.estimators import configured, noting_warnings, repeatable, stages
 from wfo_dist.models.inputs import Inputs
@@ -47,8 +47,7 @@ def refuse_look_ahead(room: Classroom) -> None:
     """Check the label and a few sets of features before anything is counted. The chosen ones are checked again."""
     job, sets = room.job, room.feature_sets
     rows = evenly_spaced(len(sets), _CHECKED_FEATURE_SETS)
-    oldest = sorted(job.members.values(), key=lambda member: (member.origin, -len(member.own)))
-    for member in oldest[:_CHECKED_INSTRUMENTS]:
+    for member in oldest(job, _CHECKED_INSTRUMENTS):
         inputs = Inputs(room.model, room.rig(member.symbol, len(job.calendar)).seen)
         for row in rows:
             inputs.check_features(sets[row], job.study.search.seed, causality.RERUNS // len(rows))

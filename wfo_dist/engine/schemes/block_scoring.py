@@ -14,7 +14,7 @@ from wfo_dist.engine.schemes.block_earnings import Earnings
 from wfo_dist.engine.schemes.block_layout import BlockFold, BlockLayout
 from wfo_dist.engine.schemes.block_merges import Merges, plan_merges
 from wfo_dist.engine.schemes.pooling import wide_shares
-from wfo_dist.engine.scoring import Scorer, Scores, shares, without_shortcut
+from wfo_dist.engine.scoring import Scorer, Scores, shares
 from wfo_dist.simulation import stretches
 from wfo_dist.simulation.account import RUINS
 from wfo_dist.simulation.candidates import BATCH_CELLS
@@ -74,7 +74,7 @@ class BlockScorer(Scorer):
         return cut(len(cells), Earnings.size(self._plan, self.end, len(self.members)))
 
     def _watched(self, rig: Rig, cells: Cells, exact: bool = False) -> tuple[Iterator[Tile], Array]:
-        tiles = without_shortcut(rig.tiles(cells, (0, 0))) if exact else rig.packed_tiles(cells, (0, 0))
+        tiles = rig.candidate_tiles(cells, (0, 0), exact)
         carried = np.empty((len(cells), len(self._plan.edges) - 1, 3), np.int32)
         return trades.watching(rig, tiles, self._plan.edges, self._groups, carried), carried
 

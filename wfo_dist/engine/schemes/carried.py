@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
-from wfo_dist.bits import Packed, Tile, unpacked
+from wfo_dist.bits import Packed, Tile, as_numbers, unpacked
 from wfo_dist.engine.rig import Rig
 from wfo_dist.engine.schemes.block_merges import OPENS, SLOT, STRETCH
 from wfo_dist.engine.schemes.runs import is_flat, run_around
@@ -37,14 +37,7 @@ def watching(rig: Rig, tiles: Iterable[Tile], edges: Ints, groups: Ints, carried
         else:
             targets = unpacked(tile, len(sessions))
             targets = targets if allowed is None else targets * allowed
-            _find(
-                targets.view(np.int8) if targets.dtype == np.uint8 else targets,
-                None,
-                bars,
-                sessions,
-                groups,
-                own,
-            )
+            _find(as_numbers(targets), None, bars, sessions, groups, own)
         first += len(tile)
         yield tile
 

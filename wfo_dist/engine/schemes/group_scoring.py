@@ -10,7 +10,7 @@ from wfo_dist.arrays import Floats, Ints
 from wfo_dist.engine.job import Job
 from wfo_dist.engine.schemes.group_layout import GroupLayout
 from wfo_dist.engine.schemes.pooling import wide_shares
-from wfo_dist.engine.scoring import Scorer, Scores, without_shortcut
+from wfo_dist.engine.scoring import Scorer, Scores
 from wfo_dist.jit import lean_kernel
 from wfo_dist.simulation.portfolio import Portfolio
 from wfo_dist.simulation.scoresheet import Scoresheet, score_series
@@ -91,7 +91,7 @@ class GroupScorer(Scorer):
             rig = self._load(member)
             groups[group_of[member.symbol]].add(
                 rig.candidates,
-                without_shortcut(rig.tiles(cells, (0, 0))) if exact else rig.packed_tiles(cells, (0, 0)),
+                rig.candidate_tiles(cells, (0, 0), exact),
                 rules,
                 member.origin,
                 member.live[: self.end].astype(float),

@@ -35,9 +35,8 @@ def _word_comparer(relation: str) -> Any:
         def generate(_: Any, builder: Any, __: Any, addresses: Any) -> Any:
             whole = ir.IntType(WORD)
             word = whole(0)
-            for first in range(
-                0, WORD, 8
-            ):  # All 64 at once spill from the registers, and take half as long again.
+            # All 64 at once spill from the registers, and take half as long again.
+            for first in range(0, WORD, 8):
                 left, right = (
                     _load(builder, builder.add(at, whole(8 * first)), ir.DoubleType(), 8) for at in addresses
                 )

@@ -28,9 +28,8 @@ def run_program(
     """Write the targets of some cells, and return how many are infinite. There are at least WORD bars.
 
     An instruction is (operation, result slot, four operand slots, whether each of the first and last is a series).
-    The slots are the legs' targets, then
-    the leaves, then the rest. A slot starts at `shared[slot]`, plus `rows[cell] * stride` for a target or
-    `leaves[cell]` for a leaf, and advances `steps[slot]` bytes every WORD bars.
+    The slots are the legs' targets, then the leaves, then the rest. A slot starts at `shared[slot]`, plus
+    `rows[cell] * stride` for a target or `leaves[cell]` for a leaf, and advances `steps[slot]` bytes every WORD bars.
     """
     at = np.empty(len(shared), np.int64)
     held = np.zeros((len(rows), len(program)), np.uint64)
