@@ -65,20 +65,37 @@ class Spelling(Section):
     """What a file cannot always say about itself."""
 
     day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February. It is needed only if no date in the file has a day above
+    12."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark. It is needed only if every number looks like `1,234`."""
     header: tuple[str, ...] | None = None
+    """The names of the columns, as in `["date", "close", "volume"]`, for a file whose header is absent or too
+    short and whose order is unusual."""
     file_timezone: Zone | None = None
+    """The zone of times that name none, such as `"UTC"`, if that is not `timezone`."""
 
 
 class SeriesSettings(Spelling):
     """A file of values from outside the bars, each known `lag` after its date or time."""
 
     path: Location
+    """The file of values."""
     lag: str
+    """How long after its date or time a value was published: a number and `s`, `m`, `h`, `d` or `w`. `"0d"`
+    means that it was known by that day's close."""
     column: str | None = None
+    """The column to read. The default is the one with the series' name, else the close, else the only one."""
     stamped: Literal["start", "end"] | None = None
+    """`"end"` says that each value is complete at its date, as a rate fixed on the 1st is. `"start"` says that
+    each row is dated at the start of its period, as hourly means may be. By default it is judged from the
+    dates."""
     hold: str | None = None
+    """How long a value lasts after it is known, through any blank rows, as in `"35d"`. A column that is mostly
+    blank needs it."""
     timezone: Zone | None = None
+    """The zone of the series' own market. Give it if that is not the intraday bars' market, or if the stamps
+    are its midnights on another clock."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,31 +121,58 @@ class SeriesSettings(Spelling):
 
 
 class DataSettings(Spelling):
-    """See docs/data.md."""
-
     path: Location | None = None
+    """The bars: a file, a folder, a glob or an `s3://` URI."""
     symbols: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """The instruments to use. The default is all of them."""
     start: date | None = None
+    """The first session to use."""
     end: date | None = None
+    """The last session to use."""
     sessions_per_year: float | None = Field(default=None, ge=0.01, le=366)
+    """The number that makes returns and Sharpe ratios yearly. By default it is judged from the data."""
     columns: dict[Role, str] = Field(default_factory=dict)
+    """The column that plays each role, where its name is not recognised or another should serve, as in `{ close
+    = "Fixing" }`."""
     calendar: str | None = None
+    """The exchange whose sessions and holidays apply, by its name in exchange_calendars, such as `"XNYS"`."""
     regular_hours: bool = False
+    """Keep only the intraday bars that start while the `calendar`'s exchange is open."""
     timezone: Zone | None = None
+    """The market's time zone, such as `"America/Chicago"`."""
     session_start: time | None = None
+    """The time of day, in `timezone`, at which a session of intraday bars begins, such as `"17:00"`."""
     stamped: Literal["start", "end"] | None = None
+    """Which end of an intraday bar its time marks. The start is assumed unless each day's first and last bars
+    show otherwise."""
     resample: str | None = None
+    """Join the bars into longer ones: a part of a day such as `"5m"` or `"4h"`, or `"1d"`, `"1w"` or
+    `"1mo"`."""
     week_ends: Weekday = "fri"
+    """The last day of a weekly bar."""
     series: dict[str, SeriesSettings] = Field(default_factory=dict)
+    """Outside series, each under `[data.series.NAME]`. A rule reads one as `bars["NAME"]`."""
     legs: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Instruments that are made of several symbols, as in `{ colas = ["KO", "PEP"] }`."""
     universe: Location | None = None
+    """A file of the dates between which each symbol may be held, with any delisting returns."""
     roll_column: str | Literal[False] | None = None
+    """The column with the price gap at each futures roll: the new contract's price less the old one's. `false`
+    says that there is none."""
     adjustment: Literal["none", "ratio", "difference"] | None = None
+    """Says that the instruments are futures, and how their contracts were stitched together."""
     corporate_actions: Location | None = None
+    """A file of splits and dividends to apply to raw prices."""
     prices: Literal["raw", "split_adjusted", "adjusted"] | None = None
+    """Whether the file's prices already include splits and dividends. By default it is judged from the
+    prices."""
     bad_prices: Literal["stop", "drop", "accept"] = "stop"
+    """What to do about a price that is all but certainly wrong: stop the study, drop the price, or accept it as
+    doubtful."""
     real_prices: dict[str, tuple[date, ...]] = Field(default_factory=dict)
+    """Sessions whose prices look wrong but are real, as in `{ AIG = [2008-09-16] }`."""
     trust_opens: bool = False
+    """Fill orders at every open, even where the opens seem only to repeat the close before."""
 
     @field_validator("resample")
     @classmethod

@@ -65,59 +65,115 @@ class InstrumentTerms(Section):
     """What one symbol overrides, under `[execution.instruments.SYMBOL]`."""
 
     cost_bps: BasisPoints | None = None
+    """Replaces `execution.cost_bps` for this symbol."""
     cost_per_unit: NonNegativeFloat | None = None
+    """Replaces `execution.cost_per_unit` for this symbol."""
     slippage: Fraction | None = None
+    """Replaces `execution.slippage` for this symbol."""
     slippage_ticks: NonNegativeFloat | None = None
+    """Replaces `execution.slippage_ticks` for this symbol."""
     borrow_rate: NonNegativeFloat | None = None
+    """Replaces `execution.borrow_rate` for this symbol."""
     multiplier: PositiveFloat | None = None
+    """Replaces `execution.multiplier` for this symbol."""
     tick: PositiveFloat | None = None
+    """Replaces `execution.tick` for this symbol."""
     lot: PositiveFloat | None = None
+    """Replaces `execution.lot` for this symbol."""
 
 
 class ExecutionSettings(Section):
     cost_bps: BasisPoints
+    """The cost of each fill, in basis points of the value traded at the price after slippage."""
     cost_per_unit: NonNegativeFloat = 0.0
+    """The cost of each fill, in money for each share or contract."""
     slippage: Fraction = 0.0
+    """A fill's price moves this share of the way to the bar's high when buying, or to its low when selling."""
     slippage_ticks: NonNegativeFloat = 0.0
+    """A fill's price moves against you by this many times `tick`."""
     borrow_rate: NonNegativeFloat = 0.0
+    """The yearly fee on the closing value of a short position, as a fraction. It is paid each session."""
     multiplier: PositiveFloat = 1.0
+    """The money that one contract gains when its price rises by one point."""
     tick: PositiveFloat | None = None
+    """The smallest step of the price."""
     instruments: dict[str, InstrumentTerms] = Field(default_factory=dict)
+    """Costs and contract terms for single symbols, each under `[execution.instruments.SYMBOL]`."""
 
     fill: Literal["next_open", "next_close", "close"] | None = None
+    """The price of a market order: the next bar's open, the next bar's close, or the close that gave the
+    signal, which is optimistic. The default is `"next_open"`, or `"next_close"` for data without opens."""
     risk_free: float = Field(0.0, gt=-1, lt=1)
+    """The yearly rate that cash earns and debt pays, as a fraction. Sharpe ratios are in excess of it."""
     combine: Literal["mean", "sum"] = "mean"
+    """How instruments share the account. `"mean"` divides it equally among those that are live. `"sum"` sizes
+    each on the whole equity, which suits futures that are sized by risk."""
     weights: dict[str, NonNegativeFloat] | None = None
+    """Each symbol's or sector's share of the account, as in `{ SPY = 0.6, TLT = 0.4 }`."""
     sectors: dict[str, tuple[str, ...]] | None = None
+    """Named groups of symbols, for `weights` and portfolio strategies, as in `{ bonds = ["TLT", "IEF"] }`."""
     resize: Annotated[int | str, PlainValidator(lambda value: _period(value, never="never"))] | None = None
+    """How often open positions are traded back to their weights: `"1mo"`, `"1w"`, a number of sessions, or
+    `"never"`. The default is monthly for several instruments or with sizing by volatility, and never for a lone
+    instrument or with sizing by ATR."""
     rebalance: Annotated[int | str, PlainValidator(lambda value: _period(value, never=NEVER))] = NEVER
+    """Act on targets only once in each `"1mo"`, `"1w"` or number of sessions. With 0 or `"never"`, every change
+    of target is traded."""
     band: Fraction = 0.0
+    """A position within this fraction of its wanted weight is not traded back to it."""
     max_positions: PositiveInt | None = None
+    """The most positions to hold at once, for a rule that gives orders. Each gets an equal share of the
+    account."""
 
     stop_loss: Fraction = 0.0
+    """Leave when the price has moved this fraction of the entry price against the position."""
     take_profit: NonNegativeFloat = 0.0
+    """Leave when the price has moved this fraction of the entry price in the position's favour."""
     trailing_stop: Fraction = 0.0
+    """Leave when the price is this fraction away from its best since the entry, as of the previous bar."""
     atr_stop: NonNegativeFloat = 0.0
+    """Leave when the price has moved this many ATRs against the position, by the ATR at the signal."""
     atr_trailing_stop: NonNegativeFloat = 0.0
+    """Leave when the price is this many ATRs away from its best since the entry, by each bar's own ATR. The
+    level never moves back."""
     atr_take_profit: NonNegativeFloat = 0.0
+    """Leave when the price has moved this many ATRs in the position's favour, by the ATR at the signal."""
     max_bars: NonNegativeInt = 0
+    """Leave at the close of the position's nth bar. The bar of a fill at the close does not count."""
     flat_at_close: bool = False
+    """Leave at the close of each session's last bar."""
     reentry: Annotated[int | str, PlainValidator(_reentry)] = "new_signal"
+    """When a target counts again after an exit: `"new_signal"` once it has been 0 or changed sign,
+    `"next_session"`, `"any_change"` of its value, or after a number of bars."""
     max_adds: NonNegativeInt = 0
+    """How many more times an entry order may fill while its position is open."""
 
     sizing: Literal["equity", "volatility", "atr"] = "equity"
+    """What `size` measures: a share of `"equity"`, a yearly `"volatility"`, or for `"atr"` the share of equity
+    that a move of one ATR gains or loses."""
     size: PositiveFloat = 1.0
+    """The size of a target of 1, as `sizing` measures it."""
     atr_bars: PositiveInt = 14
+    """The window of the average true range (ATR) behind stops and sizing."""
     volatility_bars: int = Field(60, ge=2)
+    """The number of returns from which volatility is measured for sizing."""
     max_leverage: PositiveFloat = 4.0
+    """The most that sizing by volatility, or `target_volatility`, may hold, as a multiple of equity."""
     target_volatility: float | None = Field(None, gt=0, le=2)
+    """Scale all the weights together so that the account has about this yearly volatility, as a fraction."""
 
     capital: PositiveFloat | None = None
+    """The money that the account starts with. `whole_units` and `max_volume_share` need it."""
     whole_units: bool = False
+    """Round each position towards zero, to whole shares or contracts."""
     lot: PositiveFloat = 1.0
+    """With `whole_units`, round to multiples of this many, such as 100 or 0.001."""
     volume_bars: PositiveInt = 30
+    """The number of bars in the mean volume."""
     min_volume: NonNegativeFloat = 0.0
+    """The target is 0 while the mean volume is below this."""
     max_volume_share: float | None = Field(None, gt=0, le=1)
+    """At each order, a position is capped at this share of the mean volume."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

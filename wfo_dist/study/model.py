@@ -10,17 +10,26 @@ Gate = Literal["gap", "shuffled"]
 
 
 class ModelSettings(Section):
-    """See docs/models.md."""
-
     passes: int | None = Field(default=None, ge=1, le=100_000)
+    """Train with `partial_fit`, this many times over the samples. By default the estimator is fitted once."""
     withheld: float = 0.2
+    """The share of the training samples that is kept from fitting to score the fit, or their count."""
     withhold: Literal["random", "blocks"] | None = None
+    """Which samples are withheld: single ones at random, or up to four blocks placed at random. Samples whose
+    labels overlap a block are not fitted. The default is `"random"` for a horizon of 1, else `"blocks"`."""
     gates: tuple[Gate, ...] | None = None
+    """The checks that a fit must pass, or its fold stays flat. The default is both with `passes`, and otherwise
+    none."""
     max_gap: float = Field(default=0.05, ge=0, le=1)
+    """For the `"gap"` gate, the most by which the training and withheld hit rates may differ."""
     shuffles: int = Field(default=19, ge=9, le=10_000)
+    """For the `"shuffled"` gate, the number of fits on shuffled labels that the real one must beat."""
     short: bool = False
+    """Go short on a forecast below zero."""
     threshold: float = Field(default=0.0, ge=0)
+    """Stay flat unless the forecast is further than this from zero."""
     choose_by: Literal["forecasts", "trading"] = "forecasts"
+    """Whether cells are scored by the accuracy of their withheld forecasts, or by trading them."""
 
     @field_validator("withheld")
     @classmethod

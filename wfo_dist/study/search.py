@@ -10,12 +10,15 @@ MAX_TRIALS = 100_000
 
 
 class SearchSettings(Section):
-    """`trials` is how many points a sampler tries in each fold."""
-
     where: str | None = None
+    """A condition that every cell must meet, such as `"fast < slow"`."""
     sampler: Literal["grid", "tpe", "random", "qmc"] = "grid"
+    """`"grid"` tries every cell. The others try `trials` points in each fold."""
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, strict=True)
+    """The points that a sampler tries for each instrument and fold. A sampler needs it, and a grid refuses
+    it."""
     seed: NonNegativeInt = 0
+    """Seeds everything random in the study."""
 
     @property
     def is_sampled(self) -> bool:

@@ -13,11 +13,20 @@ OBJECTIVES = ("sharpe", "sortino", "total_return", "calmar", "robust_mar", "retu
 
 class SelectionSettings(Section):
     objective: Any = "sharpe"
+    """The training score: `"sharpe"`, `"sortino"`, `"total_return"`, `"calmar"`, `"return_over_avg_drawdown"`,
+    `"robust_mar"`, or your own function as `"file.py:name"`."""
     pick: Literal["neighbourhood", "best"] = "neighbourhood"
+    """`"neighbourhood"` takes the cell with the highest mean score among itself and its neighbours. `"best"`
+    takes the highest score."""
     scope: Literal["instrument", "portfolio"] = "instrument"
+    """Whether each instrument chooses its own cell, or all share one. Portfolio strategies and
+    `instrument_kfold` always share one."""
     shared_peak: bool = False
+    """Under `instrument_kfold`, make every fold choose near the same peak of the training scores."""
     min_fills: NonNegativeInt = 1
+    """The fills that a cell needs in the training window before it can be chosen."""
     max_drawdown: float | None = Field(default=None, gt=0, le=1)
+    """The deepest training drawdown that a chosen cell may have, as a fraction."""
 
     @field_validator("objective")
     @classmethod

@@ -31,6 +31,7 @@ _TOML_HELP = (
 
 class StrategySettings(Section):
     use: Any
+    """A built-in's name, `"file.py:name"` or `"module:name"`. From Python it may be the function itself."""
 
     @field_validator("use")
     @classmethod
@@ -44,18 +45,32 @@ class Study(Section):
     """The tables of a study file. `folder` is where its relative paths start."""
 
     name: str = "study"
+    """The study's name, which names its results folder and its history of runs. A study file's own name is the
+    default."""
     data: DataSettings = Field(default_factory=DataSettings)
+    """Where the bars are, and how to read them."""
     strategy: StrategySettings
+    """The rule, portfolio strategy or model to trade."""
     params: dict[str, Annotated[Axis, PlainValidator(parse_axis)]] = Field(default_factory=dict)
+    """Each parameter's value, list of values, or range such as `{ from = 50, to = 200, step = 25 }`."""
     search: SearchSettings = Field(default_factory=SearchSettings)
+    """Which cells of the parameter space are tried."""
     model: ModelSettings | None = None
+    """How a fitted model is trained, checked and traded."""
     execution: ExecutionSettings
+    """Costs, fills, exits and sizing."""
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
+    """How history is cut into training and testing."""
     selection: SelectionSettings = Field(default_factory=SelectionSettings)
+    """How each fold chooses among its cells."""
     evidence: EvidenceSettings = Field(default_factory=EvidenceSettings)
+    """How the result is judged. None of it changes the series or the specification."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
+    """When `wfo revalidate` calls for a person. None of it changes the series or the specification."""
     variations: tuple[dict[str, Any], ...] = ()
+    """Variants to run beside the study, each a `[[variations]]` table of the settings that differ."""
     folder: Path = Field(default_factory=Path.cwd)
+    """Where relative paths start: the study file's folder, or for a dict the working folder."""
 
     @classmethod
     def load(cls, source: "StudySource") -> "Study":

@@ -76,25 +76,46 @@ SCHEMES = {
 
 
 class ValidationSettings(Section):
-    """See docs/schemes.md."""
-
     scheme: Literal["rolling", "anchored", "events", "cpcv", "instrument_kfold"] = "rolling"
+    """How history is cut into training and testing."""
     train: Length | None = None
+    """The length of a training window: a number of sessions, or a length such as `"3y"`, `"6m"`, `"2w"` or
+    `"10d"`."""
     test: Length | None = None
+    """The length of a test window, written as `train` is."""
     warmup: NonNegativeInt | None = None
+    """The sessions that pass before any is scored. The default is what the slowest indicator needs."""
     first_test: date | None = None
+    """The date on which fold 0 starts testing. It keeps the folds in place wherever the data starts."""
     purge: NonNegativeInt | None = None
+    """The sessions dropped from the end of training, or under `cpcv` from both sides of each test. The default
+    is 0, or a model's horizon."""
     holdout_from: date | None = None
+    """Bars from this date on are hidden until `wfo holdout` takes its one look at them."""
     reason: str | None = None
+    """Why you chose this scheme. The ledger and the report show it."""
 
     events: Location | None = None
+    """For the `events` scheme, a file with the columns `date` and, optionally, `symbol`."""
     groups: Any = None
+    """The number of groups of dates under `cpcv` (10 by default), or of instruments under `instrument_kfold` (5
+    by default, and at most 100). The latter also takes the groups themselves, as in `{ metals = ["GC", "SI"],
+    grains = ["C", "W"] }`."""
     test_groups: PositiveInt | None = None
+    """Under `cpcv`, the groups that each split tests. The default is 2, and 1 gives purged k-fold."""
     embargo: NonNegativeInt | None = None
+    """Further sessions dropped before the purge, for signals that outlast a label. The default is 0. Under
+    `cpcv` they follow each test instead, and by default their number is measured."""
     stratify: Literal["none", "sectors", "correlation"] | None = None
+    """Under `instrument_kfold`, spread each sector, or each cluster of correlated instruments, evenly over the
+    groups."""
     sectors: dict[str, tuple[str, ...]] | None = None
+    """The sectors to spread over the groups, as in `{ metals = ["GC", "SI"] }`. Every symbol needs one."""
     scale: Any = None
+    """Under `instrument_kfold`, what multiplies the held-out group's size: `"count"` (the default),
+    `"volatility"` or a number."""
     walk_forward: Literal["rolling", "anchored"] | None = None
+    """Under `instrument_kfold`, repeat the choice in each period, so that tests come after their training."""
 
     @field_validator("groups")
     @classmethod
