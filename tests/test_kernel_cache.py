@@ -93,4 +93,4 @@ def test_a_temporary_folder_that_others_can_write_to_is_not_used(copy):
 def test_kernels_are_keyed_by_what_they_import_but_not_by_the_whole_project():
     sources = jit.kernel_sources(PACKAGE / "simulation")
     assert {PACKAGE / name for name in ("bits.py", "jit.py", "indicators/movement.py")} <= set(sources)
-    assert PACKAGE / "api.py" not in sources
+    assert PACKAGE / "api/studies.py" not in sources

@@ -25,8 +25,9 @@ FIRST, FOLD_ENDS, DIVIDEND, CORRECTION, LISTING, DELISTING, LATE, KILLED = (
 PRICES = ["open", "high", "low", "close"]
 KILL_BEFORE_PUBLISHING = """
 import os, signal
-from wfo_dist import api, cli
-api.write_files = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+from wfo_dist import cli
+from wfo_dist.api import saving
+saving.write_files = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 cli.main()
 """
 

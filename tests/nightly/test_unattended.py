@@ -15,7 +15,7 @@ from tests.bars import intraday_bars, market
 from tests.nightly.desk import Desk, kinds
 from tests.s3 import bucket, moto
 from tests.studies import small_study, wfo, write_study
-from wfo_dist import api
+from wfo_dist.api import saving
 from wfo_dist.ledger import series
 from wfo_dist.nightly import night, webhook
 from wfo_dist.nightly.history import History
@@ -64,7 +64,7 @@ def test_overlapping_runs_make_one_entry(desk):
     assert {each.document["number"] for each in nights} == {2} and len(desk.runs()["runs"]) == 2
 
 
-@pytest.mark.parametrize(("module", "step"), [(night, "run_job"), (api, "write_files")])
+@pytest.mark.parametrize(("module", "step"), [(night, "run_job"), (saving, "write_files")])
 def test_a_slow_run_does_not_leave_yesterday_over_today(desk, monkeypatch, module, step):
     original = getattr(module, step)
 
@@ -83,7 +83,7 @@ def test_a_slow_run_does_not_leave_yesterday_over_today(desk, monkeypatch, modul
 def test_the_alert_of_a_killed_run_is_raised_the_next_night(desk, monkeypatch):
     desk.frames["S001"].iloc[50, :4] *= 1.1
     with monkeypatch.context() as patch:
-        patch.setattr(api, "write_files", lambda *_: 1 / 0)
+        patch.setattr(saving, "write_files", lambda *_: 1 / 0)
         assert wfo(*desk.deliver(501).arguments()).status == 1
     assert kinds(desk.deliver(502).night()) == ["restated"]
     assert kinds(desk.deliver(503).night()) == []

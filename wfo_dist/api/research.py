@@ -1,0 +1,91 @@
+"""Looking into a study, and setting results side by side."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wfo_dist.api.arguments import Data, Place, request_of
+from wfo_dist.api.studies import load
+from wfo_dist.engine.walk_forward import WalkForward
+from wfo_dist.execution.runner import Budget, Meter
+from wfo_dist.results.result import Result
+from wfo_dist.search.export import export_searches
+from wfo_dist.study.cells import Value
+from wfo_dist.study.study import StudySource
+
+if TYPE_CHECKING:
+    from wfo_dist.report.comparison import RunComparison
+    from wfo_dist.report.explanation import Explanation
+
+
+def compare(*results: Result | str | Path) -> "RunComparison":
+    """Set results side by side on their common dates, with an interval for each difference. Nothing is counted.
+
+    Args:
+        results: Two or more results, or the folders or s3:// URIs that their `out` named.
+    """
+    from wfo_dist.report.comparison import RunComparison
+
+    named: dict[str, Result] = {}
+    for number, result in enumerate(results, 1):
+        name = result.summary["name"] if isinstance(result, Result) else str(result)
+        named[f"{name} ({number})" if name in named else name] = (
+            result if isinstance(result, Result) else load(result)
+        )
+    return RunComparison(named)
+
+
+def explain(
+    study: StudySource,
+    symbol: str,
+    date: date | str | None = None,
+    data: Data = None,
+    store: Place = None,
+    *,
+    parameters: Mapping[str, Value] | None = None,
+    bars: int | None = None,
+    path: int = 0,
+) -> "Explanation":
+    """Why a study that has been run traded an instrument as it did. Nothing is counted, and nothing held back is shown.
+
+    Args:
+        study: The path of a study file, the same tables as a dict, or a `Study`.
+        symbol: The instrument.
+        date: A session, or a time in one on the bars' own clock. By default, the last session.
+        data: Bars to use in place of `data.path`: a path, a DataFrame, or a dict of DataFrames by symbol.
+        store: The folder or s3:// URI of the store. The default is that of the commands' `--store`.
+        parameters: Explain the backtest that had these values, and not the run.
+        bars: How many bars to give around the date. The default is 200, or 20,000 without a date.
+        path: Which path of a `cpcv` study.
+    """
+    from wfo_dist.engine.explain import Question, explain_study
+    from wfo_dist.report.explanation import Explanation
+
+    request = request_of(study, data, store, Meter(Budget(), None), "off", None)
+    return Explanation(explain_study(request, Question.of(symbol, date, bars, path), parameters))
+
+
+def export(
+    study: StudySource,
+    out: str | Path,
+    data: Data = None,
+    store: Place = None,
+    *,
+    symbols: Sequence[str] = (),
+    folds: Sequence[int] = (),
+) -> list[str]:
+    """Write finished searches to a new SQLite file as Optuna studies, and return their names.
+
+    Args:
+        study: The path of a study file, the same tables as a dict, or a `Study`.
+        out: The SQLite file to create.
+        data: Bars to use in place of `data.path`: a path, a DataFrame, or a dict of DataFrames by symbol.
+        store: The folder or s3:// URI of the store. The default is that of the commands' `--store`.
+        symbols: Whose searches to write. By default, the first instrument's.
+        folds: Which folds to write. By default, the last that was tested.
+    """
+    request = request_of(study, data, store, Meter(Budget(), None), "off", None)
+    return export_searches(
+        WalkForward(request.job(verify=False)).scorer, symbols, folds, Path(out).expanduser()
+    )
