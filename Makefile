@@ -2,10 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := UV_COMPILE_BYTECODE=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint test-cluster bench
+.PHONY: demo docs test lint test-cluster bench
 
 demo: configs/bars/.written
 	$(BIN)/wfo run configs/quickstart.toml --out out/quickstart
+
+# Writes docs/reference from the code, and the manual as a site in build/site.
+docs: .venv/.test
+	$(BIN)/python tools/reference.py
+	$(BIN)/zensical build --clean --strict
 
 test: lint configs/bars/.written
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -33,17 +33,19 @@ Publisher = Callable[[Result, dict[str, Any]], Result]
 
 @dataclass(frozen=True, eq=False)
 class Night:
-    """`document` is what `--json` prints of a study. A broken one has an `error` there, and no `result`."""
+    """What one study's revalidation found."""
 
-    document: dict[str, Any]
-    result: Result | None = None
+    document: dict[str, Any]  # What `--json` prints of the study. A broken one has an `error` here.
+    result: Result | None = None  # The night's result, unless the study broke.
 
     @property
     def exit_status(self) -> int:
+        """The status with which `wfo revalidate` would exit."""
         return int(self.document["exit_status"])
 
     @property
     def alerts(self) -> list[alerts.Alert]:
+        """Each alert's `kind`, `message` and `symbols`."""
         return list(self.document["alerts"])
 
 

@@ -23,9 +23,24 @@ from wfo_dist.results.result import Result
 if TYPE_CHECKING:
     import pandas as pd
 
-COLUMNS = (
-    *("symbol", "session", "as_of", "close", "weight", "held", "hold", "action", "quantity", "type", "price"),
-    *("purpose", "stop_loss", "take_profit", "exit_after_bars", "flat_at_close", "note"),
+COLUMNS = (  # The coming session's orders. A symbol's first row has its position and any market order.
+    "symbol",  # The instrument.
+    "session",  # The session that the orders are for.
+    "as_of",  # The date of the last bar. Check it before you trade.
+    "close",  # That bar's close, as traded.
+    "weight",  # The position after the order, as a share of equity.
+    "held",  # The shares or contracts held now. A short is negative.
+    "hold",  # Those to hold once the market order has filled.
+    "action",  # `buy` or `sell`.
+    "quantity",  # The shares or contracts to trade.
+    "type",  # `market`, `stop` or `limit`.
+    "price",  # The price of a stop or limit order, as traded, on the study's `tick` if it has one.
+    "purpose",  # `entry`, `add`, `reversal`, `exit`, `resize`, a new `target`, or a `difference` from `--positions`.
+    "stop_loss",  # The position's stop. An entry's assumes a fill at `price`, or at the last close.
+    "take_profit",  # The position's profit level, likewise.
+    "exit_after_bars",  # Leave at the close of this bar, where 1 is the coming one.
+    "flat_at_close",  # Whether to leave at the end of each session.
+    "note",  # Why a symbol is withheld, is not in the study, or comes to less than one lot.
 )
 _Row = dict[str, Any]
 
@@ -49,25 +64,28 @@ class Funds:
 
 @dataclass(frozen=True, eq=False)
 class OrderList:
-    """`rows` has one for each order, and one for each symbol that has no market order."""
+    """The coming session's orders."""
 
-    name: str
-    equity: float | None
-    rows: list[_Row]
-    withheld: list[str]
+    name: str  # The study's name.
+    equity: float | None  # The money in the account.
+    rows: list[_Row]  # A dict for each order, and one for each symbol that has no market order.
+    withheld: list[str]  # The symbols that get no order because their data is incomplete.
 
     @cached_property
     def frame(self) -> "pd.DataFrame":
+        """The rows as a DataFrame."""
         import pandas as pd
 
         return pd.DataFrame(self.rows, columns=list(COLUMNS))
 
     @property
     def document(self) -> dict[str, Any]:
+        """What `wfo orders --json` prints."""
         heading = {"format_version": FORMAT_VERSION, "name": self.name, "equity": self.equity}
         return heading | {"withheld": self.withheld, "orders": self.rows}
 
     def csv(self) -> str:
+        """The rows as CSV text."""
         text = io.StringIO()
         writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
         writer.writeheader()

@@ -41,6 +41,7 @@ class Explanation:
 
     @property
     def summary(self) -> dict[str, Any]:
+        """What `wfo explain --json` prints."""
         return self._explained.summary
 
     @cached_property
@@ -64,9 +65,11 @@ class Explanation:
         )
 
     def figure(self) -> "Figure":
+        """The chart, as a plotly figure."""
         return plotly_figure(_chart(self._explained), {})
 
     def html(self) -> bytes:
+        """The page with the chart and the tables."""
         summary, fills = self.summary, self._explained.fills
         rows = np.arange(len(fills))[-_MOST_FILLS_LISTED:]
         cut = f"The last {len(rows):,} of {len(fills):,} are listed." * (len(rows) < len(fills))

@@ -31,13 +31,15 @@ _KINDS = {"Holdout": "Holdout report", "In-sample": "Backtest report", "Out-of-s
 
 
 class Reported(Result):
-    """In a notebook it appears as its report. `figures` names the figures, and `figure` gives one."""
+    """The result of a run, a backtest or a holdout. In a notebook it appears as its report."""
 
     def html(self) -> bytes:
+        """The report, as one page."""
         return page(self.summary, _KINDS[period(self.summary)], all_sections(self))
 
     @property
     def figures(self) -> list[str]:
+        """The names of the report's figures."""
         return list(self._charts)
 
     def figure(self, name: str, **selections: object) -> "Figure":

@@ -18,33 +18,39 @@ if TYPE_CHECKING:
 class Result:
     """`tables` has "oos", "folds", "surface", "trades" and others in Arrow; the properties give them in pandas."""
 
-    summary: Summary
-    tables: Mapping[str, pa.Table]
-    next: dict[str, NextTarget]
-    coming: Mapping[str, Any] = field(default_factory=dict)  # By symbol, each leg's `Coming`. It is not kept
+    summary: Summary  # The figures, the verdict and the evidence, as in `summary.json`.
+    tables: Mapping[str, pa.Table]  # Every table in Arrow, by its name.
+    next: dict[str, NextTarget]  # What to hold in the coming session, by symbol, as in `next.json`.
+    coming: Mapping[str, Any] = field(default_factory=dict)  # Internal: each leg's `Coming`, by symbol
 
     @cached_property
     def oos(self) -> "pd.Series":
+        """The out-of-sample returns, by session."""
         return self._frame("oos").set_index("session")["return"]
 
     @cached_property
     def folds(self) -> "pd.DataFrame":
+        """Each instrument's choice in each fold."""
         return self._frame("folds")
 
     @cached_property
     def surface(self) -> "pd.DataFrame":
+        """Each cell's training scores in each fold."""
         return self._frame("surface")
 
     @cached_property
     def trades(self) -> "pd.DataFrame":
+        """Every fill."""
         return self._frame("trades")
 
     @cached_property
     def round_trips(self) -> "pd.DataFrame":
+        """Each holding, from its entry to its exit."""
         return self._frame("round_trips")
 
     @cached_property
     def positions(self) -> "pd.DataFrame":
+        """The weights held at each session's close."""
         return self._frame("positions")
 
     def __repr__(self) -> str:
@@ -52,6 +58,7 @@ class Result:
         return f"<Result {self.summary['name']!r}: {oos['sessions']} sessions, Sharpe {oos['sharpe']}>"
 
     def files(self) -> dict[str, bytes]:
+        """The contents of the result's data files, by name."""
         from pyarrow import parquet
 
         files = {}
