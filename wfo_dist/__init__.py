@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         revalidate,
         run,
         runs,
+        sweep,
         trials,
     )
     from wfo_dist.errors import WfoError
@@ -51,6 +52,7 @@ __all__ = [
     "runs",
     "stop",
     "strategy",
+    "sweep",
     "trials",
 ]
 

@@ -5,10 +5,11 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wfo_dist.api.arguments import Data, Place, request_of
+from wfo_dist.api.arguments import Data, Duration, Place, request_of
+from wfo_dist.api.saving import signed, write_out
 from wfo_dist.api.studies import load
 from wfo_dist.engine.walk_forward import WalkForward
-from wfo_dist.execution.runner import Budget, Meter
+from wfo_dist.execution.runner import Budget, Listener, Meter
 from wfo_dist.results.result import Result
 from wfo_dist.search.export import export_searches
 from wfo_dist.study.cells import Value
@@ -17,6 +18,46 @@ from wfo_dist.study.study import StudySource
 if TYPE_CHECKING:
     from wfo_dist.report.comparison import RunComparison
     from wfo_dist.report.explanation import Explanation
+    from wfo_dist.report.swept import Swept
+
+
+def sweep(
+    study: StudySource,
+    data: Data = None,
+    store: Place = None,
+    *,
+    out: Place = None,
+    ray: str = "auto",
+    workers: int | None = None,
+    budget: float | None = None,
+    price: float | None = None,
+    task_timeout: Duration = None,
+    progress: Listener | None = None,
+) -> "Swept":
+    """Score the whole grid on all the data, without folds or a verdict. Every cell counts as a trial.
+
+    The result has `.surface`, `.best` and `.chosen` as DataFrames, `.summary`, and `.figure()` for the heat map.
+
+    Args:
+        study: The path of a study file, the same tables as a dict, or a `Study`. It needs no `[validation]`.
+        data: Bars to use in place of `data.path`: a path, a DataFrame, or a dict of DataFrames by symbol.
+        store: The folder or s3:// URI of the store. The default is that of the commands' `--store`.
+        out: A folder or an s3:// URI for the result's files. Without it, none are written.
+        ray: Where tasks run: "auto", "off" (in this process), "local", or a Ray cluster's address.
+        workers: The most workers to use, each with one CPU.
+        budget: The most to spend, in the money of `price`.
+        price: What a CPU-hour costs.
+        task_timeout: Stop if one task takes longer than this: seconds, or text like "10m".
+        progress: Called as the work goes on, with an object that has `stage`, `done` and `total`.
+    """
+    from wfo_dist.engine.sweep import sweep_study
+    from wfo_dist.report.swept import Swept
+
+    meter = Meter(Budget(budget, price), progress, task_timeout)
+    request = request_of(study, data, store, meter, ray, workers, out)
+    found = signed(Swept(*sweep_study(request)), "sweep", study, data, request)
+    write_out(found, out)
+    return found
 
 
 def compare(*results: Result | str | Path) -> "RunComparison":

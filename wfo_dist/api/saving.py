@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from wfo_dist.data.sources import would_read
 from wfo_dist.engine.pipeline import Request
 from wfo_dist.errors import InputError
-from wfo_dist.report.reported import Reported, tables_at
+from wfo_dist.report.reported import Findings, Reported, tables_at
 from wfo_dist.results.result import Result
 from wfo_dist.schemas import TABLES
 from wfo_dist.store.locations import normalise, write_files
 from wfo_dist.study.study import Study, StudySource
 
-Summarised = TypeVar("Summarised", bound=Result)
+Summarised = TypeVar("Summarised", bound=Result | Findings)
 _BESIDE_TABLES = ("next.json", "changes.json", "orders.csv", "orders.json")
 
 
@@ -48,7 +48,9 @@ def saved(result: Result, out: str | Path | None, nightly: Mapping[str, str] | N
     return reported
 
 
-def write_out(shown: Reported, out: str | Path | None, texts: Mapping[str, str] | None = None) -> None:
+def write_out(
+    shown: Reported | Findings, out: str | Path | None, texts: Mapping[str, str] | None = None
+) -> None:
     """Replace whatever result the folder holds with this one's files, its report and some `texts`."""
     if out is None:
         return

@@ -13,9 +13,10 @@ from wfo_dist.cli.compile import compile
 from wfo_dist.cli.data import data
 from wfo_dist.cli.init import init
 from wfo_dist.cli.orders import orders
+from wfo_dist.cli.research import compare, explain, export, sweep
 from wfo_dist.cli.revalidate import revalidate, runs
 from wfo_dist.cli.store import store, trials
-from wfo_dist.cli.studies import backtest, compare, explain, export, holdout, plan, report, run
+from wfo_dist.cli.studies import backtest, holdout, plan, report, run
 from wfo_dist.errors import WfoError
 from wfo_dist.version import __version__
 
@@ -28,6 +29,7 @@ for command in (
     plan,
     run,
     backtest,
+    sweep,
     revalidate,
     orders,
     runs,

@@ -76,6 +76,13 @@ def _load_engine() -> None:
         import_module("wfo_dist.execution.watchdog").note_compiling()
 
 
+def default_out(study: str) -> str:
+    from wfo_dist.store.locations import folder_name
+    from wfo_dist.study.study import Study
+
+    return f"out/{folder_name(Study.load(study).name)}"
+
+
 def emit(document: Document, as_json: bool, describe: Callable[[Document], str]) -> None:
     """Print a document for a program, or for a person."""
     from wfo_dist.documents import as_json as encoded

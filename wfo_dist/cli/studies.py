@@ -1,4 +1,4 @@
-"""The commands on one study: `run`, `plan`, `backtest`, `holdout`, `export` and `report`."""
+"""The commands on one study: `run`, `plan`, `backtest`, `holdout` and `report`."""
 
 from typing import Annotated
 
@@ -25,10 +25,8 @@ def run(
         from wfo_dist import api
         from wfo_dist.report.progress import progress_display
         from wfo_dist.report.terminal import describe_result
-        from wfo_dist.store.locations import folder_name
-        from wfo_dist.study.study import Study
 
-        out = out or f"out/{folder_name(Study.load(study).name)}"
+        out = out or options.default_out(study)
         with progress_display() as progress:
             result = api.run(
                 study,
@@ -131,27 +129,6 @@ def holdout(
     options.emit(result.summary, as_json, describe_holdout)
 
 
-def export(
-    study: options.StudyFile,
-    out: Annotated[str, typer.Option(metavar="FILE", help="The SQLite file to create.")] = "optuna.db",
-    symbols: Annotated[
-        list[str] | None, typer.Option("--symbol", help="Whose search. Repeatable. Default: the first.")
-    ] = None,
-    folds: Annotated[
-        list[int] | None, typer.Option("--fold", help="Of which fold. Repeatable. Default: the last tested.")
-    ] = None,
-    store: options.StoreUri = None,
-    data: options.DataPath = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Write a finished sampled search for Optuna's tools."""
-    with options.working():
-        from wfo_dist import api
-
-        names = api.export(study, out, data, store, symbols=symbols or (), folds=folds or ())
-    options.emit({"file": out, "studies": names}, as_json, lambda _: "\n".join([f"Wrote to {out}:", *names]))
-
-
 def report(
     results: Annotated[
         str, typer.Argument(metavar="RESULTS", help="The folder or s3:// URI of a run's --out.")
@@ -180,56 +157,3 @@ def report(
             page = api.instrument_report(result, symbol, store, study, data)
         write_files(place, {name: page})
     options.emit({"report": f"{place.rstrip('/')}/{name}"}, as_json, lambda document: document["report"])
-
-
-def explain(
-    study: options.StudyFile,
-    symbol: Annotated[str, typer.Argument(metavar="SYMBOL", help="The instrument.")],
-    date: Annotated[
-        str | None,
-        typer.Argument(metavar="[DATE]", help='2020-03-16, or "2020-03-16 10:30". Default: the last session'),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Explain the backtest with this value. Repeatable."),
-    ] = None,
-    bars: Annotated[
-        int | None, typer.Option(help="How many bars to chart. Default: 200, or 20,000 without a DATE")
-    ] = None,
-    path: Annotated[int, typer.Option(help="Which path of a cpcv study.")] = 0,
-    store: options.StoreUri = None,
-    out: options.Out = None,
-    data: options.DataPath = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Say why an instrument was traded on a date, and chart it. Nothing is counted."""
-    parameters = dict(map(options.assignment, settings or ()))
-    with options.working():
-        from wfo_dist import api
-        from wfo_dist.report.explanation import describe_explanation
-        from wfo_dist.store.locations import folder_name, write_files
-
-        found = api.explain(study, symbol, date, data, store, parameters=parameters, bars=bars, path=path)
-        place, name = (
-            out or f"out/{folder_name(found.summary['name'])}",
-            f"explain-{folder_name(symbol)}.html",
-        )
-        write_files(place, {name: found.html()})
-    document = found.summary | {"chart": f"{place.rstrip('/')}/{name}"}
-    options.emit(document, as_json, describe_explanation)
-
-
-def compare(
-    results: Annotated[
-        list[str],
-        typer.Argument(metavar="RESULTS...", help="The folders or s3:// URIs that runs' --out named."),
-    ],
-    as_json: options.AsJson = False,
-) -> None:
-    """Set results side by side on their common dates. Nothing is counted."""
-    with options.working("off"):
-        from wfo_dist import api
-        from wfo_dist.report.comparison import describe_comparison
-
-        summary = api.compare(*results).summary
-    options.emit(summary, as_json, describe_comparison)

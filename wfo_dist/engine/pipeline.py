@@ -6,7 +6,7 @@ from datetime import date
 from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from wfo_dist import activity
 from wfo_dist.assessment import NoisePlan, assess, load_benchmarks, plan_noise, record_look
@@ -80,11 +80,33 @@ class Request:
         return replace(job, frame=hidden.frame, remedies=hidden.remedies)
 
 
+class Planned(NamedTuple):
+    """A job and its variations, ready to run. `document` is what `wfo plan` shows."""
+
+    walks: list[WalkForward]
+    work: Work
+    document: dict[str, Any]
+    noise: NoisePlan
+    placement: Placement
+
+    def work_done(self, meter: Meter, workers: int, is_new_store: bool) -> Any:
+        """The summary's `work`."""
+        units, plan = self.work.estimate.units, self.document
+        computed = min(meter.units_computed, units)
+        counts = {
+            "computed": computed,
+            "reused": units - computed,
+            "planned_cpu_seconds": plan["cpu_seconds"],
+            "new_store": is_new_store,
+        }
+        return plain(counts | {"ray": plan["ray"], "workers": workers} | meter.usage())
+
+
 def plan_study(request: Request) -> dict[str, Any]:
     def plan(verify: bool) -> dict[str, Any]:
         job, varied = request.job(verify), request.varied_jobs(verify)
         load_benchmarks(job)  # To report a faulty one
-        return _plan(request, job, varied, _CAREFUL_PROBE_SECONDS, to_run=False)[2]
+        return _plan(request, job, varied, _CAREFUL_PROBE_SECONDS, to_run=False).document
 
     return retry_on_cache_loss(plan)
 
@@ -103,17 +125,23 @@ def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
     return run_with_outcome(request, job, varied)[0]
 
 
-def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> tuple[Result, Outcome]:
-    meter, budget, benchmarks = request.meter, request.meter.budget, load_benchmarks(job)
+def plan_run(request: Request, job: Job, varied: Sequence[Job] = ()) -> Planned:
+    """Stops if the plan is over the budget."""
+    budget = request.meter.budget
     probe_seconds = _QUICK_PROBE_SECONDS if budget.amount is None else _CAREFUL_PROBE_SECONDS
-    walks, work, plan, noise, placement = _plan(request, job, varied, probe_seconds, to_run=True)
-    if plan["cpu_seconds"] > budget.seconds:
+    planned = _plan(request, job, varied, probe_seconds, to_run=True)
+    if (plan := planned.document)["cpu_seconds"] > budget.seconds:
         raise BudgetError(
             f"The plan needs about {plan['money']:.4g} to finish, which is over the budget of {budget.amount:.4g}. "
             f"Nothing was run. Make the study smaller, or raise --budget to {1.5 * plan['money']:.4g}, "
             "which leaves room for the forecast to be wrong."
         )
+    return planned
 
+
+def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> tuple[Result, Outcome]:
+    meter, benchmarks = request.meter, load_benchmarks(job)
+    walks, work, plan, noise, placement = planned = plan_run(request, job, varied)
     ledger, identities = Ledger(job.store), []
     is_new_store = ledger.is_empty()
     ledger.record_frame(job.frame)
@@ -142,14 +170,7 @@ def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> 
         judged = {name: run["oos"][name] for name in ("sharpe", "sessions", "last_session")}
         verdict = summary["verdict"] if run["specification"] == identities[0] else None
         ledger.record_outcome(run["specification"], judged | {"verdict": verdict})
-    computed = min(meter.units_computed, work.estimate.units)
-    counts = {
-        "computed": computed,
-        "reused": work.estimate.units - computed,
-        "planned_cpu_seconds": plan["cpu_seconds"],
-        "new_store": is_new_store,
-    }
-    summary["work"] = plain(counts | {"ray": plan["ray"], "workers": workers} | meter.usage())
+    summary["work"] = planned.work_done(meter, workers, is_new_store)
     return result, outcome
 
 
@@ -171,9 +192,7 @@ def _is_priced(request: Request, work: Work, to_run: bool) -> bool:
     )
 
 
-def _plan(
-    request: Request, job: Job, varied: Sequence[Job], probe_seconds: float, to_run: bool
-) -> tuple[list[WalkForward], Work, dict[str, Any], NoisePlan, Placement]:
+def _plan(request: Request, job: Job, varied: Sequence[Job], probe_seconds: float, to_run: bool) -> Planned:
     walks, workers = [WalkForward(each) for each in (job, *varied)], request.workers or local_cores()
     share_sweeps([walk.schedule for walk in walks])
     works = [
@@ -192,4 +211,4 @@ def _plan(
     needed = demand(job, work, workers, request.meter, to_run)
     options = place(request.ray, request.workers, needed, request.meter, to_run)
     plan = forecast(job, work, options, request.meter)
-    return walks, work, plan | {"noise": noise.size._asdict()}, noise, options.chosen
+    return Planned(walks, work, plan | {"noise": noise.size._asdict()}, noise, options.chosen)

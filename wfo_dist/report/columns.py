@@ -1,6 +1,6 @@
 """The columns of a result's tables as NumPy arrays, and its parameters as the axes of figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -12,7 +12,6 @@ from wfo_dist.arrays import Array, Ints, evenly_spaced
 from wfo_dist.arrow import bytes_of, is_valid, values_of
 from wfo_dist.report.style import label
 from wfo_dist.report.wording import setting
-from wfo_dist.schemas import Summary
 from wfo_dist.study.cells import Value
 
 _SAMPLED_STEPS = 20
@@ -135,7 +134,7 @@ class Scale:
         return np.array([float(f"{edge:.{digits}g}") for edge in edges])
 
 
-def varied(summary: Summary) -> list[Scale]:
+def varied(summary: Mapping[str, Any]) -> list[Scale]:
     """The parameters that have more than one value."""
     return [
         Scale(name, values)

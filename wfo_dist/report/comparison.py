@@ -126,7 +126,7 @@ class RunComparison:
 
 
 def describe_comparison(summary: dict[str, Any]) -> str:
-    rows = [("Common dates", dates(summary))]  # type: ignore[arg-type]
+    rows = [("Common dates", dates(summary))]
     for run in summary["runs"]:
         figures = f"{percent(run['annual_return'])} a year, largest drawdown {percent(run['max_drawdown'])}"
         rows.append((run["kind"], f"{run['name']}: Sharpe {number(run['sharpe'])}, {figures}"))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -71,8 +71,12 @@ def heat_map(
     symbols: Sequence[str] = (),
     sampled: bool = False,
     word: str = "fold",
+    titles: Mapping[str, str] = _SCORES,
 ) -> HeatMap:
-    """At most about `tiles` tiles in all. With `symbols`, each of them has frames of its own."""
+    """At most about `tiles` tiles in all. With `symbols`, each of them has frames of its own.
+
+    `titles` names the columns of `scores` to draw.
+    """
     views = [view[::-1] for view in combinations(scales, min(len(scales), 2))]
     # Switches and other short axes make dull maps, so they come last.
     views = sorted(views, key=lambda view: -sum(min(scale.length, 5) for scale in view))[:_MOST_VIEWS]
@@ -85,7 +89,7 @@ def heat_map(
     )
     folds = every_fold[spaced(len(every_fold), most_folds)]
     cells, chosen = (_rows(table, scales, folds, symbols) for table in (scores, choices))
-    values = {name: read(scores, name)[cells.kept] for name in _SCORES}
+    values = {name: read(scores, name)[cells.kept] for name in titles}
 
     options = [fold_names.get(fold, str(fold)) for fold in folds.tolist()]
     options += [f"Mean of these {word}s"] * (len(folds) > 1)
@@ -97,7 +101,7 @@ def heat_map(
             cells.frames * math.prod(steps) + cells.tiles(view, steps),
             (owners, len(folds), *steps),
         )
-        best = {title: _best(values[name], places, shape) for name, title in _SCORES.items()}
+        best = {title: _best(values[name], places, shape) for name, title in titles.items()}
         best = {title: each for title, each in best.items() if not np.isnan(each).all()} or best
         names = [scale.labels(count) for scale, count in zip(view, steps, strict=True)]
         marks = _marks(chosen, chosen.tiles(view, steps), choosers, shape, most_marks)

@@ -11,7 +11,7 @@ from typing import Any
 from wfo_dist.errors import WfoError
 from wfo_dist.report.elements import Chart, Element, ReportSection
 from wfo_dist.report.style import TEMPLATE, packed
-from wfo_dist.report.wording import count, dates, fold_word
+from wfo_dist.report.wording import count, dates, fold_word, instruments
 from wfo_dist.schemas import Summary
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -71,8 +71,7 @@ def framed(document: bytes) -> str:
 def _subject(summary: Summary) -> list[str]:
     oos, what = summary["oos"], summary["strategy"]["name"]
     if symbols := list(summary.get("instruments", ())):
-        named = ", ".join(symbols) if len(symbols) <= 3 else count(len(symbols), "instrument")
-        what += f" on {named}, {summary['bar_size']} bars"
+        what += f" on {instruments(symbols)}, {summary['bar_size']} bars"
     when = dates(oos)
     if summary.get("folds"):
         when += f" in {count(len(summary['folds']), fold_word(summary))}"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,11 @@ from typing import TYPE_CHECKING, Any, cast
 import pyarrow as pa
 
 from wfo_dist.errors import InputError, suggestion
-from wfo_dist.report.elements import Chart
-from wfo_dist.report.page import charts, framed, page
+from wfo_dist.report.elements import Chart, ReportSection
+from wfo_dist.report.page import charts, document, framed, page
 from wfo_dist.report.sections import all_sections
 from wfo_dist.report.style import TEMPLATE, settled
-from wfo_dist.report.wording import period
+from wfo_dist.report.wording import dates, instruments, period
 from wfo_dist.results.result import Result
 from wfo_dist.results.tables import FORMAT_VERSION
 from wfo_dist.schemas import Summary
@@ -24,26 +25,34 @@ from wfo_dist.store.locations import open_backend
 _AGAIN = "Run the study again, which reuses its stored work."
 
 if TYPE_CHECKING:
+    import pandas as pd
     from plotly.graph_objects import Figure
 
 
 _KINDS = {"Holdout": "Holdout report", "In-sample": "Backtest report", "Out-of-sample": "Walk-forward report"}
 
 
-class Reported(Result):
-    """The result of a run, a backtest or a holdout. In a notebook it appears as its report."""
+class Illustrated(ABC):
+    """Whatever has a page. In a notebook it appears as that page."""
 
     def html(self) -> bytes:
-        """The report, as one page."""
-        return page(self.summary, _KINDS[period(self.summary)], all_sections(self))
+        """The page, as one file that needs no network."""
+        return self._page(self._sections())
+
+    @abstractmethod
+    def _page(self, sections: list[ReportSection]) -> bytes: ...
+
+    @abstractmethod
+    def _sections(self) -> list[ReportSection]: ...
 
     @property
     def figures(self) -> list[str]:
-        """The names of the report's figures."""
+        """The names of the page's figures."""
         return list(self._charts)
 
-    def figure(self, name: str, **selections: object) -> "Figure":
-        """One figure of the report. Its selectors are keywords: `figure("surface", fold=3)`."""
+    def figure(self, name: str | None = None, **selections: object) -> "Figure":
+        """One figure of the page, by default the first. Its selectors are keywords: `figure("surface", fold=3)`."""
+        name = name or next(iter(self._charts), "")
         if (chart := self._charts.get(name)) is None:
             raise InputError(f"This result has no figure {name!r}. {suggestion(name, self._charts)}")
         return plotly_figure(chart, selections)
@@ -53,7 +62,43 @@ class Reported(Result):
 
     @cached_property
     def _charts(self) -> dict[str, Chart]:
-        return charts(all_sections(self))
+        return charts(self._sections())
+
+
+class Reported(Result, Illustrated):
+    """The result of a run, a backtest or a holdout. In a notebook it appears as its report."""
+
+    def _page(self, sections: list[ReportSection]) -> bytes:
+        return page(self.summary, _KINDS[period(self.summary)], sections)
+
+    def _sections(self) -> list[ReportSection]:
+        return all_sections(self)
+
+
+class Findings(Illustrated):
+    """A summary and some tables that are not of one series: a sweep's or a matrix's."""
+
+    summary: Any  # What the command prints with `--json`.
+    tables: Mapping[str, pa.Table]  # The tables in Arrow, by the names of their files.
+    _kind: str
+
+    def __init__(self, summary: dict[str, Any], tables: Mapping[str, pa.Table]) -> None:
+        self.summary = summary | {"files": [f"{name}.parquet" for name in tables]}
+        self.tables = tables
+
+    def _page(self, sections: list[ReportSection]) -> bytes:
+        summary = self.summary
+        subject = [f"{summary['strategy']['name']} on {instruments(summary['instruments'])}", dates(summary)]
+        return document(summary["name"], self._kind, subject, sections)
+
+    def files(self) -> dict[str, bytes]:
+        """The contents of the tables' files and of summary.json, by name."""
+        files = Result(self.summary, self.tables, {}).files()
+        del files["next.json"]
+        return files
+
+    def _frame(self, name: str) -> "pd.DataFrame":
+        return self.tables[name].to_pandas(date_as_object=False)
 
 
 def plotly_figure(chart: Chart, selections: Mapping[str, object]) -> "Figure":
@@ -96,6 +141,11 @@ def read_result(uri: str | Path) -> Reported:
         summary = json.loads(_content(place, name))
         if not isinstance(summary, dict) or summary.get("format_version") != FORMAT_VERSION:
             raise ValueError("it was not written by this version of wfo_dist")
+        if kind := summary.get("kind"):
+            raise InputError(
+                f"{uri} holds a {kind}, which has no one series of returns. Open its report.html, or read its "
+                "Parquet files with pandas."
+            )
         found: dict[str, Any] = {}
         for name in summary["files"]:
             stem, _, kind = name.rpartition(".")

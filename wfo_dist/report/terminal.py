@@ -4,7 +4,8 @@ import re
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from wfo_dist.report.wording import (
     count,
@@ -27,7 +28,7 @@ _PROFITS_SHOWN = 5
 
 
 def describe_result(summary: Summary, out: str | None) -> str:
-    oos, held, trades, work = summary["oos"], summary["buy_and_hold"], summary["trades"], summary["work"]
+    oos, held, trades = summary["oos"], summary["buy_and_hold"], summary["trades"]
     interval = summary.get("evidence", {}).get("sharpe_interval")
     spread = f" (95%: {span(interval)})" if interval else ""
     period = dates(oos)
@@ -44,11 +45,7 @@ def describe_result(summary: Summary, out: str | None) -> str:
         ("Buy and hold", _performance(held)),
         ("Trades", _trades(trades) + "; holdings are those of path 0" * ("cpcv" in summary)),
         *_account(summary),
-        (
-            "Trials",
-            f"{summary['trials']['study']:,} here; the store has {count(summary['trials']['global'], 'trial')} and "
-            f"{count(summary['specifications']['global'], 'specification')}",
-        ),
+        trials_row(summary),
     ]
     rows += _scheme_rows(summary)
     if "model" in summary:
@@ -58,18 +55,34 @@ def describe_result(summary: Summary, out: str | None) -> str:
             ("Variations", f"{percent(variations['share_positive'], 0)} have a positive Sharpe ratio")
         )
         rows += [("", f"{run['name']}: {_performance(run['oos'])}") for run in variations["runs"]]
+    return layout(title_of(summary), rows + closing_rows(summary, out))
+
+
+def title_of(summary: Mapping[str, Any]) -> str:
+    return f"{summary['name']}: {summary['strategy']['name']} on {count(len(summary['instruments']), 'instrument')}"
+
+
+def trials_row(summary: Mapping[str, Any]) -> tuple[str, str]:
+    return (
+        "Trials",
+        f"{summary['trials']['study']:,} here; the store has {count(summary['trials']['global'], 'trial')} and "
+        f"{count(summary['specifications']['global'], 'specification')}",
+    )
+
+
+def closing_rows(summary: Mapping[str, Any], out: str | None) -> list[tuple[str, str]]:
+    """The work, whatever must be admitted, and where things are kept."""
+    work = summary["work"]
     money = "" if work["money"] is None else f", costing {work['money']:.4g}"
     used = f"{duration(work['cpu_seconds'])} of CPU time{money}"
-    rows.append(("Work", f"{count(work['computed'], 'unit')} computed, {work['reused']:,} reused; {used}"))
+    rows = [("Work", f"{count(work['computed'], 'unit')} computed, {work['reused']:,} reused; {used}")]
     if kinds := Counter(suspect["kind"] for suspect in summary["suspects"]):
         found = ", ".join(f"{times} {kind.replace('_', ' ')}" for kind, times in kinds.most_common())
         rows.append(("Suspect data", f"{found}. `wfo data` lists them."))
     rows += [("Caution", caution) for caution in summary.get("cautions", ())]
     rows += [("Note", note) for note in summary["notes"]]
     rows += store_rows(work)
-    rows += [("Results", out)] if out else []
-    title = f"{summary['name']}: {summary['strategy']['name']} on {count(len(summary['instruments']), 'instrument')}"
-    return layout(title, rows)
+    return rows + ([("Results", out)] if out else [])
 
 
 def _account(summary: Summary) -> Iterator[tuple[str, str]]:

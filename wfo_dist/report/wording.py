@@ -7,7 +7,7 @@ from typing import Any
 from wfo_dist.arrays import Times
 from wfo_dist.evidence.verdict import as_shown
 from wfo_dist.report.elements import Column
-from wfo_dist.schemas import KfoldSummary, OutOfSample, Summary
+from wfo_dist.schemas import KfoldSummary, Summary
 
 
 def number(value: float | None, decimals: int = 2) -> str:
@@ -20,6 +20,10 @@ def percent(value: float | None, decimals: int = 1) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def instruments(symbols: Sequence[str]) -> str:
+    return ", ".join(symbols) if len(symbols) <= 3 else count(len(symbols), "instrument")
 
 
 def duration(seconds: float) -> str:
@@ -126,5 +130,5 @@ def fold_names(summary: Summary) -> dict[int, str]:
     }
 
 
-def dates(oos: OutOfSample) -> str:
+def dates(oos: Mapping[str, Any]) -> str:
     return f"{oos['first_session']} to {oos['last_session']}, {count(oos['sessions'], 'session')}"

@@ -3,7 +3,7 @@
 import platform
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -24,21 +24,46 @@ from wfo_dist.strategies import tracing_of
 from wfo_dist.version import ARITHMETIC_VERSION, __version__
 
 
+class Tabulated(NamedTuple):
+    """What a sweep or a matrix gives. Neither has one series, so neither is a `Result`."""
+
+    summary: dict[str, Any]
+    tables: dict[str, pa.Table]
+
+
+def about_study(job: Job, kind: str, trials: int, ledger: Ledger) -> dict[str, Any]:
+    """The start of the summary of a "sweep" or a "matrix"."""
+    return {
+        **_heading(job, trials, ledger),
+        "kind": kind,
+        "instruments": list(job.members),
+        "suspects": [asdict(suspect) for suspect in job.suspects],
+        "settings": identity.settings(job),
+        "versions": _versions(job),
+    }
+
+
+def _heading(job: Job, trials: int, ledger: Ledger) -> dict[str, Any]:
+    counts = ledger.counts()
+    return {
+        "format_version": tables.FORMAT_VERSION,
+        "name": job.study.name,
+        "strategy": {"name": job.strategy.name, "code": job.strategy.code},
+        "trials": {"study": trials, "global": counts.trials},
+        "specifications": {"global": counts.specifications},
+    }
+
+
 def build_result(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, Any]) -> Result:
     """`entries` are added to the summary."""
-    counts = ledger.counts()
     accounts = {account.symbol: account for account in outcome.accounts}
     ruined = {} if outcome.ruin is None else dict.fromkeys(accounts, job.calendar[outcome.ruin])
     notes = [*job.notes, *account_notes(job, outcome)]
     if idle := [symbol for symbol in job.members if symbol not in accounts]:
         notes.append(f"{job.splitter.idle_reason} to take part: {some(idle)}.")
     summary = {
-        "format_version": tables.FORMAT_VERSION,
-        "name": job.study.name,
-        "strategy": {"name": job.strategy.name, "code": job.strategy.code},
+        **_heading(job, outcome.selection.trials, ledger),
         "tracing": _tracing(job),
-        "trials": {"study": outcome.selection.trials, "global": counts.trials},
-        "specifications": {"global": counts.specifications},
         "oos": {
             "first_session": outcome.sessions[0],
             "last_session": outcome.sessions[-1],

@@ -35,6 +35,11 @@ def luck(result: Result) -> ReportSection | None:
     return ReportSection("Luck", "Could it be luck?", elements)
 
 
+def search_evidence(evidence: Evidence) -> list[Chart | Facts | None]:
+    """What needs no out-of-sample series."""
+    return [_noise(evidence), _overfitting(evidence), _search(evidence)]
+
+
 def _noise(evidence: Evidence) -> Chart | None:
     noise = evidence.get("noise", {})
     if (real := noise.get("real_best_sharpe")) is None:
