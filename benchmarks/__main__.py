@@ -26,6 +26,7 @@ from benchmarks import (
     scale,
     stages,
     startup,
+    typed,
     whole,
 )
 from benchmarks.bench import Bench
@@ -37,6 +38,7 @@ USUAL = {
     "rules": ("Other rules", partial(rules.rows, RULES | LARGER_PANDAS_RULE)),
     "schemes": ("Validation schemes", partial(rules.rows, SCHEMES)),
     "copy": ("A user's own file", rules.copied_rows),
+    "typed": ("Rules as people type them", typed.rows),
     "whole": ("Whole runs on ten times the instruments", partial(whole.rows, RULES | SCHEMES)),
     "scale": ("Scale", scale.rows),
     "startup": ("Start-up", startup.rows),
