@@ -71,7 +71,9 @@ def test_an_added_row_is_read_alone_and_writes_no_chunk(desk, parsed):
     after = desk.dataset().entries["A"]
     assert (parsed, desk.store.list("cache/bars")) == (["A.csv"], chunks)
     assert after.fingerprint(before.sessions[-1]) == before.fingerprint() != after.fingerprint()
-    assert_holds(pickle.loads(pickle.dumps(after)).load(desk.store), frame)
+    sent = pickle.loads(pickle.dumps(after))
+    assert_holds(sent.load(desk.store), frame)
+    assert sent.with_hashes(desk.store).record.hashes.tolist() == after.record.hashes.tolist()
 
 
 def test_every_night_of_an_eventful_history_equals_a_cold_read(desk, tmp_path, parsed):

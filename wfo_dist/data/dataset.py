@@ -17,7 +17,7 @@ from wfo_dist.data.ingest import Ingested, ingest
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.data.joining import joined, own_columns, refuse_unlike_periods, split_legs
 from wfo_dist.data.reading.names import ROLL_LIKE, plain
-from wfo_dist.data.records import BarRecord, BarsLost
+from wfo_dist.data.records import BarRecord, BarsLost, session_hashes
 from wfo_dist.data.sessions import size_name
 from wfo_dist.data.suspects import Suspect, date_text, of_kind, suspects_in
 from wfo_dist.errors import DataError, some, suggestion
@@ -48,7 +48,16 @@ class InstrumentEntry:
     rescaled: float | None = None  # Adjusted over traded prices, where adjustment first takes them far apart.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "sessions"}
+        """The hashes would be most of what a worker is sent, and it seldom needs them: see `with_hashes`."""
+        state = {name: value for name, value in vars(self).items() if name != "sessions"}
+        return state | {"record": replace(self.record, hashes=self.record.hashes[:0])}
+
+    def with_hashes(self, store: Store) -> "InstrumentEntry":
+        """On a worker, an entry has no `fingerprint` until its hashes are made again from its bars."""
+        if len(self.record.hashes):
+            return self
+        hashes = np.cumsum(session_hashes(self.record.load(store, self.symbol)))
+        return replace(self, record=replace(self.record, hashes=hashes))
 
     @property
     def bars(self) -> int:

@@ -5,6 +5,7 @@ again. The latest daily bars are kept in the record itself, so most nights write
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -151,11 +152,17 @@ def save(bars: SymbolBars, origin: str, store: Store, earlier: BarRecord | None)
         bars.notes,
         tuple(chunks),
         np.array([field[rows:] for field in fields]),
-        bars.sessions.astype(np.int32),
+        _shared(bars.sessions.astype(np.int32).tobytes()),
         None if len(bars.sessions) == len(bars.time) else bars.ends,
         hashes,
         events_of(bars),
     )
+
+
+@lru_cache(maxsize=16)
+def _shared(sessions: bytes) -> Array:
+    """Instruments often have the same sessions, and then share one array."""
+    return np.frombuffer(sessions, np.int32)
 
 
 def fields_of(bars: SymbolBars) -> list[Ints]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,9 +105,10 @@ def _trade_each(job: Job, units: list[_Unit]) -> list[tuple[Account, Past | None
     """
     units = [unit for unit in units if unit.choices]
     lengths = [len(job.calendar) - job.members[unit.symbol].origin for unit in units]
+    described = _described_by(job)
     arrays = (
         np.empty((2, sum(lengths))),
-        np.empty((3, sum(lengths)), float if len(job.members) == 1 else np.float32),
+        np.empty((len(described), sum(lengths)), float if len(job.members) == 1 else np.float32),
     )
     places = zip(
         *(np.split(array, np.cumsum(lengths, dtype=int)[:-1], axis=1) for array in arrays), strict=True
@@ -122,12 +122,20 @@ def _trade_each(job: Job, units: list[_Unit]) -> list[tuple[Account, Past | None
             wanted, past = wanted_targets(loaded, choices, start, past)
             paths = [wanted]
         account = settle(loaded, paths, start, resizes)
-        returns, *others = attrgetter(*_SERIES)(account.record)
-        returns, held = np.stack([returns, account.held], out=place[0])
-        series = [returns, *np.stack(others, out=place[1])]
-        record = replace(account.record, **dict(zip(_SERIES, series, strict=True)))
+        returns, held = np.stack([account.record.returns, account.held], out=place[0])
+        rows = np.stack([getattr(account.record, name) for name in described], out=place[1])
+        kept = dict.fromkeys(_SERIES, np.empty(0)) | dict(zip(described, rows, strict=True))
+        record = replace(account.record, **kept | {"returns": returns})
         traded.append((replace(account, record=record, held=held), past))
     return traded
+
+
+def _described_by(job: Job) -> tuple[str, ...]:
+    """The series of an instrument's own account that a result reads, beside its returns."""
+    has_legs = any(member.entry.legs for member in job.members.values())
+    return (
+        _SERIES[1:] if len(job.members) == 1 or has_legs or not job.splitter.is_sequential else ("exposure",)
+    )
 
 
 def along_paths(job: Job, choices: Sequence[Choice]) -> Iterator[list[Choice]]:

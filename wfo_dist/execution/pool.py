@@ -123,7 +123,8 @@ class WorkerPool:
                 self.stop_worker(worker)
 
     def watch(self, worker: Worker, outcome: Future[Any]) -> None:
-        outcome.add_done_callback(lambda _: self.events.put(Event(worker, outcome, time.monotonic())))
+        # A callback that held `outcome` itself would be a cycle, and keep its result until the next collection.
+        outcome.add_done_callback(lambda done: self.events.put(Event(worker, done, time.monotonic())))
 
     def register(self, worker: Worker, outcome: Future[Any]) -> None:
         if (error := outcome.exception()) is not None:

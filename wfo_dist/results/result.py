@@ -1,5 +1,6 @@
 """What a run gives back, and how it is kept."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,8 @@ from wfo_dist.schemas import NextTarget, Summary
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ROW_GROUP = 1 << 17  # The writer holds a whole group in memory.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,10 +66,10 @@ class Result:
 
         files = {}
         for name, table in self.tables.items():
-            sink = pa.BufferOutputStream()
+            sink = io.BytesIO()  # Unlike Arrow's buffer, it gives up its bytes without a copy.
             repeating = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
-            parquet.write_table(table, sink, use_dictionary=repeating, write_statistics=False)
-            files[f"{name}.parquet"] = sink.getvalue().to_pybytes()
+            parquet.write_table(table, sink, _ROW_GROUP, use_dictionary=repeating, write_statistics=False)
+            files[f"{name}.parquet"] = sink.getvalue()
         return files | {
             "next.json": as_json(self.next).encode(),
             "summary.json": as_json(self.summary).encode(),

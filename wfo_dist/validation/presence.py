@@ -118,7 +118,7 @@ class Panel:
 
     def bars_key(self, member: Member, end: int) -> tuple[Any, ...]:
         """Identifies the member's bars before session `end`, and its delisting if that is before it too."""
-        entry, loss = member.entry, self.delisting_return(member, end)
+        entry, loss = member.entry.with_hashes(self.store), self.delisting_return(member, end)
         return (
             member.symbol,
             entry.fingerprint(self.calendar[end - 1]),
