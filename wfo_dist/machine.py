@@ -1,11 +1,12 @@
 """What this machine offers, within the limits that a container or a batch system has set."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
+from contextlib import AbstractContextManager, suppress
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -41,6 +42,19 @@ def memory() -> Memory:
                     usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                     total, available = min(total, limit), min(available, limit - int(usage[held]))
     return Memory(total, available)
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Holds BLAS and OpenMP to one thread, as on a worker: their number changes the last bits of a sum."""
+    return _thread_pools(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> Any:
+    """Finding the libraries takes milliseconds, so it is done again only when an import may have loaded more."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @cache

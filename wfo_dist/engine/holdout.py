@@ -4,7 +4,6 @@ from datetime import date, timedelta
 from typing import Any, Final
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from wfo_dist.assessment import load_benchmarks
 from wfo_dist.assessment.looks import series_of
@@ -15,6 +14,7 @@ from wfo_dist.engine.pipeline import Request, retry_on_cache_loss, run_with_outc
 from wfo_dist.engine.walk_forward import WalkForward
 from wfo_dist.errors import StudyError
 from wfo_dist.ledger import Ledger, Look
+from wfo_dist.machine import one_thread
 from wfo_dist.results import tables
 from wfo_dist.results.figures import performance, without_doubtful
 from wfo_dist.results.outcome import Outcome
@@ -83,7 +83,7 @@ def _judged(run: Result, outcome: Outcome, look: Look, ledger: Ledger, is_new_st
     series = series_of(outcome, load_benchmarks(job)).take(held_back)
     columns = {"session": series.sessions, "return": series.returns, "buy_and_hold": series.held}
     standing = ledger.standing(run.summary["specification"], (look.first_session, look.last_session))
-    with threadpool_limits(1, "blas"):
+    with one_thread():
         verdict, reasons, evidence = judge(job, series, standing, is_holdout=True)
         evidence |= describe(series, job.study)
     notes = list(job.notes)

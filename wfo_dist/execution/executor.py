@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol, Self
 
-from threadpoolctl import ThreadpoolController
-
 from wfo_dist.errors import InputError, WfoError
+from wfo_dist.machine import one_thread
 
 
 class Task(Protocol):
@@ -81,10 +80,8 @@ class InProcess:
         return None
 
     def run(self, context: Any, tasks: Iterable[Task]) -> Iterator[Finished]:
-        libraries = ThreadpoolController()
         for task in tasks:
-            # As on a worker: the number of BLAS threads changes the last bits of a sum.
-            with libraries.limit(limits=1):
+            with one_thread():
                 finished = measured(task, context)
             yield finished
 

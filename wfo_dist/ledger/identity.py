@@ -8,6 +8,7 @@ results. A setting that is not on them needs no entry: it counts when it is not 
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple
+from functools import cache
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -63,13 +64,19 @@ def counted_settings(table: str, section: Section, defaults: Defaults | None = N
     found = section.model_dump(mode="json", exclude=set(_LEFT_OUT.get(table, ())))
     alike = {**_LIKE_THE_DEFAULT, **(defaults or {})}
     for name in list(found):
-        field, value = type(section).model_fields[name], getattr(section, name)
-        default = field.get_default(call_default_factory=True)
+        (default, is_file), value = _declared(type(section), name), getattr(section, name)
         if name not in _FIELDS[table] and value in (default, alike.get(f"{table}.{name}", default)):
             del found[name]
-        elif Location in get_args(field.annotation):
+        elif is_file:
             found[name] = value is not None
     return found
+
+
+@cache
+def _declared(section: type[Section], name: str) -> tuple[Any, bool]:
+    """A setting's default, and whether it names a file."""
+    field = section.model_fields[name]
+    return field.get_default(call_default_factory=True), Location in get_args(field.annotation)
 
 
 def recorded_settings(

@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache, partial
 from importlib.metadata import version
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from wfo_dist.activity import calling
 from wfo_dist.arrays import Array, Bools, Floats, Hashes, Span, evenly_spaced
@@ -18,6 +17,7 @@ from wfo_dist.errors import StrategyError, StudyError, WfoError
 from wfo_dist.hashing import digest
 from wfo_dist.job import Job, LoadedStudy
 from wfo_dist.ledger import identity
+from wfo_dist.machine import one_thread
 from wfo_dist.models.definition import LoadedModel
 from wfo_dist.models.estimators import (
     Forecaster,
@@ -156,7 +156,7 @@ class ModelScorer(Scorer):
         features, labels = samples.features[candidate.feature_set][rows], samples.labels[rows]
         answers: list[list[Floats]] = [[], []]
         for forecasts in answers:
-            with self._explained(group, split), noting_warnings(), repeatable(seed), threadpool_limits(1):
+            with self._explained(group, split), noting_warnings(), repeatable(seed), one_thread():
                 clock = [time.process_time()]
                 estimator = configured(self.model.definition.estimator, dict(candidate.arguments), seed)
                 for forecaster in stages(estimator, features, labels, passes and min(passes, _TIMED_PASSES)):
