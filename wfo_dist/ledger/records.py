@@ -116,16 +116,19 @@ def survey(
 
     What records refer to is checked as they are entered or, with `every`, for all of them.
     """
-    for _ in range(2):  # A listing can miss an object that is written meanwhile, yet show a later one.
+    # A listing can miss an object that is written meanwhile, yet show a later one. So only a key that two
+    # listings in a row both miss is lost.
+    missed: set[str] = set()
+    while True:
         listed = {key for folder in folders for key in store.list(folder)}
         unentered = _copies(store, journal, listed - journal.copies.keys())
         known = journal.copies | unentered
         lost = [key for key in known if key not in listed and key.startswith(tuple(folders))]
         lost += _unmet_references(known if every else unentered, known)
         lost += gaps(LOOKS, numbers_in(known, LOOKS), numbers_in(known, RESULTS))
-        if not (lost := sorted(set(lost) - journal.written_off)):
-            break
-    return unentered, lost
+        missed_before, missed = missed, set(lost) - journal.written_off
+        if not missed or not missed.isdisjoint(missed_before):
+            return unentered, sorted(missed & missed_before)
 
 
 def loss(store: Store, keys: Sequence[str]) -> DamageError:
