@@ -172,7 +172,7 @@ class InSampleBest(TypedDict):
     deflated_sharpe: Figure  # The confidence that the best is more than luck, given `trials`.
     deflated_by_effective: Figure  # The same, given `effective_trials`.
     neighbour_correlation: Figure  # The median correlation between neighbouring cells' returns.
-    cell_correlation: Figure  # The mean correlation in a sample of cells.
+    cell_correlation: Figure  # The mean correlation of returns beyond holding, in a sample of cells.
     grid_too_fine: bool  # Whether neighbouring cells correlate at 0.98 or more.
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from wfo_dist.assessment import choices
 from wfo_dist.assessment.benchmarks import Benchmarks
 from wfo_dist.assessment.in_sample import in_sample
@@ -15,6 +13,7 @@ from wfo_dist.assessment.verdict import cautions, judge
 from wfo_dist.execution.runner import BudgetedRunner
 from wfo_dist.job import Job
 from wfo_dist.ledger import Ledger
+from wfo_dist.machine import one_thread
 from wfo_dist.results.outcome import Outcome
 
 
@@ -29,12 +28,12 @@ def assess(
 ) -> dict[str, Any]:
     """`evidence`, `verdict`, `reasons`, `cautions` and `notes`, for the specification of that identity."""
     shuffled = run_noise(job, noise, outcome.selection.sweeps, runner)
-    # The number of BLAS threads changes the last bits of a sum.
-    with threadpool_limits(1, "blas"):
+    with one_thread():
         series = series_of(outcome, benchmarks)
         excess = outcome.by_account(lambda account: account.record.returns - job.rate)
         searched = in_sample(job, outcome, excess, ledger.counts(), runner)
-        record_look(ledger, specification, outcome, (searched["in_sample"] or {}).get("cell_correlation"))
+        cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
+        record_look(ledger, specification, outcome, cell_correlation, series)
         verdict, reasons, evidence = judge(job, series, ledger.standing(specification))
         evidence |= describe(series, job.study) | searched
         evidence["effective_sample"] |= effective_sample(job, outcome)

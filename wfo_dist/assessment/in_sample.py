@@ -23,6 +23,7 @@ from wfo_dist.study.cells import Cells
 from wfo_dist.validation.split import SelectionGroup
 
 _SAMPLED_CELLS, _SAMPLED_NEIGHBOURS, _SAMPLED_MEMBERS, _SAMPLED_INSTRUMENTS = 48, 12, 4, 64
+_FEWEST_SHARED = 30  # Sessions that were both trained and tested on
 _ALIKE = 0.98  # The correlation at which two cells' Sharpe ratios differ by a fifth of one's standard error
 
 
@@ -36,16 +37,21 @@ def in_sample(
     return {
         "pbo": fmean(pbos) if pbos else None,
         "pbo_logits": logits if pbos else None,
-        "in_sample": _deflated_best(job, sweeps, excess, counts, runner) if sweeps else None,
+        "in_sample": _deflated_best(outcome, sweeps, excess, counts, runner) if sweeps else None,
     }
 
 
 def _deflated_best(
-    job: Job, sweeps: dict[str, dict[str, Any]], excess: Floats, counts: Counts, runner: BudgetedRunner
+    outcome: Outcome,
+    sweeps: dict[str, dict[str, Any]],
+    excess: Floats,
+    counts: Counts,
+    runner: BudgetedRunner,
 ) -> dict[str, Any]:
     label, best = max(sweeps.items(), key=lambda item: item[1]["best_sharpe"])
-    everyone = job.splitter.groups
-    task = CellSample(next(group for group in everyone if group.label == label), best)
+    job, everyone = outcome.job, outcome.job.splitter.groups
+    group = next(group for group in everyone if group.label == label)
+    task = CellSample(group, best, _holding(outcome, group))
     stage = Stage("Comparing cells", _measure, [task], [0.02], lambda _: "a sample of cells")
     (found,) = stage.cached(job.store, [task.key(job)]).run(runner, job)
 
@@ -81,6 +87,25 @@ def _deflated_best(
     }
 
 
+def _sampled_members(job: Job, group: SelectionGroup) -> tuple[str, ...]:
+    return tuple(sorted(group.symbols, key=lambda symbol: job.members[symbol].origin)[:_SAMPLED_MEMBERS])
+
+
+def _holding(outcome: Outcome, group: SelectionGroup) -> Floats:
+    """The excess returns of holding what the sampled cells trade, on the last of the group's training sessions.
+
+    They are known only where it was also tested, which is where picking a cell can flatter a later study.
+    """
+    job, (first, end) = outcome.job, group.training
+    members = group.symbols if job.is_portfolio_strategy else _sampled_members(job, group)
+    accounts = [account for account in outcome.accounts if account.symbol in members]
+    if not accounts:
+        return np.empty(0)
+    held = np.mean([outcome.aligned(account, account.held) for account in accounts], axis=0)
+    first = max(first, min(account.start for account in accounts))
+    return held[first - outcome.first : max(end, first) - outcome.first] - job.rate
+
+
 def _variance(sweeps: list[dict[str, Any]]) -> float:
     """Of all the groups' cells together."""
     cells, means, variances = np.array(
@@ -96,6 +121,7 @@ class CellSample:
 
     group: SelectionGroup
     sweep: dict[str, Any]
+    holding: Floats
 
     def cells(self, job: Job) -> Cells:
         """A sampled search names some of its points, since any other would be a new trial."""
@@ -110,7 +136,8 @@ class CellSample:
         search = (
             (cells, self.trials(job)) if job.study.search.is_sampled else identity.grid_identity(job, cells)
         )
-        return f"cache/likeness/{digest(identity.scoring_key(job), search, group, self.sweep['best_row'])}"
+        inputs = identity.scoring_key(job), search, group, self.sweep["best_row"], self.holding
+        return f"cache/likeness/{digest(*inputs)}"
 
     def measure(self, job: Job) -> dict[str, float]:
         cells, span = self.cells(job), self.group.training
@@ -125,18 +152,25 @@ class CellSample:
         if not job.study.search.is_sampled:
             pairs = _neighbours(job.grid, sampled[:_SAMPLED_NEIGHBOURS])
         rows = np.array(sorted({*sampled.tolist(), *pairs.ravel().tolist()}))
-        oldest = sorted(self.group.symbols, key=lambda symbol: job.members[symbol].origin)[:_SAMPLED_MEMBERS]
-        returns = excess(replace(self.group, symbols=tuple(oldest)), rows)
+        returns = excess(replace(self.group, symbols=_sampled_members(job, self.group)), rows)
         varying = [pair for pair in returns[np.searchsorted(rows, pairs)] if pair.std(axis=1).min() > 1e-12]
         # A sampler's examples gather near its best, so they would seem more alike than its cells are.
         sample = returns[np.searchsorted(rows, sampled)]
         return {
-            "cell_correlation": 0.0 if job.study.search.is_sampled else mean_correlation(sample),
+            "cell_correlation": 0.0 if job.study.search.is_sampled else self._timing_correlation(sample),
             "skew": skew,
             "kurtosis": kurtosis,
             "effective_cells": evidence.effective_trials(sample, self.trials(job)),
             "neighbour_correlation": median([np.corrcoef(pair)[0, 1] for pair in varying] or [math.nan]),
         }
+
+    def _timing_correlation(self, returns: Floats) -> float:
+        """Cells that are mostly invested have nearly the same returns, and may still differ in all their timing."""
+        if len(self.holding) < _FEWEST_SHARED:
+            return mean_correlation(returns)
+        first, end = self.group.training
+        tested = returns[:, end - first - len(self.holding) : end - first]
+        return mean_correlation(np.array([evidence.beyond_holding(row, self.holding) for row in tested]))
 
 
 def _measure(job: Job, samples: list[CellSample]) -> list[dict[str, float]]:

@@ -49,8 +49,17 @@ def series_of(outcome: Outcome, benchmarks: Benchmarks | None = None) -> Series:
     )
 
 
-def record_look(ledger: Ledger, look: str, outcome: Outcome, cell_correlation: float | None = None) -> None:
-    """Keep the series of the specification or the backtest with the identity `look`. Call before it is shown."""
+def record_look(
+    ledger: Ledger,
+    look: str,
+    outcome: Outcome,
+    cell_correlation: float | None = None,
+    series: Series | None = None,
+) -> None:
+    """Keep the series of the specification or the backtest with the identity `look`. Call before it is shown.
+
+    `cell_correlation` is that of returns beyond holding. `series` is the outcome's, if the caller has it already.
+    """
     job, settings = outcome.job, identity.recorded_settings(outcome.job)
     execution = dict(settings["execution"])
     costs = [execution.pop(name) or 0 for name in _COSTS]
@@ -60,7 +69,7 @@ def record_look(ledger: Ledger, look: str, outcome: Outcome, cell_correlation: f
     if len(outcome.accounts) > 1:
         rows = scattered(len(outcome.accounts), _SAMPLED_INSTRUMENTS).tolist()
         correlations["symbols"] = mean_correlation(np.array([_timed(outcome, row) for row in rows]))
-    series = Series(outcome.sessions, outcome.returns, outcome.held, job.sessions_per_year, job.rate)
+    series = series or series_of(outcome)
     ledger.record_series(
         look, Shown(series.sessions, series.returns, sketch_of(series), others, costs, correlations)
     )

@@ -12,7 +12,7 @@ from wfo_dist import evidence
 from wfo_dist.arrays import Array, Days, Floats
 from wfo_dist.assessment.benchmarks import Benchmarks
 from wfo_dist.evidence.dependence import FEWEST_SESSIONS, BlockLength
-from wfo_dist.evidence.timing import Traded
+from wfo_dist.evidence.timing import Timing, Traded
 from wfo_dist.study.study import Study
 
 _HISTOGRAM_BINS = 30
@@ -50,6 +50,10 @@ class Series:
     @cached_property
     def holding(self) -> Floats:
         return self.held - self.rate
+
+    @cached_property
+    def timing(self) -> Timing:
+        return evidence.timing(self.instruments(), len(self))
 
     @property
     def is_ruined(self) -> bool:

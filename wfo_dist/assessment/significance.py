@@ -62,8 +62,8 @@ class Tests:
 
 
 def sketch_of(series: Series) -> Array:
-    """Of the return beyond holding, since rules that are mostly invested are alike in all but that."""
-    return evidence.sketch(series.sessions, evidence.beyond_holding(series.excess, series.holding))
+    """Of the return beyond holding each instrument: rules that hold much the same mix are alike in all but that."""
+    return evidence.sketch(series.sessions, series.timing.fitted)
 
 
 def put_to_tests(series: Series, standing: Standing, is_recorded: bool = True) -> Tests:
@@ -84,7 +84,7 @@ def put_to_tests(series: Series, standing: Standing, is_recorded: bool = True) -
 def _scores(series: Series) -> dict[str, float]:
     if series.is_ruined:
         return {"sharpe": math.nan, "holding": math.nan}
-    timed, dust = evidence.timing(series.instruments(), len(series)), _DUST * series.excess.std()
+    timed, dust = series.timing, _DUST * series.excess.std()
     beyond = [score_beyond_holding(series.excess, series.holding)]
     beyond += [evidence.standard_score(each, timed.missed) for each in (timed.fitted, timed.known)]
     scores = {

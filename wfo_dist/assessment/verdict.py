@@ -130,14 +130,14 @@ def _findings(tests: Tests) -> Iterator[str]:
             yield f"The return beyond {names} {_strength(tests, 'benchmarks')}."
     if tests.looks > 1:
         yield (
-            f"This is one of {tests.looks:,} looks at related results in the store, which are worth "
-            f"{tests.effective_looks:,.1f} independent ones. Luck means that of the best of them."
+            f"The store has {tests.looks:,} related looks at results, this one included, which are worth "
+            f"{tests.effective_looks:,.1f} independent ones. The tests allow for picking the luckiest."
         )
     for found in tests.picks:
         yield (
             f"Its {found.narrowed} may have been picked with hindsight: they are {found.kept:,.0f} of the "
-            f"{found.count:,} whose results {found.source!r} had shown up to {found.seen_through}. Luck includes "
-            "what picking the best would gain."
+            f"{found.count:,} whose results {found.source!r} had shown up to {found.seen_through}. The tests "
+            "take off what picking the best would gain by luck."
         )
     if series.sharpe >= _TOO_GOOD and tests.chance("sharpe") <= tests.allowed and not series.cash:
         yield (

@@ -11,8 +11,8 @@ from wfo_dist.arrays import Array, Days, Floats
 from wfo_dist.evidence.sharpe import NORMAL, SMALLEST_DENOMINATOR, expected_maximum
 from wfo_dist.hashing import scramble
 
-FALSE_PASSES = 0.05  # Over a whole line of research, however long
-FIRST_LOOK = 0.02  # The part of that which a study has when it stands alone
+FIRST_LOOK = 0.02  # The chance of a false pass that a study has when it stands alone
+_LATER_LOOKS = 0.0085  # It keeps that chance under 5% over a whole line of research, however long.
 # Ledgers hold sketches, so neither this size nor the signs can change. It is prime, to use every weekday.
 _SKETCH_SIZE = 251
 _DRAWS, _FEWEST_DRAWS, _PRODUCTS = 2048, 512, 2**22
@@ -68,14 +68,15 @@ def chance_by_luck(score: float, looks: float = 1) -> float:
 
 
 def allowed_chance(looks: float) -> float:
-    """The most that `chance_by_luck` may be in a pass: `2% * min(1, (0.75 / ln looks)^2)`.
+    """The most that `chance_by_luck` may be in a pass: `min(1 - 0.98^looks, 0.0085 / ln(looks)^2)`.
 
     Research stops at the first pass, so every look is another chance of a false one. Look `n` is allowed
-    `allowed_chance(n) / n` of its own, and these add up to less than 5% over any number of looks. This is alpha
-    spending for an endless stream of tests, as in the R package onlineFDR, with a schedule of our own.
+    `allowed_chance(n) / n` of its own. That is 2% up to 1.66 looks, so near-copies are free, and all the looks
+    after those share the rest of 5%: `0.02 * 1.66 + 0.0085 / ln 1.66`. This is alpha spending for an endless
+    stream of tests, as in the R package onlineFDR, with a schedule of our own.
     """
-    reach = (FALSE_PASSES / FIRST_LOOK - 1) / 2
-    return FIRST_LOOK * (reach / max(math.log(looks), reach)) ** 2
+    as_alone = 1 - (1 - FIRST_LOOK) ** looks
+    return min(as_alone, _LATER_LOOKS / math.log(looks) ** 2) if looks > 1 else FIRST_LOOK
 
 
 def needed_score(looks: float) -> float:

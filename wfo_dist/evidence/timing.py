@@ -69,8 +69,13 @@ def timing(instruments: Iterable[Traded], sessions: int) -> Timing:
 
 
 def is_cash(closes: Floats, per_year: float) -> bool:
-    """Whether prices are those of a fund that only earns interest: they vary by under 1.5% a year, and gain more."""
+    """Whether prices are those of a fund that only earns interest: they vary by under 1.5% a year, and gain more.
+
+    Years of rates near zero can leave it gaining less. It then still gains more than its deepest fall, of under 1%.
+    """
     if len(closes) < 3 or closes.min() <= 0:
         return False
     returns = closes[1:] / closes[:-1] - 1
-    return bool(returns.std() * np.sqrt(per_year) < min(0.015, returns.mean() * per_year))
+    variation, fall = returns.std() * np.sqrt(per_year), (1 - closes / np.maximum.accumulate(closes)).max()
+    only_gains = variation < returns.mean() * per_year or fall < min(0.01, closes[-1] / closes[0] - 1)
+    return bool(variation < 0.015 and only_gains)
