@@ -1,10 +1,10 @@
 """How often the verdict is wrong, and the interval right, on simulated markets whose truth is known.
 
-    python -m benchmarks.calibration [--studies 400] [--case NAME] [--seed 1] [--engine]
+    python -m benchmarks.calibration [--studies 400] [--case NAME] [--seed 7] [--compare]
 
-Cases of a few looks go through `wfo_dist.run`. Those of many, marked *, use the real ledger and tests on returns
-computed from arrays, unless --engine is given. The exit status is 1 if a rate misses its target by more than
-sampling error.
+Cases of a few looks go through `wfo_dist.run`. Those of many, marked *, use the engine's ledger and tests on returns
+computed from arrays. --compare makes their every look through the engine too, and compares the verdicts. The exit
+status is 1 if a rate misses its target by more than sampling error, or a verdict differs.
 """
 
 import argparse
@@ -22,7 +22,9 @@ from scipy.stats import binom
 
 from benchmarks import markets
 from benchmarks.markets import LEAD_IN, SESSIONS, TEN_YEARS, YEAR, Rng, bars_of, garch, hinted, tossed, walk
-from benchmarks.research import Arrays, Desk, Engine, Idea, researcher
+from benchmarks.portfolio_calibration import CASES as FACTOR_MARKETS
+from benchmarks.portfolio_calibration import judged
+from benchmarks.research import Arrays, Both, Desk, Engine, Idea, Seen, researcher
 from wfo_dist.arrays import Floats
 
 CROSSINGS = {"fast": [5, 10, 20, 40], "slow": [50, 100, 200], "short": [True]}
@@ -42,7 +44,8 @@ def listed(desk: Desk, bars: list[Any]) -> tuple[str, ...]:
 
 def forgetting(desk: Desk) -> Desk:
     """The same market in a store that has seen nothing."""
-    return type(desk)(desk.store / "fresh", desk.market)
+    kind = partial(Both, pairs=desk.pairs) if isinstance(desk, Both) else type(desk)
+    return kind(desk.store / "fresh", desk.market)
 
 
 def one_study(
@@ -89,8 +92,8 @@ def best_instruments(kept: int, count: int, rng: Rng, desk: Desk, forget: bool =
     return (forgetting(desk) if forget else desk).passes(best)
 
 
-def best_cell(rule: Any, params: dict[str, Any], rng: Rng, desk: Desk) -> bool:
-    idea = Idea(rule, params, listed(desk, [tossed(rng, walk(rng))]))
+def best_cell(rule: Any, params: dict[str, Any], rng: Rng, desk: Desk, returns: Returns = walk) -> bool:
+    idea = Idea(rule, params, listed(desk, [tossed(rng, returns(rng))]))
     cell = desk.run(idea, judged=False).best_cell
     return desk.passes(replace(idea, params={name: [value] for name, value in cell.items()}))
 
@@ -99,6 +102,10 @@ def any_look(sessions_apart: int, rng: Rng, desk: Desk) -> bool:
     idea = Idea(markets.trend, CROSSINGS, listed(desk, [bars_of(walk(rng, TEN_YEARS))]))
     ends = range(LEAD_IN + sessions_apart, TEN_YEARS + 1, sessions_apart)
     return any(desk.passes(replace(idea, sessions=end)) for end in ends)
+
+
+def on_factor_market(name: str, rng: Rng, _: Desk) -> bool:
+    return judged(rng, noise_paths=0, **FACTOR_MARKETS[name])[0]
 
 
 def late_collapse(rng: Rng, desk: Desk) -> bool:
@@ -155,11 +162,11 @@ class Case:
     """The share of studies whose `outcome` is true should lie between `low` and `high`."""
 
     outcome: Callable[[Rng, Any], bool]
-    desk: type[Desk] = Engine
+    desk: Callable[[Path, Any], Desk] = Engine
     low: float = 0.0
     high: float = 0.05
 
-    def count(self, studies: int, seed: int = 1) -> int:
+    def count(self, studies: int, seed: int) -> int:
         def one(number: int) -> bool:
             with tempfile.TemporaryDirectory() as store:
                 return self.outcome(np.random.default_rng([seed, number]), self.desk(Path(store), {}))
@@ -179,6 +186,7 @@ def _unlike(sharpes: Floats) -> list[Returns]:
 
 _UNLIKE_SHARPES, _UNLIKE_DRIFTS = _unlike(np.linspace(0, 1.4, 8)), _unlike(np.linspace(-1.2, 1.2, 8))
 _ROTATIONS = {"lookback": [60, 180], "count": [2]}
+_RIDGE = {"alpha": [1.0]}
 _BY_VOLATILITY = {"sizing": "volatility", "size": 0.1}
 _POWER, _FOOLED, _COVERAGE = (
     {"low": 0.8, "high": 1.0},
@@ -203,11 +211,25 @@ CASES = {
     "many volatile shorts, sum": Case(partial(volatile_shorts, "sum")),
     "collapse in the last fold": Case(late_collapse),
     "rotation, unlike drifts": Case(partial(one_study, "rotation", _ROTATIONS, _UNLIKE_DRIFTS)),
-    "model on noise": Case(partial(one_study, markets.forecast, {"alpha": [1.0]}, [RISING])),
+    "model on noise": Case(partial(one_study, markets.forecast, _RIDGE, [RISING])),
+    "rotation, rare crashes": Case(partial(one_study, "rotation", _ROTATIONS, [markets.crashes] * 4)),
+    "rotation, cash funds": Case(partial(one_study, "rotation", _ROTATIONS, [markets.cash_fund] * 4)),
+    "risk parity, unlike assets": Case(
+        partial(one_study, markets.risk_parity, {"window": [60]}, _UNLIKE_SHARPES)
+    ),
+    "rotation, unlike betas": Case(partial(on_factor_market, "unlike betas and volatilities")),
+    "rotation, unlike betas and drifts": Case(partial(on_factor_market, "and unlike drifts")),
+    "rotation, long and short": Case(partial(on_factor_market, "and unlike drifts, long and short")),
+    "model, rare crashes": Case(partial(one_study, markets.forecast, _RIDGE, [markets.crashes])),
+    "model, cash fund": Case(partial(one_study, markets.forecast, _RIDGE, [markets.cash_fund])),
+    "model, unlike drifts": Case(partial(one_study, markets.forecast, _RIDGE, _UNLIKE_DRIFTS[1::3])),
     "best 3 of 12 instruments": Case(partial(best_instruments, 3, 12)),
     "best cell": Case(partial(best_cell, "sma_cross", CROSSINGS)),
     "best of 50 unrelated cells": Case(
         partial(best_cell, markets.coin, {"seed": list(range(50)), "short": [True]}), Arrays
+    ),
+    "best of 300 cells that mostly hold": Case(
+        partial(best_cell, markets.sit_out, {"seed": list(range(300))}, returns=partial(walk, sharpe=1.2))
     ),
     "best 10 of 500 instruments": Case(partial(best_instruments, 10, 500), Arrays),
     "best of 12": Case(partial(best_specification, 12, 0.0), Arrays),
@@ -243,31 +265,39 @@ CASES = {
 }
 
 
+def rate(case: Case, studies: int, seed: int) -> tuple[bool, str]:
+    count = case.count(studies, seed)
+    found = f"{count:>5} of {studies}{count / studies:>8.1%}   target {case.low:.0%} to {case.high:.0%}"
+    return case.holds(count, studies), found
+
+
+def agreement(case: Case, studies: int, seed: int) -> tuple[bool, str]:
+    """Whether arrays give the engine's verdict at every look, and how near their margins of passing are."""
+    pairs: list[tuple[Seen, Seen]] = []
+    replace(case, desk=partial(Both, pairs=pairs)).count(studies, seed)
+    same, passes = sum(a.passed == b.passed for a, b in pairs), sum(a.passed for a, _ in pairs)
+    apart = np.nanmax([abs(a.margin - b.margin) for a, b in pairs])
+    return same == len(
+        pairs
+    ), f"{same:>5} of {len(pairs)} verdicts agree, {passes} pass; margins within {apart:.3f}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--studies", type=int, default=400, help="for each case")
     parser.add_argument("--case", action="append", choices=CASES, metavar="NAME", help="default: all")
     parser.add_argument(
-        "--seed", type=int, default=1, help="tune on another, so that the default stays a fair test"
+        "--seed", type=int, default=7, help="tune on another, so that the default stays a fair test"
     )
-    parser.add_argument(
-        "--engine", action="store_true", help="run every look through the engine, which takes hours"
-    )
+    parser.add_argument("--compare", action="store_true", help="use a few studies: each look takes 0.1 s")
     arguments = parser.parse_args()
-    missed, studies = False, arguments.studies
-    for name in arguments.case or CASES:
-        case, started = (
-            replace(CASES[name], desk=Engine) if arguments.engine else CASES[name],
-            time.process_time(),
-        )
-        count = case.count(studies, arguments.seed)
-        missed |= not (held := case.holds(count, studies))
-        target = f"target {case.low:.0%} to {case.high:.0%}{'' if held else ': MISSED'}"
-        label, seconds = name + " *" * (case.desk is Arrays), time.process_time() - started
-        print(
-            f"{label:<46}{count:>5} of {studies}{count / studies:>8.1%}{seconds:>6.0f} s   {target}",
-            flush=True,
-        )
+    missed, measure = False, agreement if arguments.compare else rate
+    for name in arguments.case or [n for n in CASES if CASES[n].desk is Arrays or not arguments.compare]:
+        started = time.process_time()
+        held, found = measure(CASES[name], arguments.studies, arguments.seed)
+        missed |= not held
+        label, seconds = name + " *" * (CASES[name].desk is Arrays), time.process_time() - started
+        print(f"{label:<46}{seconds:>5.0f} s{found}{'' if held else ': MISSED'}", flush=True)
     return int(missed)
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.signal import lfilter
 from sklearn.linear_model import Ridge
 
-from wfo_dist import model, strategy
+from wfo_dist import model, portfolio, strategy
 from wfo_dist.arrays import Floats
-from wfo_dist.indicators import lag, returns, sma
+from wfo_dist.indicators import lag, returns, rolling_std, sma
 
 YEAR, VOLATILITY = 252, 0.0126
 WARMUP, TRAIN, TEST = 200, 504, 252
@@ -50,6 +50,18 @@ def coin(bars: Any, seed: int, short: bool, threshold: float = 0.0) -> Any:
 @strategy
 def hold(bars: Any, target: float = 1.0) -> Any:
     return target * (bars.close > 0)
+
+
+@strategy
+def sit_out(bars: Any, seed: int) -> Any:
+    """Long, but for one week in twenty. The weeks are unrelated to prices and to every other seed's."""
+    return np.sin(bars["toss"] * (100 + seed)) < 0.988
+
+
+@portfolio
+def risk_parity(market: Any, window: int) -> Any:
+    inverse = 1 / rolling_std(returns(market.close), window)
+    return inverse / market.total(inverse)
 
 
 @model(estimator=Ridge(), horizon=1)

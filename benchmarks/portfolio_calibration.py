@@ -46,13 +46,13 @@ def factor_market(
     return {f"S{number:02}": pd.DataFrame({"close": close}, days) for number, close in enumerate(closes.T)}
 
 
-def judged(seed: int, short: bool = False, **market: Any) -> tuple[bool, bool]:
+def judged(
+    rng: np.random.Generator, noise_paths: int = 19, short: bool = False, **market: Any
+) -> tuple[bool, bool]:
     """Whether the study passes, and whether its search beats all its noise paths."""
-    study = STUDY | {"params": STUDY["params"] | {"short": short}, "evidence": {"noise_paths": 19}}
+    study = STUDY | {"params": STUDY["params"] | {"short": short}, "evidence": {"noise_paths": noise_paths}}
     with tempfile.TemporaryDirectory() as store:
-        summary = wfo_dist.run(
-            study, factor_market(np.random.default_rng(seed), **market), store=store, ray="off"
-        ).summary
+        summary = wfo_dist.run(study, factor_market(rng, **market), store=store, ray="off").summary
     return summary["verdict"] == "pass", summary["evidence"]["noise"]["share_at_least_real"] == 0
 
 
@@ -62,7 +62,9 @@ def main() -> None:
     studies = parser.parse_args().studies
     print("| Market | Pass | Beat all 19 noise paths |\n|---|---|---|")
     for name, options in CASES.items():
-        passed, beaten = np.sum([judged(seed, **options) for seed in range(studies)], axis=0)
+        passed, beaten = np.sum(
+            [judged(np.random.default_rng(seed), **options) for seed in range(studies)], axis=0
+        )
         print(f"| {name} | {passed} of {studies} | {beaten} of {studies} |", flush=True)
 
 
