@@ -103,6 +103,27 @@ def test_a_variation_s_cells_are_as_alike_as_its_study_s():
     assert picked["correlation"] > 0.7
 
 
+@strategy(warmup=0)
+def mostly_long(bars, seed: int):
+    """Out on one session in twenty, which have nothing to do with another seed's."""
+    return np.sin(bars["hint"] * (1000 + 37 * seed)) < 0.988
+
+
+def test_cells_that_mostly_hold_are_no_more_alike_than_their_timing():
+    bars, rule = hinted_bars(sharpe=0), {"strategy": {"use": mostly_long}}
+    wfo_dist.run(study() | rule | {"params": {"seed": list(range(20))}}, bars)
+    (picked,) = judged(study() | rule | {"params": {"seed": 3}}, bars)["picks"]
+    assert picked["gain"] == approx(1.87, abs=0.1), "the expected highest of 20 independent normal draws"
+
+
+def test_looks_that_hold_the_same_mix_are_no_more_alike_than_their_timing():
+    bars = hinted_market(2, sharpe=0)
+    bars["S1"]["hint"] = np.nan  # So it is never held, and each look leans towards the other.
+    for seed in range(3):
+        tests = judged(study() | {"strategy": {"use": mostly_long}, "params": {"seed": seed}}, bars)
+    assert tests["effective_looks"] == approx(3, abs=0.15)
+
+
 def test_the_best_few_of_many_noise_instruments_pass_only_in_a_store_that_has_not_seen_the_rest(tmp_path):
     bars, fixed = hinted_market(40, sharpe=0, sessions=600), {"threshold": 0.0}
     rows = wfo_dist.run(study(params=fixed), bars).summary["evidence"]["instruments"]

@@ -10,6 +10,7 @@ import wfo_dist
 from benchmarks.markets import bars_of, cash_fund, walk
 from tests.assessment.studies import follow_hint, hinted_bars, hinted_market, study
 from wfo_dist import evidence, strategy
+from wfo_dist.evidence.timing import is_cash
 
 
 @strategy(warmup=0)
@@ -135,7 +136,7 @@ def test_an_inconclusive_result_says_what_would_settle_it():
     tests = summary["evidence"]["tests"]
     grown = min(tests["scores"].values()) * np.sqrt(1 + tests["years_to_pass"] / (tests["sessions"] / 252))
     assert summary["verdict"] == "inconclusive"
-    assert stats.norm.cdf(grown) ** 2 == approx(0.98), "the next look is a second one"
+    assert stats.norm.cdf(grown) ** 2 == approx(1 - 0.0085 / np.log(2) ** 2), "the next look is a second one"
     assert "would settle it" in said(summary) and "`wfo holdout`" in said(summary)
 
 
@@ -144,6 +145,13 @@ def test_a_fund_that_earns_only_interest_has_no_edge():
     summary = wfo_dist.run(built_in("momentum", lookback=[5, 20]), fund).summary
     assert summary["oos"]["sharpe"] > 2
     assert (summary["verdict"], "only earns interest" in said(summary)) == ("inconclusive", True)
+
+
+def test_a_fund_is_cash_after_years_of_rates_near_zero_but_a_pegged_currency_is_not():
+    rng, rates = np.random.default_rng(0), np.repeat([0, 0.02], [2200, 320]) / 252
+    quoted = np.cumprod(1 + rates) * (1 + 0.0002 * rng.standard_normal(len(rates)))
+    pegged = 1 + 0.004 * np.sin(np.cumsum(0.1 * rng.standard_normal(len(rates))))
+    assert (is_cash(quoted, 252), is_cash(pegged, 252)) == (True, False)
 
 
 def test_leaning_towards_the_instruments_that_rise_is_holding():

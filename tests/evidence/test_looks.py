@@ -63,9 +63,10 @@ def test_five_groups_of_twenty_copies_are_five_looks():
 
 
 def test_the_chances_of_endless_looks_add_up_to_under_five_percent():
-    looks = np.arange(1, 10**5)
-    tail = integrate.quad(lambda log: evidence.allowed_chance(np.exp(log)), np.log(10**5), 700)[0]
-    assert 0.04 < sum(evidence.allowed_chance(n) / n for n in looks.tolist()) + tail < 0.05
+    """Correlated looks raise the effective number by small steps, so the sum is an integral at worst."""
+    later = integrate.quad(lambda log: evidence.allowed_chance(np.exp(log)), 0, 700, points=[0.5, 5])[0]
+    assert 0.049 < evidence.allowed_chance(1) + later < 0.05
+    assert needed_score(1.6) == approx(needed_score(1)) == approx(stats.norm.ppf(0.98))
     assert evidence.chance_by_luck(needed_score(30), 30) == approx(evidence.allowed_chance(30))
 
 

@@ -94,6 +94,19 @@ def test_a_deleted_file_of_trials_stops_the_count(store):
         (store / "aside").rename(store / key)
 
 
+def test_two_listings_that_each_miss_another_record_are_no_loss(journalled, monkeypatch):
+    """As when each overlaps a write."""
+    missed, listing = files(journalled, "ledger/specifications/*")[:2], Store.list
+
+    def racing(store, folder, **options):
+        hidden = missed.pop() if folder == "ledger/" and missed else None
+        return [key for key in listing(store, folder, **options) if key != hidden]
+
+    before = wfo_dist.trials(journalled)
+    monkeypatch.setattr(Store, "list", racing)
+    assert wfo_dist.trials(journalled) == before and not missed
+
+
 def test_a_deleted_specification_stops_the_count(store):
     key = files(store, "ledger/specifications/*")[0]
     (store / key).unlink()
