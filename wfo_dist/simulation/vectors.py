@@ -4,11 +4,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from wfo_dist.bits import WORD
 
-BURST, LANES = 16, 8
+BURST = 16
+LANES = 24  # A month of sessions
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
@@ -97,13 +99,34 @@ def write_either(_: Any, out: Any, start: Any, bits: Any, if_set: Any, if_clear:
 
 
 @intrinsic
-def add_multiple(_: Any, out: Any, start: Any, factor: Any, values: Any, first: Any) -> Any:
-    """`out[start + i] += factor * values.flat[first + i]` for LANES places."""
+def write_values(
+    _: Any, out: Any, start: Any, positions: Any, symbols: Any, prices: Any, stride: Any, first: Any
+) -> Any:
+    """`out[start + i]` is the sum of `positions[s].units * prices.flat[s * stride + first + i]` over the symbols.
+
+    It covers LANES places, whose sums stay in registers, and adds in the symbols' order.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        into = _pointer(context, builder, out, arguments[0], arguments[1], LANES)
-        vector = builder.load(_pointer(context, builder, values, arguments[3], arguments[4], LANES), align=8)
-        product = builder.fmul(_repeated(builder, arguments[2], LANES), vector)
-        builder.store(builder.fadd(builder.load(into, align=8), product), into, align=8)
+        into, offset, held, listed, table, width, bar = arguments
+        held, listed = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in ((positions, held), (symbols, listed))
+        )
+        # LLVM would keep one long vector in pieces.
+        zeros = ir.VectorType(ir.DoubleType(), 4)(None)
+        totals = {width.type(lane): cgutils.alloca_once_value(builder, zeros) for lane in range(0, LANES, 4)}
+        with cgutils.for_range(builder, listed.nitems) as loop:
+            symbol = builder.zext(builder.load(builder.gep(listed.data, [loop.index])), width.type)
+            record, place = builder.gep(held.data, [symbol]), positions.dtype.offset("units")
+            units = builder.load(cgutils.get_record_member(builder, record, place, ir.DoubleType()))
+            units, index = _repeated(builder, units, 4), builder.add(builder.mul(symbol, width), bar)
+            for lane, total in totals.items():
+                own = _pointer(context, builder, prices, table, builder.add(index, lane), 4)
+                product = builder.fmul(units, builder.load(own, align=8))
+                builder.store(builder.fadd(builder.load(total), product), total)
+        for lane, total in totals.items():
+            own = _pointer(context, builder, out, into, builder.add(offset, lane), 4)
+            builder.store(builder.load(total), own, align=8)
 
-    return types.void(out, types.uint64, types.float64, values, types.uint64), generate
+    return types.void(out, types.uint64, positions, symbols, prices, types.uint64, types.uint64), generate

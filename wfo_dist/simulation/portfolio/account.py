@@ -34,7 +34,7 @@ from wfo_dist.simulation.portfolio.trading import (
     trade_bar,
 )
 from wfo_dist.simulation.shared_account import volatility_scales
-from wfo_dist.simulation.vectors import LANES, add_multiple
+from wfo_dist.simulation.vectors import LANES, write_values
 from wfo_dist.study.execution import ExecutionSettings
 
 _U = np.uint64
@@ -207,13 +207,10 @@ def _mark(prices: Prices, accounts: Accounts, scratch: Scratch, cell: Any, first
             value += positions[listed[place]].units * prices.close[0, listed[place] * stride + first]
         marks[0] = value
     else:
-        for lane in range(bars + _U(LANES)):
-            marks[lane] = 0.0
-        for place in range(count):
-            units, at, done = positions[listed[place]].units, listed[place] * stride + first, _U(0)
-            while done < bars:
-                add_multiple(marks, done, units, prices.close, at + done)
-                done += _U(LANES)
+        done = _U(0)
+        while done < bars:
+            write_values(marks, done, positions, listed[:count], prices.close, stride, first + done)
+            done += _U(LANES)
     if prices.borrows:
         for lane in range(bars):
             scratch.fees[lane] = 0.0

@@ -19,6 +19,7 @@ ENDS_SESSION = 32  # The instrument's own last bar of the session
 TRADED_TODAY = 64  # On the market's last bar of a session in which the instrument had one
 USUAL_TIMING = {"next_open": OPEN, "next_close": CLOSE, "close": PREVIOUS_CLOSE}
 _ABSENT = np.empty((1, 0))
+_LINE = 8  # Prices in a cache line
 
 
 class Prices(NamedTuple):
@@ -60,7 +61,7 @@ def lay_out(
     """Takes `count` instruments one at a time. `session` is that of each of the market's bars."""
     bars, usual_timing = len(session), USUAL_TIMING[settings.fill or "next_open"]
     # Marking reads up to LANES places beyond the last bar. With an odd number of cache lines, few collide.
-    stride = (bars // LANES + 2 | 1) * LANES
+    stride = ((bars + LANES) // _LINE + 1 | 1) * _LINE
     series = {"close": np.zeros((count, stride)), "open": np.full((count, stride), np.nan)}
     if usual_timing != OPEN:
         series["usual"] = np.full((count, stride), np.nan)
