@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wfo_dist.strategies.portfolios.cross_section import CrossSection
+from wfo_dist.strategies.portfolios.cross_section import CrossSection, ranking
 
 RNG = np.random.default_rng(0)
 BARS, SYMBOLS = 300, [f"S{number:03}" for number in range(130)]
@@ -68,3 +68,16 @@ def test_weights_add_up_and_a_cap_passes_on_what_it_takes():
             scale = (after / np.where(before > 0, before, np.inf)).max()
             np.testing.assert_allclose(after, np.minimum(before * scale, 0.017))
     np.testing.assert_allclose(MARKET.equal_weights(MARKET.top(VALUES, 4))[1:].max(axis=1), 0.25)
+
+
+@pytest.mark.parametrize("spread", [1, 1e-14, 0])
+def test_a_ranking_that_stops_early_has_the_same_leaders(spread):
+    rng = np.random.default_rng(0)
+    values, live = (
+        1 + spread * rng.normal(size=(50, 40)),
+        rng.random((50, 40)) < np.linspace(0, 1, 50)[:, None],
+    )
+    found = ranking(values, live, True, 5)
+    for own, held, order, count in zip(values, live, *found, strict=True):
+        expected = sorted(np.flatnonzero(held), key=lambda place, own=own: -own[place])
+        assert list(order[: min(count, 5)]) == expected[:5]

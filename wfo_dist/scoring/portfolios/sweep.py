@@ -82,10 +82,12 @@ class PortfolioSweep(Sweep):
             # The strategy has no column for an instrument that lists later.
             columns = np.flatnonzero([member.origin < end for member in market.members]).astype(np.uint16)
             weights = evaluator.weights(job.strategy_cells(cells.take(own)))
-            for rows, (bounds, symbols, values) in _batches(weights, most):
+            for rows, bounds, symbols, values, are_equal in _batches(weights, most):
                 symbols = symbols if columns[-1] < len(columns) else columns[symbols]
                 after = np.append(orders, np.iinfo(np.int64).max)
-                targets = Targets(after, resizes, bounds, symbols, values, params[own[rows]], _NO_ROWS)
+                targets = Targets(
+                    after, resizes, bounds, symbols, values, params[own[rows]], _NO_ROWS, are_equal
+                )
                 asked = market.prices, targets, job.study.execution, job.sessions_per_year, bars, edges
                 yield own[rows], targets, run_portfolio(*asked, returns=returns)[0]
 
@@ -200,20 +202,27 @@ class PortfolioSweep(Sweep):
 
 def _batches(
     cells: Iterator[tuple[int, Weights]], most: int
-) -> Iterator[tuple[list[int], tuple[Array, ...]]]:
-    """The rows of some cells, and their weights end to end. The room is used again, since fresh memory is slow."""
-    rows, bounds, used = list[int](), list[Ints](), 0
+) -> Iterator[tuple[list[int], Ints, Array, Floats, bool]]:
+    """The rows of some cells, and their weights end to end, as `Targets` has them.
+
+    The room is used again, since fresh memory is slow.
+    """
+    rows, bounds, used, are_equal = list[int](), list[Ints](), 0, False
     symbols, weights = np.empty(_MOST_WEIGHTS, np.uint16), np.empty(_MOST_WEIGHTS)
     for row, own in cells:
-        if rows and (len(rows) == most or used + len(own.weights) > _MOST_WEIGHTS):
-            yield rows, (np.array(bounds), symbols[:used], weights[:used])
+        count = len(own.symbols)
+        if rows and (len(rows) == most or used + count > _MOST_WEIGHTS or own.are_equal != are_equal):
+            yield rows, np.array(bounds), symbols[:used], weights, are_equal
             rows, bounds, used = [], [], 0
-        if len(own.weights) > _MOST_WEIGHTS // 2 and not rows:
-            yield [row], (own.bounds[None], own.symbols, own.weights)
+        are_equal = own.are_equal
+        given = own.weights[:1].copy() if are_equal else own.weights
+        if count > _MOST_WEIGHTS // 2 and not rows:
+            yield [row], own.bounds[None], own.symbols, given, are_equal
             continue
-        room = slice(used, used := used + len(own.weights))
-        symbols[room], weights[room] = own.symbols, own.weights
+        first = len(rows) if are_equal else used
+        symbols[used : used + count], weights[first : first + len(given)] = own.symbols, given
         rows.append(row)
-        bounds.append(own.bounds + room.start)
+        bounds.append(own.bounds + used)
+        used += count
     if rows:
-        yield rows, (np.array(bounds), symbols[:used], weights[:used])
+        yield rows, np.array(bounds), symbols[:used], weights, are_equal

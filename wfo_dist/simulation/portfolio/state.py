@@ -36,6 +36,7 @@ class Targets(NamedTuple):
     weights: Floats
     params: Floats  # The `account_params`: a row for each cell, unless there is a `row_of_order`
     row_of_order: Ints
+    are_equal: bool = False  # Each cell's weights are, so that `weights` has just one for each cell
 
 
 class Run(NamedTuple):

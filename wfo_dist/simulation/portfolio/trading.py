@@ -40,11 +40,16 @@ _MOST_GUESSES = 50
 
 
 @inline
+def _weight(targets: Targets, cell: Any, place: Any) -> float:
+    return float(targets.weights[cell if targets.are_equal else place])
+
+
+@inline
 def has_changed(targets: Targets, accounts: Accounts, cell: Any, order: Any, size: float) -> bool:
     first, end = _U(targets.bounds[cell, order]), _U(targets.bounds[cell, order + _U(1)])
     positions, changed = accounts.positions[cell], np.int64(end - first) != accounts.totals[cell].wanted
     for place in range(first, end):
-        changed |= positions[targets.symbols[place]].weight != targets.weights[place] * size
+        changed |= positions[targets.symbols[place]].weight != _weight(targets, cell, place) * size
     return bool(changed)
 
 
@@ -59,7 +64,7 @@ def take_up(
     stamp = scratch.orders[0] = scratch.orders[0] + 1
     changes = 0
     for place in range(wanted):
-        symbol, weight = targets.symbols[first + place], targets.weights[first + place] * size
+        symbol, weight = targets.symbols[first + place], _weight(targets, cell, first + place) * size
         changed = positions[symbol].weight != weight
         scratch.symbols[place], scratch.changed[place], scratch.seen[symbol] = symbol, changed, stamp
         positions[symbol].weight, changes = weight, changes + changed

@@ -23,11 +23,11 @@ _U = np.uint64
 
 class Ranking(NamedTuple):
     order: Array  # [bar, rank]: the symbols' places, as uint16
-    counts: Ints  # By bar: how many are live and have a value
+    counts: Ints  # By bar: how many are ranked, of those that are live and have a value
 
 
-def ranking(values: Array, live: Bools, descending: bool) -> Ranking:
-    """A tie goes to the earlier symbol.
+def ranking(values: Array, live: Bools, descending: bool, most: int = MOST_INSTRUMENTS) -> Ranking:
+    """A tie goes to the earlier symbol. It may stop after the first `most`.
 
     NumPy sorts numbers several times as fast as it finds their order, so each value's last bits give way to its
     place, and any that are then alike are put right afterwards.
@@ -40,12 +40,27 @@ def ranking(values: Array, live: Bools, descending: bool) -> Ranking:
         own = frozen(np.ascontiguousarray(values[bars], np.float64))
         keys = room[: len(own)]
         _write_keys(own, frozen(np.ascontiguousarray(live[bars])), descending, keys, found.counts[bars])
-        keys.view(np.float64).sort()
+        if _leaders_apart(keys, most):
+            np.minimum(found.counts[bars], most, out=found.counts[bars])
+        else:
+            keys.view(np.float64).sort()
         _read_keys(own, keys, found.counts[bars], -1.0 if descending else 1.0, found.order[bars])
     return found
 
 
+def _leaders_apart(keys: Ints, most: int) -> bool:
+    """Sort only each bar's first `most` keys, if that saves time. False unless they are surely the first values."""
+    if not 0 < 3 * most < keys.shape[1]:
+        return False
+    keys.view(np.float64).partition(most)
+    keys.view(np.float64)[:, :most].sort()
+    last, following = keys[:, most - 1], keys[:, most]
+    return bool((((last ^ following) > _PLACE) | (following >= _MISSING)).all())
+
+
 def whole_count(count: Any) -> int:
+    if type(count) is int and count >= 0:
+        return count
     if isinstance(count, bool) or not (np.ndim(count) == 0 and 0 <= count < np.inf and count == int(count)):
         raise ValueError(f"a count is a whole number, 0 or more, not {count!r}. For a share, give `fraction`")
     return int(count)
@@ -214,7 +229,7 @@ def _write_keys(values: Floats, live: Bools, descending: bool, keys: Ints, count
 def _read_keys(values: Floats, keys: Ints, counts: Ints, sign: float, order: Array) -> None:
     for bar in range(len(keys)):
         own, places, alike = keys[bar], order[bar], 0
-        for rank in range(len(own)):
+        for rank in range(_U(counts[bar])):
             places[rank] = own[rank] & _PLACE
         for rank in range(_U(1), _U(counts[bar])):
             alike += (own[rank] ^ own[rank - _U(1)]) <= _PLACE

@@ -118,7 +118,7 @@ class PortfolioEvaluator:
         if result is not None:
             with suppress(Exception, Untraceable):
                 found: Weights = self._context.run(self._replay.weights, result)
-                return None if np.isinf(found.weights).any() else found
+                return None if np.isinf(found.weights[: 1 if found.are_equal else None]).any() else found
         return None
 
     def _called(self, parameters: Parameters) -> Weights:

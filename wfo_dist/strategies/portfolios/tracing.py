@@ -8,7 +8,7 @@ so those that differ only in a count share one ranking.
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import Context
-from functools import cached_property, partialmethod
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -54,8 +54,10 @@ class Step(Placeholder, NDArrayOperatorsMixin):
         self.trace, self.kind, self.action, self.arguments, self.named = trace, kind, action, arguments, named
         self.number = len(trace.steps)
         # The latest indicator that it rests on. Cells are taken in this order, so that few are kept at once.
-        rests_on = [each.rests_on for each in arguments if type(each) is Step]
-        self.rests_on: int = self.number if kind == _INDICATOR else max(rests_on, default=0)
+        self.rests_on: int = self.number if kind == _INDICATOR else 0
+        for each in arguments:
+            if type(each) is Step and each.rests_on > self.rests_on:
+                self.rests_on = each.rests_on
 
     def record(self, function: Function, arguments: Sequence[Any]) -> "Step":
         return self.trace.step(_INDICATOR, function, arguments, {})
@@ -83,6 +85,11 @@ class Trace:
     def __init__(self) -> None:
         self.steps: dict[Hashable, Step] = {}
 
+    @cached_property
+    def deepest(self) -> int:
+        """The largest count of any plain top, once all the cells are traced."""
+        return max(step.arguments[1] for step in self.steps.values() if _is_plain_top(step))
+
     def __getitem__(self, name: str) -> Step:
         return self.step(_GIVEN, "column", (name,), {})
 
@@ -94,22 +101,26 @@ class Trace:
     def only(self, *symbols: str) -> Step:
         return self.step(_GIVEN, "only", symbols, {})
 
-    def helper(self, name: str, *arguments: Any, **named: Any) -> Step:
-        return self.step(_HELPER, name, arguments, named)
-
     def step(self, kind: int, action: Any, arguments: Sequence[Any], named: dict[str, Any]) -> Step:
         key: list[Hashable] = [action, *named]
         for value in (*arguments, *named.values()):
-            if type(value) is not Step and not isinstance(value, _PLAIN):
+            if type(value) is Step:
+                key.append(value.number)
+            elif isinstance(value, _PLAIN):
+                key.append((type(value), value))
+            else:
                 raise Untraceable
-            key.append(value.number if type(value) is Step else (type(value), value))
         if (step := self.steps.get(name := tuple(key))) is None:
             step = self.steps[name] = Step(self, kind, action, arguments, named)
         return step
 
 
+def _recording(helper: str) -> Callable[..., Step]:
+    return lambda trace, *arguments, **named: trace.step(_HELPER, helper, arguments, named)
+
+
 for _name in HELPERS:
-    setattr(Trace, _name, partialmethod(Trace.helper, _name))
+    setattr(Trace, _name, _recording(_name))
 
 
 def traced(strategy: Strategy, trace: Trace, parameters: Parameters) -> Step | None:
@@ -151,7 +162,7 @@ class Replay:
         """Arithmetic on one or two tops needs only the instruments that are in them."""
         tops: list[Step] = []
         if (table := _by_case(result, tops)) is not None and not abs(table[0]) > 0:
-            table = np.array([weight if weight == weight else 0.0 for weight in table[1:].tolist()], float)
+            table = np.array([weight if weight == weight else 0.0 for weight in table.tolist()[1:]], float)
             counts = [whole_count(top.arguments[1]) for top in tops]
             rankings = [self._ranking(top.arguments[0], top.action == "top") for top in tops]
             return leaders(rankings[0], counts[0], rankings[-1], counts[-1] * (len(tops) - 1), table)
@@ -162,7 +173,7 @@ class Replay:
             if len(self._rankings) == _RANKINGS_KEPT:
                 del self._rankings[next(iter(self._rankings))]
             table = self.section.table(self._value(values, False))
-            self._rankings[key] = ranking(table, self.section.live, descending)
+            self._rankings[key] = ranking(table, self.section.live, descending, values.trace.deepest)
         return self._rankings[key]
 
     def _value(self, step: Any, everywhere: bool) -> Any:
@@ -207,9 +218,9 @@ class Replay:
     def _own_closes(self) -> tuple[Floats, Array]:
         """Each instrument's closes without the gaps between them, and the place among them of each traded bar."""
         close, has_bar = self.data.column("close"), self.data.has_bar
-        closes, places = np.full(close.shape, np.nan), np.empty(has_bar.shape, np.int32)
-        _pack(frozen(close), frozen(has_bar), closes, places)
-        return closes, np.ascontiguousarray(places[self.bars])
+        closes, places = np.empty(close.shape), np.empty(self.section.live.shape, np.int32)
+        _pack(frozen(close), frozen(has_bar), frozen(self.data.rebalances), closes, places)
+        return closes, places
 
     def _looked_back(self, back: int, span: int) -> Floats:
         closes, places = self._own_closes
@@ -218,18 +229,24 @@ class Replay:
         return values
 
 
-def _by_case(step: Any, tops: list[Step]) -> Any:
+def _by_case(step: Step, tops: list[Step]) -> Any:
     """The step's value in each of the `_CASES`, if it is arithmetic on at most two plain `tops`. Else None."""
-    if type(step) is not Step:
-        return step
     if step.kind == _ARITHMETIC:
-        arguments = [_by_case(each, tops) for each in step.arguments]
-        return None if any(each is None for each in arguments) else step.action(*arguments)
-    if step.action not in ("top", "bottom") or step.named or not _are(step.arguments, (Step, int)):
+        arguments = []
+        for each in step.arguments:
+            arguments.append(_by_case(each, tops) if type(each) is Step else each)
+            if arguments[-1] is None:
+                return None
+        return step.action(*arguments)
+    if not _is_plain_top(step):
         return None
-    place = next((place for place, top in enumerate(tops) if top is step), len(tops))
+    place = next((place for place, top in enumerate(tops) if top is step), len(tops)) if tops else 0
     tops[place : place + 1] = [step]
     return _CASES[place] if place < len(_CASES) else None
+
+
+def _is_plain_top(step: Step) -> bool:
+    return step.action in ("top", "bottom") and not step.named and _are(step.arguments, (Step, int))
 
 
 def _are(values: Iterable[Any], kinds: tuple[type, ...]) -> bool:
@@ -252,15 +269,18 @@ def _shifts(step: Step) -> tuple[int, int] | None:
 
 
 @kernel
-def _pack(close: Floats, has_bar: Bools, closes: Floats, places: Array) -> None:
+def _pack(close: Floats, has_bar: Bools, traded: Bools, closes: Floats, places: Array) -> None:
     """An instrument's first close stays on its bar, so that neighbours' places are mostly alike."""
-    following = np.full(close.shape[1], -1)
+    following, row = np.full(close.shape[1], -1), 0
     for bar in range(len(close)):
         for symbol in range(close.shape[1]):
-            places[bar, symbol] = -1
+            place, closes[bar, symbol] = -1, np.nan
             if has_bar[bar, symbol]:
-                place = places[bar, symbol] = bar if following[symbol] < 0 else following[symbol]
+                place = bar if following[symbol] < 0 else following[symbol]
                 closes[place, symbol], following[symbol] = close[bar, symbol], place + 1
+            if traded[bar]:
+                places[row, symbol] = place
+        row += traded[bar]
 
 
 @kernel

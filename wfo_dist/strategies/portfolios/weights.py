@@ -20,6 +20,11 @@ class Weights(NamedTuple):
     symbols: Array  # Their places, as uint16
     weights: Floats
 
+    @property
+    def are_equal(self) -> bool:
+        """And are known to be, since one number stands for them all."""
+        return self.weights.strides == (0,)
+
     def between(self, first: int, end: int) -> "Weights":
         own = slice(self.bounds[first], self.bounds[end])
         return Weights(self.bounds[first : end + 1] - own.start, self.symbols[own], self.weights[own])
@@ -40,6 +45,10 @@ def listed(values: Array, live: Bools) -> Weights:
 def leaders(one: Ranking, count: int, other: Ranking, other_count: int, table: Floats) -> Weights:
     """`table` has the weight of those in the first `count` of one ranking alone, of the other alone, and of both."""
     bars, width = one.order.shape
+    if not other_count and table[0]:
+        bounds, symbols = np.zeros(bars + 1, np.int64), np.empty(bars * min(count, width), np.uint16)
+        used = _list_first(one.order, one.counts, count, bounds, symbols)
+        return Weights(bounds, symbols[:used], np.ndarray(used, float, table, strides=(0,)))
     room = bars * min(count + other_count, width) + 1
     found = Weights(np.zeros(bars + 1, np.int64), np.empty(room, np.uint16), np.empty(room))
     _list_leaders(one.order, one.counts, count, other.order, other.counts, other_count, table, *found)
@@ -54,6 +63,16 @@ def _list(values: Floats, live: Bools, bounds: Ints, symbols: Array, weights: Fl
             symbols[at], weights[at] = place, values[bar, place]
             at += _U(live[bar, place] & (abs(values[bar, place]) > 0))
         bounds[bar + 1] = at
+
+
+@kernel
+def _list_first(order: Array, counts: Ints, count: int, bounds: Ints, symbols: Array) -> int:
+    for bar in range(len(order)):
+        at, own = bounds[bar], min(count, counts[bar])
+        for rank in range(_U(own)):
+            symbols[_U(at) + rank] = order[bar, rank]
+        bounds[bar + 1] = at + own
+    return int(bounds[-1])
 
 
 @kernel
@@ -73,17 +92,12 @@ def _list_leaders(
     for bar in range(len(order)):
         first = order[bar, : min(count, counts[bar])]
         second = other_order[bar, : min(other_count, other_counts[bar])]
-        if len(second) or not alone:
-            for place in second:
-                sides[place] = 1
-            for place in first:
-                symbols[at], weights[at] = place, both if sides[place] else alone
-                sides[place], at = 0, at + _U(weights[at] != 0)
-            for place in second:
-                symbols[at], weights[at] = place, other_alone
-                sides[place], at = 0, at + _U((sides[place] != 0) & (other_alone != 0))
-        else:
-            for rank in range(_U(len(first))):
-                symbols[at + rank], weights[at + rank] = first[rank], alone
-            at += _U(len(first))
+        for place in second:
+            sides[place] = 1
+        for place in first:
+            symbols[at], weights[at] = place, both if sides[place] else alone
+            sides[place], at = 0, at + _U(weights[at] != 0)
+        for place in second:
+            symbols[at], weights[at] = place, other_alone
+            sides[place], at = 0, at + _U((sides[place] != 0) & (other_alone != 0))
         bounds[bar + 1] = at
