@@ -80,6 +80,8 @@ def check_settings(text):
 
 @pytest.mark.parametrize("page", [page for page in ("README.md", *DOCS) if blocks(page)])
 def test_the_examples_run_and_print_what_is_shown(page, configs, tmp_path, monkeypatch):
+    for peer in re.findall(r"(?m)^(?:from|import) (backtesting|skfolio|vectorbt)", text_of(page)):
+        pytest.importorskip(peer)
     monkeypatch.chdir(tmp_path)
     Path("configs").symlink_to(configs)
     scope, printed = {"wfo_dist": wfo_dist}, ""
