@@ -29,7 +29,7 @@ from wfo_dist.cli import app
 
 ROOT = Path(__file__).parents[1]
 DOCS = sorted(page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md"))
-PLACEHOLDERS = re.compile(r"s3://|:6379|\b[A-Z]{4,}$")
+PLACEHOLDERS = re.compile(r"s3://|:6379|^(FILE|FOLDER|NAME|PATH|STUDY)$")
 
 
 def text_of(page):

@@ -258,7 +258,9 @@ def _trades(trades: Trades) -> str:
     if not trades["count"]:
         return "none"
     text, even = f"{trades['count']:,}, {percent(trades['hit_rate'])} won", trades["break_even_cost_bps"]
-    if even is not None and even <= 0:
+    if even is None:
+        return text
+    if even <= 0:
         return f"{text}; there is no edge even without cost_bps"
     return f"{text}; the edge vanishes at a cost of {number(even, 0)} bp"
 
