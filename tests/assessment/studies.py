@@ -28,9 +28,8 @@ def hinted_market(instruments=3, **options):
 def study(**tables):
     base = {
         "strategy": {"use": follow_hint},
-        "data": {
-            "trust_opens": True
-        },  # Each open is all but the close before, so that the hint pays in full.
+        # Each open is all but the close before, so that the hint pays in full.
+        "data": {"trust_opens": True, "known_at_close": ["hint"]},
         "params": {"threshold": [0.0, 0.2, 0.4, 0.6]},
         "execution": {"cost_bps": 0},
         "validation": {"train": 200, "test": 100},

@@ -106,6 +106,27 @@ def test_news_with_a_surge_of_volume_is_only_doubtful(backtest, factor):
     assert rest["total_return"] == pytest.approx((1 + result.oos.drop(result.oos.index[200])).prod() - 1)
 
 
+@pytest.mark.parametrize("ratio", [5 / 4, 4 / 3, 3 / 2, 1 / 2])
+def test_a_small_split_is_refused_if_the_volume_shows_it_and_else_doubtful(backtest, ratio):
+    steady = BARS.assign(volume=1e6 * np.exp(np.random.default_rng(0).normal(0, 0.15, len(BARS))))
+    with pytest.raises(DataError, match=f"(?s)X {DAY}: the price moves.*corporate_actions"):
+        backtest(split(ratio, steady))
+    raw, true = split(ratio), backtest(BARS).oos
+    for unproven in (raw[PRICES], raw.assign(volume=steady.volume)):
+        rest = backtest(unproven).summary["without_doubtful"]
+        assert rest["left_out"] == [str(DAY)]
+        assert rest["total_return"] == pytest.approx((1 + true.drop(true.index[200])).prod() - 1)
+
+
+def test_small_splits_in_closes_and_intraday_bars_are_doubtful_but_news_is_not(desk):
+    def doubted(frame):
+        return [price.kind for price in desk.dataset(frame).bad_prices["data"]]
+
+    assert doubted(split(5 / 4)[["close"]]) == doubted(split(6 / 5)) == ["split"]
+    assert doubted(split(5 / 4, intraday_bars(40), 26 * 30)[PRICES]) == ["split"]
+    assert doubted(spoilt(["volume"], 20, frame=spoilt(PRICES, 0.8, slice(200, None)))) == []
+
+
 def test_accepting_prices_gives_their_result(backtest):
     frame = split(10)
     expected = frame.close.iloc[-1] / frame.open.iloc[1] - 1
@@ -317,7 +338,7 @@ def test_in_real_data_only_errors_and_raw_splits_are_certain(desk, market_data):
         "AAPL 2020-08-31",
         "AIG 2009-07-01",
     } <= raw
-    assert not [bar for bar in raw if "2000-09-29" in bar or "2008-" in bar]
+    assert not [bar for bar in raw if "2000-09-29" in bar or "2008-" in bar or "2020-03" in bar]
     assert not found("unadjusted", symbols=["WM"], end=date(2008, 12, 31))
 
 

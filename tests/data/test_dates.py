@@ -59,9 +59,9 @@ def test_zones_need_no_files_of_the_system(desk, tmp_path):
 @pytest.mark.parametrize("clock", ["UTC", None, "America/New_York"])
 @pytest.mark.parametrize("zone", ZONES)
 def test_local_midnights_on_another_clock(desk, zone, clock):
-    if (zone, clock) == ("Asia/Tokyo", None):  # 15:00 from Sunday to Thursday is also Riyadh's close.
+    if zone == "Asia/Tokyo":  # 15:00 UTC from Sunday to Thursday is also an afternoon in Riyadh.
         held = held_in(daily(), zone, clock)
-        with pytest.raises(DataError, match='file_timezone = "UTC"'):
+        with pytest.raises(DataError, match="Set timezone to the market's"):
             desk.load(held)
         read = desk.load(held, timezone=zone, file_timezone="UTC")
         return np.testing.assert_array_equal(read.session, dates(daily()))
@@ -74,6 +74,23 @@ def test_local_midnights_on_another_clock(desk, zone, clock):
         np.testing.assert_array_equal(
             desk.load(held_in(frame, zone, "UTC"), timezone=zone).session, dates(frame)
         )
+
+
+@pytest.mark.parametrize("hour", [17, 18, 19])
+def test_closes_from_sunday_to_thursday_at_an_asian_midnight_ask_for_the_zone(desk, hour):
+    frame = bars_at(pd.bdate_range("2018-03-04", periods=600, freq="C", weekmask="Sun Mon Tue Wed Thu"))
+    held = held_in(frame, "Asia/Riyadh", "UTC", hour)
+    for rows in (30, 600):
+        with pytest.raises(DataError, match="Set timezone to the market's"):
+            desk.load(held[:rows])
+    np.testing.assert_array_equal(desk.load(held, timezone="Asia/Riyadh").session, dates(frame))
+
+
+@pytest.mark.parametrize("clock", ["UTC", "America/New_York"])
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "Asia/Shanghai"])
+def test_a_missing_new_year_s_day_shows_that_stamps_are_asian_midnights(desk, zone, clock):
+    frame = daily(600, start="2018-03-05").drop(pd.to_datetime(["2019-01-01", "2020-01-01"]))
+    np.testing.assert_array_equal(desk.load(held_in(frame, zone, clock)).session, dates(frame))
 
 
 @pytest.mark.parametrize(
@@ -165,7 +182,11 @@ def test_side_files_take_their_market_s_dates(desk, zone):
     expected = counts.x.asof(pd.DatetimeIndex(sessions - 1))
     np.testing.assert_array_equal(desk.load(hours, series=series).columns["x"], expected)
     events = desk.write("e.csv", held_in(counts[::23], zone, "UTC"))
-    np.testing.assert_array_equal(read_dates(events)[None], dates(frame)[::23])
+    if zone == "Asia/Tokyo":
+        with pytest.raises(DataError, match="timezone"):
+            read_dates(events)
+    named = zone if zone == "Asia/Tokyo" else None
+    np.testing.assert_array_equal(read_dates(events, zone=named)[None], dates(frame)[::23])
 
 
 def test_an_event_s_time_is_dated_in_the_study_s_zone(desk):

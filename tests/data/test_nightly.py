@@ -88,7 +88,7 @@ def test_every_night_of_an_eventful_history_equals_a_cold_read(desk, tmp_path, p
         desk.write("A.csv", frame[: count + 1].to_csv(date_format="%m/%d/%Y"))
         desk.write("B.csv", frame.assign(adj_close=frame.close / 2, symbol="B")[:count])
         assert_as_if_cold(desk, tmp_path)
-    assert parsed.count("A.csv") < len(nights) + 20  # Each cold read parses it, as do nights near a leap.
+    assert parsed.count("A.csv") < len(nights) + 27  # Each cold read parses it, as do nights after a leap.
 
 
 @pytest.mark.parametrize("late", ["2021-01-09,1,2,1,1,5\n", "2022-02-19,1,2,1,1,5\n"])

@@ -145,7 +145,7 @@ def test_unchanged_prices_that_may_be_real_stay(desk):
     frame = daily(100)
     quiet = frame.copy()
     quiet.iloc[[20, 50], :4] = frame.close.to_numpy()[[19, 49], None].repeat(4, axis=1)
-    for kept in (quiet, quiet[BAR[:4]], quiet.assign(volume=0), frame.asfreq("D").ffill()[["close"]]):
+    for kept in (quiet, quiet[BAR[:4]], quiet.assign(volume=0), quiet[["close"]]):
         assert len(desk.load(kept)) == len(kept)
     quiet.iloc[[20, 50], 4] = 0
     paying = quiet.assign(dividend=np.where(np.arange(100) == 50, 1.0, 0))

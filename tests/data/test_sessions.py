@@ -135,7 +135,7 @@ def test_weeks_end_on_the_chosen_day_and_show_only_once_closed(desk, day):
 
 def test_daily_bars_stamped_the_evening_before(desk):
     frame = daily()
-    instrument = desk.load(frame.tz_localize("Asia/Tokyo").tz_convert("UTC"))
+    instrument = desk.load(frame.tz_localize("Asia/Kolkata").tz_convert("UTC"))
     np.testing.assert_array_equal(instrument.session, frame.index.to_numpy("M8[D]"))
     assert_same(desk.load(frame.tz_localize("UTC"), timezone="America/New_York"), desk.load(frame))
 

@@ -147,7 +147,8 @@ def test_a_model_ranks_instruments_and_reports_its_rank_correlation(estimator, p
 
     frames = hinted_market()
     validation = {"train": 200, "test": 100, "warmup": 0}
-    result = wfo_dist.run(study_of(params, {"cost_bps": 0}, sized, validation=validation), frames, ray="off")
+    study = study_of(params, {"cost_bps": 0}, sized, validation=validation, data={"known_at_close": ["hint"]})
+    result = wfo_dist.run(study, frames, ray="off")
     hints, close = (
         pd.DataFrame({s: frame[name] for s, frame in frames.items()}) for name in ("hint", "close")
     )

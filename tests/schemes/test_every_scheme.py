@@ -105,7 +105,7 @@ def test_only_a_holdout_can_pass_a_scheme_that_trains_on_its_test_dates(validati
         frame["hint"] = np.sign(frame.close - frame.open).shift(-1, fill_value=0)
     start = frames["S000"].index[400]
     sure = study(validation | {"holdout_from": start.date()}) | {"strategy": {"use": told}}
-    sure["params"] = {"sign": [-1, 1]}
+    sure |= {"params": {"sign": [-1, 1]}, "data": {"known_at_close": ["hint"]}}
     before = wfo_dist.run(sure, frames)
     assert before.summary["oos"]["sharpe"] > 5 and before.summary["verdict"] == "inconclusive"
     assert "cannot pass" in before.summary["reasons"][0]

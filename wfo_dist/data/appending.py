@@ -15,12 +15,14 @@ import numpy as np
 from wfo_dist.data.adjustments import TRADED_CLOSE
 from wfo_dist.data.bad_prices import LONGEST_RUN, bad_prices_in
 from wfo_dist.data.catalogue import Reading
+from wfo_dist.data.filler import may_end_in_filler
 from wfo_dist.data.opens import LOOKS_BACK
 from wfo_dist.data.preparing import prepare
 from wfo_dist.data.reading.rows import Rows, read_rows
 from wfo_dist.data.reading.text import Bytes, text_table
 from wfo_dist.data.records import SEALED_EVERY, BarRecord, fields_of, session_hashes
 from wfo_dist.data.sessions import SIZED_ON
+from wfo_dist.data.splits import VOLUMES_AFTER
 from wfo_dist.data.suspects import events_of, of_kind
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
@@ -94,13 +96,15 @@ def _with_rows(record: BarRecord, rows: Rows, settings: DataSettings) -> BarReco
     # How gaps in an adjusted close are treated depends on the whole column.
     if "adj_close" in rows.columns and not rows.columns["adj_close"].min() > 0:
         return None
+    last = int(record.sessions[-1])
+    if may_end_in_filler(rows, last):  # That is judged on all the rows before.
+        return None
     try:
         bars = prepare([rows], settings, "")
     except DataError:
         return None
     if bars is None or len(bars.sessions) < len(bars.time) or tuple(bars.columns) != record.names:
         return None
-    last = int(record.sessions[-1])
     known = int(np.searchsorted(bars.sessions, last, "right"))
     hashes = session_hashes(bars)
     if (
@@ -115,13 +119,19 @@ def _with_rows(record: BarRecord, rows: Rows, settings: DataSettings) -> BarReco
         return None
     events = events_of(bars)
     # An adjustment's scale depends on all the years before.
-    # Whether a jump is a bad price depends on the bars after it.
     if TRADED_CLOSE in bars.columns and (bars.columns[TRADED_CLOSE] != bars.columns["close"]).any():
         return None
+    # Whether a jump is a bad price, or a split, depends on the bars after it.
     recent = np.concatenate((record.events, events))
-    recent = recent.compress(recent[:, 0] >= record.sessions[-LONGEST_RUN], axis=0)
-    if len(recent) and (bad_prices_in("", recent, settings) or len(of_kind(recent, "dropped"))):
-        return None
+    recent = recent.compress(recent[:, 0] >= record.sessions[-VOLUMES_AFTER], axis=0)
+    if len(recent):
+        latest = recent[recent[:, 0] >= record.sessions[-LONGEST_RUN]]
+        if (
+            len(of_kind(recent, "split"))
+            or len(of_kind(latest, "dropped"))
+            or bad_prices_in("", latest, settings)
+        ):
+            return None
     return replace(
         record,
         tail=np.concatenate((record.tail, [field[known:] for field in fields_of(bars)]), axis=1),

@@ -13,7 +13,8 @@ import numpy as np
 from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, recent_sum
 from wfo_dist.data.clocks import DAY
-from wfo_dist.data.suspects import KINDS, date_text, describe, distance_to_split
+from wfo_dist.data.splits import distance_to_split
+from wfo_dist.data.suspects import KINDS, date_text, describe
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
@@ -31,7 +32,7 @@ _CERTAIN = {
 }
 _DOUBTFUL = {
     **{f"odd_{name}": (name,) for name in ("close", *_OTHER_PRICES)},
-    **dict.fromkeys(("split", "jump", "reused"), ("close",)),
+    **dict.fromkeys(("split", "jump", "reused", "resumed"), ("close",)),
 }
 _KIND_OF = {float(KINDS[kind]): kind for kind in (*_CERTAIN, *_DOUBTFUL)}
 _FIRST_KIND = min(_KIND_OF)
@@ -54,7 +55,7 @@ class BadPrice(NamedTuple):
 
     @property
     def lasts(self) -> bool:
-        return self.kind in ("bad_move", "split", "jump", "reused")
+        return self.kind in ("bad_move", "split", "jump", "reused", "resumed")
 
     @property
     def sessions_affected(self) -> int:
@@ -180,6 +181,22 @@ class _BadPriceSearch:
         self.trusted = self.close  # With each bad close replaced by the last good one.
         # From this row on, prices may be near zero, where a large factor is an ordinary move.
         self.signed_from = self._first_signed(0)
+        self.least = (
+            1.03 if bars.intraday else 1.08
+        )  # Smaller factors are not worth measuring in usual moves.
+        self.wide = self._wide_bars()
+
+    def _wide_bars(self) -> Ints | slice:
+        """The few bars whose prices are far apart or out of order. Only their opens, highs and lows can be bad."""
+        columns = self.bars.columns
+        if not columns.keys() >= set(_OTHER_PRICES):
+            return slice(None)
+
+        def is_wide(opens: Floats, high: Floats, low: Floats, close: Floats) -> Bools:
+            in_order = (low <= opens) & (opens <= high) & (low <= close) & (close <= high)
+            return ~(in_order & (high < low * self.least))
+
+        return _rows_where(is_wide, *(columns[name] for name in (*_OTHER_PRICES, "close")))
 
     def _first_signed(self, start: int) -> int:
         if self.settings.adjustment == "difference":
@@ -188,15 +205,16 @@ class _BadPriceSearch:
         return start + int(np.argmax(later <= 0)) if later.min() <= 0 else len(self.close)
 
     def closes(self) -> Iterator[Finding]:
-        close, before = self.close, self._before(self.close)
-        rows = self._unlike(close, before)
-        if not len(rows):
+        close = self.close
+        moved = close[:-1] if self.roll_gap is None else self._before(close)[1:]
+        if not len(rows := _rows_where(self._unlike, close[1:], moved) + 1):
             return
+        before = self._before(close)
         usual = _usual_move(close, rows)
         ratios, distances = close[rows] / before[rows], np.abs(close[rows] - before[rows]) / usual
         odd = _is_odd(ratios, distances)
         far = odd | (_factor(ratios) >= _LIKE_A_SPLIT) & (distances >= _FAR)
-        self.trusted, judged = close.copy(), 0
+        judged = 0
         for at in np.flatnonzero(far):
             row, ratio, moves = int(rows[at]), ratios[at], distances[at]
             if row <= judged:
@@ -210,6 +228,8 @@ class _BadPriceSearch:
                 continue
             judged = back
             if large:
+                if self.trusted is close:
+                    self.trusted, self.wide = close.copy(), slice(None)
                 self.trusted[row:back] = before[row]
                 if row <= self.signed_from < back:  # A placeholder such as -1 says nothing of later prices.
                     self.signed_from = self._first_signed(back)
@@ -219,15 +239,16 @@ class _BadPriceSearch:
 
     def other_prices(self) -> Iterator[Finding]:
         """Those far outside the closes on either side. A high or low may also go as far as a good open."""
-        columns, opens = self.bars.columns, None
+        columns, opens, before = self.bars.columns, None, None
         for name in (name for name in _OTHER_PRICES if name in columns):
             values = columns[name]
-            rows = self._unlike(values, self.trusted)
+            rows = self._wide_rows(self._unlike, values, self.trusted)
             if name == "open":
                 opens, rows = values, rows[values[rows] != 0]  # Zero stands for none.
             if not len(rows):
                 continue
-            others = [self.trusted[rows], self._before(self.trusted)[rows]]
+            before = self._before(self.trusted) if before is None else before
+            others = [self.trusted[rows], before[rows]]
             if name != "open" and opens is not None:
                 others.append(np.where(opens[rows] == 0, np.nan, opens[rows]))
             nearest = np.clip(values[rows], np.fmin.reduce(others), np.fmax.reduce(others))
@@ -251,22 +272,26 @@ class _BadPriceSearch:
         if "high" not in columns or "low" not in columns:
             return
         high, low = columns["high"], columns["low"]
-        outside, rows = np.zeros(len(close), bool), _rows_where(_is_outside, close, low, high)
-        outside[rows] = True
-        if len(rows) >= _RECENT // 2:
+        beyond = self._wide_rows(_is_outside, close, low, high)
+        if len(beyond) >= _RECENT // 2:
+            outside = np.bincount(beyond, minlength=len(close)) > 0
             lasting = outside & (recent_sum(outside, _RECENT) >= _RECENT // 2)
             for row in np.flatnonzero(lasting[: self.signed_from]).tolist():
                 yield Finding(row, "bad_range", close[row] / np.clip(close[row], low[row], high[row]))
         opens = self.bars.fill_open
-        if len(rows := _rows_where(_is_outside, opens, low, high)):
+        if len(rows := self._wide_rows(_is_outside, opens, low, high)):
             ratios = opens[rows] / np.clip(opens[rows], low[rows], high[rows])
-            odd = (rows < self.signed_from) & ~outside[rows] & (_factor(ratios) < _LARGE)
+            odd = (rows < self.signed_from) & ~np.isin(rows, beyond) & (_factor(ratios) < _LARGE)
             yield from (Finding(int(rows[at]), "odd_open", ratios[at]) for at in np.flatnonzero(odd))
 
-    def _unlike(self, values: Floats, others: Floats) -> Ints:
-        """The few rows that are worth measuring in usual moves."""
-        least = 1.03 if self.bars.intraday else 1.08
-        return _rows_where(lambda a, b: ((ratio := a / b) > least) | (ratio < 1 / least), values, others)
+    def _unlike(self, values: Floats, others: Floats) -> Bools:
+        ratio = values / others
+        return (ratio > self.least) | (ratio < 1 / self.least)
+
+    def _wide_rows(self, test: Callable[..., Bools], *columns: Floats) -> Ints:
+        if isinstance(self.wide, slice):
+            return _rows_where(test, *columns)
+        return self.wide[test(*(each[self.wide] for each in columns))] if len(self.wide) else self.wide
 
     def _before(self, close: Floats) -> Floats:
         """The close before each bar, in that bar's contract."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
-from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, carried, events_on
+from wfo_dist.data.bars import ROLL_GAP, Events, carried, events_on
 from wfo_dist.data.clocks import DAY, instants, shown
 from wfo_dist.data.reading.layout import BAR_ROLES, Unclear, find_column
 from wfo_dist.data.reading.names import PRICES, quoted_role
@@ -15,7 +15,6 @@ from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
 _MOVES_SEEN = 20
-_COPIES_RECUR_WITHIN = 250  # Bars
 
 
 def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events]]:
@@ -127,37 +126,6 @@ def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Events]]:
     if ROLL_GAP in columns:
         rows.columns[ROLL_GAP] = carried(columns[ROLL_GAP], kept)
     return rows, events
-
-
-def without_filler(bars: SymbolBars) -> tuple[SymbolBars, list[Events]]:
-    """Without the daily or coarser bars that were filled forward over a holiday or a halt.
-
-    An order would fill at their stale prices, or even at the open before its own signal.
-    """
-    columns, close = bars.columns, bars.columns["close"]
-    prices = [columns[name] for name in PRICES if name in columns]
-    if bars.intraday or "open" not in columns or not len(at := np.flatnonzero(close[1:] == close[:-1]) + 1):
-        return bars, []
-    own = np.array([values[at] for values in prices])
-    repeats = (own == [values[at - 1] for values in prices]).all(axis=0)
-    volume = np.nan_to_num(columns.get("volume", np.zeros(len(close))))
-    has_traded = np.maximum.accumulate(volume)[at] > 0
-    untraded = has_traded & (volume[at] == 0) & (repeats | (own == close[at]).all(axis=0))
-    repeats &= volume[at] == volume[at - 1]
-    # A real bar can repeat the one before, so it takes two such bars, with a volume or four different prices.
-    has_range = np.ptp(own, axis=0) > 0
-    varied = np.count_nonzero(np.diff(np.sort(own, axis=0), axis=0), axis=0) == len(PRICES) - 1
-    telling = at[untraded | (repeats & np.where(has_traded, has_range, varied))]
-    recurs = telling.searchsorted(at) > telling.searchsorted(at - _COPIES_RECUR_WITHIN)
-    # A future is settled, and may be rolled, on a day without trades.
-    filler = ((untraded | repeats) & recurs) | (untraded & (ROLL_GAP not in columns))
-    for name in {"adj_factor", "split", "dividend"} & columns.keys():  # A row with a new event has to stay.
-        event = np.nan_to_num(columns[name])
-        filler &= (event[at] == event[at - 1]) | (event[at] == 0) | ((event[at] == 1) & (name != "dividend"))
-    if not filler.any():
-        return bars, []
-    left_out = at[filler]
-    return bars.take(np.delete(np.arange(len(close)), left_out)), events_on(bars.session[left_out], "filler")
 
 
 def _is_wide(rows: Rows) -> bool:

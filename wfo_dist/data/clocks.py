@@ -102,3 +102,9 @@ def _offset(zone: str, second: int) -> int:
 def shown(time: int) -> str:
     """A time as a message shows it."""
     return str(np.datetime64(int(time) // SECOND, "s")).replace("T", " ").removesuffix(" 00:00:00")
+
+
+def new_years_days(first: int, last: int) -> Ints:
+    """Those from one day to another, inclusive."""
+    since, until = np.array([first - 1, last]).view("M8[D]").astype("M8[Y]") + 1
+    return np.arange(since, until).astype("M8[D]").view(np.int64)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from wfo_dist.arrays import Bools, Days, Floats, Ints
 from wfo_dist.arrow import texts
 from wfo_dist.data.clocks import NO_TIME
-from wfo_dist.data.dating import listed_dates
+from wfo_dist.data.dating import UnclearDates, listed_dates
 from wfo_dist.data.reading.cells import MISSING, BadCell, first_true, is_text, quoted, spreadsheet_error
 from wfo_dist.data.reading.formats import tables_of
 from wfo_dist.data.reading.layout import Unclear, aligned_names, layout_of
@@ -190,7 +190,14 @@ def days_in(
         if column[row].as_py():
             raise BadCell(row, f"{quoted(column, row)} is no date. Correct it, or leave the cell empty")
     dated = np.flatnonzero(stamps.wall[:count] != NO_TIME)
-    days[dated] = listed_dates(stamps.wall[dated], None if stamps.utc is None else stamps.utc[dated], zone)
+    try:
+        days[dated] = listed_dates(
+            stamps.wall[dated], None if stamps.utc is None else stamps.utc[dated], zone
+        )
+    except UnclearDates as unclear:
+        raise BadCell(
+            int(dated[0]), f"{unclear}. Write plain dates, or set data.timezone to the market's"
+        ) from None
     return days
 
 

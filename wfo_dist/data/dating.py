@@ -19,6 +19,7 @@ from wfo_dist.data.clocks import (
     SUNDAY,
     first_day,
     month_of,
+    new_years_days,
     shown,
     wall_clock,
     weekday,
@@ -30,6 +31,7 @@ _WEEK_OF_ROWS = 5
 _YEAR_OF_ROWS = 400
 _HALF_HOUR = 30 * MINUTE
 _EASTERN_MIDNIGHTS = [hour * HOUR for hour in (14, 15, 16, 17, 18, 18.5)]  # In UTC, from Brisbane to Mumbai.
+_CLOSES_OR_MIDNIGHTS = _EASTERN_MIDNIGHTS[:3]  # These are also late afternoon in the Middle East.
 # A zone for each pattern of clock changes that markets have.
 _CHANGING_ZONES = (
     *(f"Europe/{city}" for city in ("London", "Berlin", "Athens", "Moscow", "Istanbul")),
@@ -42,7 +44,8 @@ _CHANGING_ZONES = (
 class UnclearDates(Exception):
     """The stamps could be times of their own dates, or midnights of the dates after."""
 
-    def __init__(self, stamp: int, has_zone: bool = True) -> None:
+    def __init__(self, stamp: int, has_zone: bool = True, from_sunday: bool = False) -> None:
+        self.from_sunday = from_sunday
         super().__init__(
             f"{shown(stamp)}{' UTC' * has_zone} could be a time of that day, or the next day's midnight in a "
             "market to the east"
@@ -70,6 +73,8 @@ def listed_dates(wall: Ints, utc: Ints | None, zone: str | None) -> Ints:
     if not (wall % DAY).any():
         return wall // DAY
     if (days := midnight_dates(wall, utc)) is not None and not (zone and _is_constant(wall)):
+        if utc is not None and _could_be_closes(utc):
+            raise UnclearDates(int(utc[0]))
         return days
     if zone and utc is not None:
         wall = np.where(wall % DAY == 0, wall, wall_clock(utc, zone))
@@ -138,8 +143,14 @@ def _days_ahead(days: Ints, wall: Ints, utc: Ints | None, size: int, named: bool
         return -1
     if SUNDAY in seen and not seen & {FRIDAY, SATURDAY} and size < MONTH:
         # Markets from Cairo to Dhaka really trade from Sunday to Thursday, and close by 18:00.
-        if 2 * HOUR <= offset <= 6 * HOUR and clock < 18 * HOUR:
+        if 2 * HOUR <= offset <= 6 * HOUR and (
+            clock < 18 * HOUR or (named and in_utc in _CLOSES_OR_MIDNIGHTS)
+        ):
             return 0
+        if size == DAY and utc is not None and _could_be_closes(utc):
+            if not _skips_new_year(utc // DAY + 1):
+                raise UnclearDates(int(utc[0]), from_sunday=True)
+            return int(utc[0] // DAY + 1 - days[0])
         if clock == 17 * HOUR or clock >= (17 if utc is not None else 18) * HOUR:
             return 1
         if in_utc >= 13 * HOUR and (in_utc % _HALF_HOUR == 0 or clock > 17 * HOUR):
@@ -156,6 +167,20 @@ def _days_ahead(days: Ints, wall: Ints, utc: Ints | None, size: int, named: bool
     elif utc is not None and in_utc >= 11 * HOUR and in_utc % _HALF_HOUR == 0 and len(days) >= _WEEK_OF_ROWS:
         raise UnclearDates(int(wall[0]))
     return 0
+
+
+def _could_be_closes(utc: Ints) -> bool:
+    return int(utc[0] % DAY) in _CLOSES_OR_MIDNIGHTS and _is_constant(utc[:_YEAR_OF_ROWS])
+
+
+def _skips_new_year(days: Ints) -> bool:
+    """Whether the first two New Year's Days among these weekdays have no bar.
+
+    East Asia is shut then. A market in the Middle East trades on the day before, which has the same stamp.
+    """
+    years = new_years_days(days[0], days[-1])
+    firsts = years[weekday(years) <= FRIDAY][:2]
+    return len(firsts) > 0 and not np.isin(firsts, days).any()
 
 
 def _is_workweek(days: Ints) -> bool:

@@ -35,6 +35,7 @@ _APPLIED_LATER = {
     "legs",
     "universe",
     "corporate_actions",
+    "known_at_close",
 }
 _PROBLEMS_SHOWN = 200
 _WORTH_THREADS = 1 << 20  # New files are read in threads if they hold more bytes than this.

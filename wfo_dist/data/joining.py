@@ -102,6 +102,11 @@ def own_columns(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name in names if not name.startswith(_OF_LEG))
 
 
+def leg_column(name: str) -> str:
+    """A stored column's name within its own leg. Empty for the opens to fill at."""
+    return name.rpartition(_OF_LEG)[2]
+
+
 def _refuse_unlike_clocks(name: str, symbols: Sequence[str], legs: list[SymbolBars]) -> None:
     """A leg whose bars close later than its partner's would show the rule that partner's future."""
     if len({leg.size for leg in legs} - {0}) > 1:

@@ -30,9 +30,16 @@ def fillable_opens(bars: SymbolBars, settings: DataSettings) -> tuple[Floats, li
         after = after[overnight]
     if settings.trust_opens or len(after) < _COPIES:
         return opens, events
-    copied = _exact_copies(bars, opens, after)
+    close = bars.columns["close"]
+    if len(after) == len(close) - 1:  # Slices are far quicker than picking every row.
+        first_open, first_close, before = opens[1:], close[1:], close[:-1]
+    else:
+        first_open, first_close, before = opens[after], close[after], close[after - 1]
+    gap = first_open - before
+    copied = _exact_copies(gap, before)
     if not settings.adjustment and ROLL_GAP not in bars.columns:  # Futures trade through most of the night.
-        copied |= _near_copies(bars, opens, after)
+        # The move is that of the session's first bar, at whose close an order would fill instead.
+        copied |= _near_copies(bars, after, gap, first_close - first_open)
     if copied.any() and not bars.intraday:
         days = weekday(bars.sessions[1:])
         copied &= np.minimum(*(recent_sum(days == day, _MONTH) for day in (SATURDAY, SUNDAY))) == 0
@@ -43,24 +50,19 @@ def fillable_opens(bars: SymbolBars, settings: DataSettings) -> tuple[Floats, li
     return opens, events
 
 
-def _exact_copies(bars: SymbolBars, opens: Floats, after: Ints) -> Bools:
-    before = bars.columns["close"][after - 1]
-    # Within a millionth, since a copy may have been rounded to fewer digits.
-    copies = np.abs(opens[after] - before) <= 1e-6 * np.abs(before)
+def _exact_copies(gap: Floats, before: Floats) -> Bools:
+    copies = np.abs(gap) <= 1e-6 * np.abs(before)  # A copy may have been rounded to fewer digits.
     if np.count_nonzero(copies) < _COPIES:
         return np.zeros_like(copies)
     return np.asarray(copies & (recent_sum(copies, _MONTH) >= _COPIES))
 
 
-def _near_copies(bars: SymbolBars, opens: Floats, after: Ints) -> Bools:
+def _near_copies(bars: SymbolBars, after: Ints, gap: Floats, move: Floats) -> Bools:
     """Opens that leave out the night's move, as an index's does while most of its stocks have yet to trade.
 
     Either the gaps have been next to nothing, or they have been small and the first bar has gone on to finish
     them. Each open is judged by the sessions before it alone.
     """
-    close = bars.columns["close"]
-    # The move is that of the session's first bar, at whose close an order would fill instead.
-    gap, move = opens[after] - close[after - 1], close[after] - opens[after]
     if bars.size > DAY:  # A night is compared with one day's trading.
         move /= np.sqrt(bars.size / DAY * 5 / 7)
     if (unknown := np.isnan(gap)).any():
@@ -69,27 +71,32 @@ def _near_copies(bars: SymbolBars, opens: Floats, after: Ints) -> Bools:
     # One split or bad price must not outweigh the other sessions.
     whole = gaps + moves
     most = _earlier(whole, _MONTH) * (2 / _MONTH)
-    weight = np.divide(most, whole, out=np.ones(len(gap)), where=(whole > most) & (most > 0))
-    gaps, moves = gaps * weight, moves * weight
+    large = np.flatnonzero(whole > most)
+    large = large[most[large] > 0]
+    weight = most[large] / whole[large]
+    gaps[large] *= weight
+    moves[large] *= weight
 
-    all_gaps, all_moves = _earlier(gaps, _QUARTER), _earlier(moves, _QUARTER)
+    gap_totals, move_totals = _totals(gaps), _totals(moves)
+    all_gaps, all_moves = _within(gap_totals, _QUARTER), _within(move_totals, _QUARTER)
     tiny = all_gaps < _TINY * all_moves
-    tiny |= _earlier(gaps, _MONTH) < _TINY_FOR_A_MONTH * _earlier(moves, _MONTH)
+    tiny |= _within(gap_totals, _MONTH) < _TINY_FOR_A_MONTH * _within(move_totals, _MONTH)
     tiny[:_MONTH] = False
     if tiny.any():
         # Gaps that grow a little after months of copies are no truer for it.
         tiny |= (_earlier(tiny, _YEAR - _QUARTER) >= _QUARTER) & (all_gaps < _SMALL / 2 * all_moves)
         tiny &= ~_trades_overnight(bars, after, gaps, moves)
     lagging = all_gaps < _SMALL * all_moves
+    lagging[:_MONTH] = False
     if lagging.any():
-        product = np.abs(gap * move) * weight**2
+        product = gaps * moves
         agreement = _earlier(np.copysign(np.sqrt(product), gap * move), _YEAR)
-        # The smaller the gaps, the fewer standard errors of agreement it takes.
-        errors = np.where(all_gaps < _SMALL / 3 * all_moves, 3, 4)
-        lagging &= (agreement > 0) & (agreement**2 > errors**2 * _earlier(product, _YEAR))
-    copied: Bools = (tiny | lagging) & ~unknown
-    copied[:_MONTH] = False
-    return copied
+        squared, variance = agreement * np.abs(agreement), _earlier(product, _YEAR)
+        # It takes four standard errors of agreement, or three where the gaps are smallest.
+        lagging &= squared > 3**2 * variance
+        if lagging.any():
+            lagging &= (squared > 4**2 * variance) | (all_gaps < _SMALL / 3 * all_moves)
+    return np.asarray((tiny | lagging) & ~unknown)
 
 
 def _trades_overnight(bars: SymbolBars, after: Ints, gaps: Floats, moves: Floats) -> Bools:
@@ -111,4 +118,15 @@ def _trades_overnight(bars: SymbolBars, after: Ints, gaps: Floats, moves: Floats
 
 def _earlier(values: Array, window: int) -> Array:
     """The sum of so many values before each one."""
-    return np.concatenate(([0], recent_sum(values[:-1], window)))
+    return _within(_totals(values), window)
+
+
+def _totals(values: Array) -> Floats:
+    """The sum of all the values before each one, after a year of zeros."""
+    totals = np.zeros(_YEAR + len(values))
+    np.cumsum(values[:-1], out=totals[_YEAR + 1 :])
+    return totals
+
+
+def _within(totals: Floats, window: int) -> Floats:
+    return totals[_YEAR:] - totals[_YEAR - window : -window]

@@ -8,11 +8,12 @@ import numpy as np
 from wfo_dist.data.adjustments import Actions, adjusted
 from wfo_dist.data.bad_prices import as_events, find_bad_prices, real_days, without_bad_prices
 from wfo_dist.data.bars import SymbolBars
-from wfo_dist.data.cleaning import in_order, priced, without_filler
+from wfo_dist.data.cleaning import in_order, priced
+from wfo_dist.data.filler import without_filler
 from wfo_dist.data.opens import fillable_opens
 from wfo_dist.data.reading.rows import Rows
 from wfo_dist.data.resampling import resampled
-from wfo_dist.data.sessions import in_sessions
+from wfo_dist.data.sessions import bar_size, in_sessions
 from wfo_dist.data.suspects import oddities
 from wfo_dist.study.data import DataSettings
 
@@ -28,7 +29,9 @@ def prepare(
     rows, events = priced(rows, settings)
     if not len(rows.wall):
         return None
-    bars, filler = without_filler(in_sessions(rows, settings))
+    size = bar_size(rows.wall if rows.utc is None else rows.utc)
+    rows, filler = without_filler(rows, size, settings)  # First, since filled nights would hide the sessions.
+    bars = in_sessions(rows, size, settings)
     events = [*repeats, *events, *filler, *bars.events]
     if settings.start:
         first = int(np.datetime64(settings.start, "D").astype(np.int64))
@@ -43,6 +46,6 @@ def prepare(
     checked, found = bars, find_bad_prices(bars, settings)
     if settings.bad_prices == "drop":
         bars, found = without_bad_prices(bars, found, real_days(symbol, settings))
-    events += waits + rescaled + oddities(bars, settings.adjustment == "difference")
+    events += waits + rescaled + oddities(bars, settings)
     bars = resampled(bars, settings, rows.table.source)
     return replace(bars, events=events + as_events(found, checked, bars)) if len(bars.time) else None

@@ -40,9 +40,8 @@ def bar_size(time: Ints) -> int:
     return 7 * DAY * round(short / (7 * DAY)) if short < 25 * DAY else MONTH * round(short / (30.4 * DAY))
 
 
-def in_sessions(rows: Rows, settings: DataSettings) -> SymbolBars:
+def in_sessions(rows: Rows, size: int, settings: DataSettings) -> SymbolBars:
     """Sorted rows as bars. `fill_open` is a placeholder until `fillable_opens` has judged the opens."""
-    size = bar_size(rows.wall if rows.utc is None else rows.utc)
     if 0 < size < DAY:
         return _intraday(rows, size, settings)
     zone = settings.timezone
@@ -51,9 +50,9 @@ def in_sessions(rows: Rows, settings: DataSettings) -> SymbolBars:
     try:
         session, wall = market_dates(rows.wall, rows.utc, size, zone)
     except UnclearDates as unclear:
-        clock = (
-            ', or to "UTC"' if rows.utc is not None else ', and file_timezone = "UTC" if the times are in UTC'
-        )
+        clock = ', or to "Asia/Riyadh"' if unclear.from_sunday else ', or to "UTC"'
+        if rows.utc is None:
+            clock = ', and file_timezone = "UTC" if the times are in UTC'
         raise rows.table.error(
             f'{unclear}. Set timezone to the market\'s, as in "Asia/Tokyo"{clock}'
         ) from None

@@ -6,14 +6,16 @@ from functools import reduce
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Floats
+from wfo_dist.arrays import Floats
 from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, events_on
 from wfo_dist.data.clocks import DAY
+from wfo_dist.data.splits import jumps
+from wfo_dist.study.data import DataSettings
 
 _STALE_SESSIONS = 5
 _LONG_GAP_DAYS = 12
 _REUSED_AFTER_DAYS = 90
-_SPLITS = np.array([1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100])
+_AFTER_A_HALT = 0.03
 _LISTED = 10
 
 # The words for each kind of event. Those of _EACH are listed one by one, those of _TOGETHER are counted, and
@@ -29,12 +31,13 @@ _EACH = {
         for name in ("close", "open", "high", "low")
     },
     "dropped": "a price {:.3g} times those around it was dropped",
+    "resumed": "the price moves by a factor of {:.3g} after standing still, as if filled forward over a halt",
 }
 _TOGETHER = {
     "range": "bars whose high and low do not contain their open and close",
     "stale": f"sessions that end {_STALE_SESSIONS} or more in a row at one price",
     "missing": "rows left out for want of a price",
-    "filler": "rows left out as copies of the bar before, on days without trading",
+    "filler": "rows left out as copies of the bar before, at times without trading",
     "repeated": "repeated rows, counted once",
     "negative": "closes below zero",
     "no_range": "highs or lows of zero or less, taken as missing",
@@ -62,7 +65,7 @@ class Suspect:
     message: str
 
 
-def oddities(bars: SymbolBars, by_differences: bool) -> list[Events]:
+def oddities(bars: SymbolBars, settings: DataSettings) -> list[Events]:
     """Ranges that miss their prices, stale prices, long gaps, closes below zero, and jumps."""
     columns, days = bars.columns, bars.sessions
     close = columns["close"][bars.ends - 1] if len(days) < len(bars.time) else columns["close"]
@@ -73,14 +76,17 @@ def oddities(bars: SymbolBars, by_differences: bool) -> list[Events]:
             outside |= (columns["high"] < columns["open"]) | (columns["low"] > columns["open"])
         if outside.any():
             events += events_on(bars.session[outside], "range")
-    if (same := close[1:] == close[:-1]).any() and (stale := _all_recent(same, _STALE_SESSIONS - 1)).any():
-        events += events_on(days[1:][stale], "stale")
+    unchanged = np.flatnonzero(close[1:] == close[:-1])
+    halted = unchanged[_STALE_SESSIONS - 2 :]
+    halted = halted[halted - unchanged[: len(halted)] == _STALE_SESSIONS - 2]
+    if len(halted):
+        events += events_on(days[halted + 1], "stale")
     gaps = days[1:] - days[:-1]
     for at in np.flatnonzero(gaps > max(_LONG_GAP_DAYS, 3 * bars.size // DAY)).tolist():
         events.append(
             Events.one(days[at + 1], "reused" if gaps[at] > _REUSED_AFTER_DAYS else "gap", int(gaps[at]))
         )
-    if by_differences:
+    if settings.adjustment == "difference":
         return events
     if close.min() <= 0:
         events += events_on(days[close < 0], "negative")
@@ -90,19 +96,12 @@ def oddities(bars: SymbolBars, by_differences: bool) -> list[Events]:
     if ROLL_GAP in columns:
         before = before + np.add.reduceat(columns[ROLL_GAP], bars.starts)[1:]
     with np.errstate(all="ignore"):
-        ratios = close[1:] / before
-        for at in np.flatnonzero((ratios < 0.7) & (ratios > 0) | (ratios > 1 / 0.7)).tolist():
-            at_open = columns.get("open", columns["close"])[bars.starts[at + 1]] / before[at]
-            if any(distance_to_split(r) < 0.06 for r in (ratios[at], at_open) if r > 0):
-                events.append(Events.one(days[at + 1], "split", float(ratios[at])))
-            elif not 0.55 < ratios[at] < 1 / 0.55:
-                events.append(Events.one(days[at + 1], "jump", float(ratios[at])))
+        events += jumps(bars, close, before, may_split=not (settings.adjustment or ROLL_GAP in columns))
+        if "volume" not in columns:  # Nothing shows whether an order could have filled during the halt.
+            for at in halted[halted < len(before) - 1] + 1:
+                if abs((ratio := close[at + 1] / before[at]) - 1) > _AFTER_A_HALT:
+                    events.append(Events.one(days[at + 1], "resumed", float(ratio)))
     return events
-
-
-def distance_to_split(ratio: float) -> float:
-    """How far a move is from the nearest usual split or reverse split, as a fraction of it."""
-    return float(np.abs(np.log(max(ratio, 1 / ratio) / _SPLITS)).min())
 
 
 def events_of(bars: SymbolBars) -> Floats:
@@ -151,11 +150,3 @@ def describe(kind: str, value: float) -> str:
 
 def date_text(day: float) -> str:
     return str(np.datetime64(int(day), "D"))
-
-
-def _all_recent(flags: Bools, window: int) -> Bools:
-    result = flags.copy()
-    for back in range(1, window):
-        result[back:] &= flags[:-back]
-    result[: window - 1] = False
-    return result

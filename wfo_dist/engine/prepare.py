@@ -13,7 +13,7 @@ from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import InstrumentEntry, load_dataset
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
-from wfo_dist.engine.price_checks import check_prices
+from wfo_dist.engine.price_checks import check_columns, check_prices
 from wfo_dist.engine.walk_forward import scorer_type
 from wfo_dist.errors import StrategyError, StudyError
 from wfo_dist.job import Job, LoadedStudy
@@ -104,6 +104,7 @@ def prepare(
     # Bad prices come first, since one can make the terms seem at fault.
     doubtful = check_prices(loaded, store, entries, dataset.bad_prices)
     check_terms(loaded, entries)
+    check_columns(loaded, store, entries)
     study = with_model_defaults(loaded, oldest, store, walks)
 
     if (warmup := study.validation.warmup) is None:

@@ -51,7 +51,10 @@ _FIELDS = {
     "selection": ("objective", "pick", "scope", "min_fills", "max_drawdown"),
 }
 # Labels, and settings that are counted in another way. Add any new setting that cannot change a result.
-_LEFT_OUT = {"data": ("path", "symbols", "series", "real_prices"), "validation": ("reason", "events")}
+_LEFT_OUT = {
+    "data": ("path", "symbols", "series", "real_prices", "known_at_close"),
+    "validation": ("reason", "events"),
+}
 # Values of later settings that give the same series as the default does whenever that gives one.
 _LIKE_THE_DEFAULT = {"data.bad_prices": "accept"}
 

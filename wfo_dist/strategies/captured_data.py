@@ -18,12 +18,11 @@ from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.strategies.definition import Strategy
+from wfo_dist.strategies.foresight import FEWEST_BARS, Foresight
 from wfo_dist.strategies.user_code.captures import Captures
 
 _FEWEST_ROWS = 20
-_LONGEST_LEAD, _PAST_RETURNS = 260, 12
-# Chance gives at most about 5 standard errors over all the leads tried. Real signals correlate far less.
-_STANDARD_ERRORS, _LEAST_CORRELATION = 6.5, 0.15
+_LEAST_CORRELATION = 0.15
 
 
 class CapturedData:
@@ -199,9 +198,9 @@ def _leads(table: _CapturedTable, instrument: Instrument) -> Iterator[tuple[int,
     """The position of each column that foretells returns, and the most rows ahead that it does so."""
     rows = np.flatnonzero((table.bars >= 0) & (table.bars < len(instrument)) & _own_rows(table, instrument))
     steps, last = np.unique(table.bars[rows][::-1], return_index=True)
-    if len(steps) < _STANDARD_ERRORS**2:
+    if len(steps) < FEWEST_BARS:
         return
-    foresight = _Foresight(instrument.columns["close"][steps])
+    foresight = Foresight(instrument.columns["close"][steps], _LEAST_CORRELATION)
     for at in table.numbers:
         if lead := foresight.lead(table.column(at)[rows[::-1][last]]):
             yield at, lead
@@ -213,54 +212,3 @@ def _own_rows(table: _CapturedTable, instrument: Instrument) -> Any:
         if values.dtype.kind in "OUT" and (own := np.asarray(values.isin([instrument.symbol]))).any():
             return own
     return True
-
-
-class _Foresight:
-    """Rank correlations of a series with the later returns of some closes, at every lead at once."""
-
-    def __init__(self, close: Floats) -> None:
-        changes = np.diff(close, prepend=close[0])
-        returns = changes / np.maximum(np.abs(close - changes), 1e-300)
-        self._recent = np.hstack(
-            [_recent(changes / (changes.std() or 1)), _recent(returns / (returns.std() or 1))]
-        )
-        # Stale prices make returns follow each other, which is no foresight.
-        coming, past = _ranks(returns[1:]), _recent(_ranks(returns))[:-1]
-        surprises = _ranks(coming - past @ np.linalg.lstsq(past, coming, rcond=None)[0])
-        self._count, self._size = len(surprises), 1 << (2 * len(surprises)).bit_length()
-        self._spectrum = np.fft.rfft(surprises, self._size)
-        # If the close itself seems to know more, as on a made-up wave, then so may any honest column.
-        by_chance = _STANDARD_ERRORS / np.sqrt(self._count)
-        own = self._correlations(close, self._count).max()
-        self._least = max(_LEAST_CORRELATION, by_chance, 2 * own * (own > by_chance))
-
-    def lead(self, values: Floats) -> int:
-        """The most rows ahead that the series knows, or 0."""
-        return int(np.flatnonzero(self._correlations(values) > self._least).max(initial=-1)) + 1
-
-    def _correlations(self, values: Floats, leads: int = _LONGEST_LEAD) -> Floats:
-        """By lead from 1. A centred mean of any length gives itself away in the change of its change."""
-        with np.errstate(all="ignore"):
-            change = np.diff(values, prepend=np.nan)
-            second = np.diff(change, prepend=np.nan)
-            present = np.isfinite(second)
-            recent = self._recent[present]
-            weights = np.linalg.lstsq(recent.T @ recent, second[present] @ recent, rcond=None)[0]
-            unexplained = second - self._recent @ weights
-        forms = [_ranks(form[:-1]) for form in (values, change, second, unexplained)]
-        products = np.fft.irfft(np.fft.rfft(forms, self._size).conj() * self._spectrum, self._size)
-        return np.asarray(np.abs(products[:, : min(leads, self._count // 2)]).max(0) / self._count)
-
-
-def _recent(values: Floats) -> Floats:
-    """Each value with the few before it."""
-    padded = np.append(np.zeros(_PAST_RETURNS - 1), values)
-    return np.lib.stride_tricks.sliding_window_view(padded, _PAST_RETURNS)
-
-
-def _ranks(values: Floats) -> Floats:
-    """With mean 0 and deviation 1. Equal values share a rank, and a missing value gets 0."""
-    ranks, present = np.zeros(len(values)), np.isfinite(values)
-    _, which, counts = np.unique(values[present], return_inverse=True, return_counts=True)
-    ranks[present] = (np.cumsum(counts) - counts / 2)[which] - present.sum() / 2
-    return ranks / (ranks.std() or 1)

@@ -173,6 +173,10 @@ class DataSettings(Spelling):
     """Sessions whose prices look wrong but are real, as in `{ AIG = [2008-09-16] }`."""
     trust_opens: bool = False
     """Fill orders at every open, even where the opens seem only to repeat the close before."""
+    filled_forward: bool | None = None
+    """Whether rows that only repeat the last price are left out as filler. By default the rows show it."""
+    known_at_close: tuple[str, ...] = ()
+    """Columns of the bars that really were known at each bar's close, however well they foretell prices."""
 
     @field_validator("resample")
     @classmethod
