@@ -490,6 +490,7 @@ TABLES: dict[str, dict[str, str]] = {
         "buy_and_hold": "double",  # The return of holding the same instruments.
         "turnover?": "double",  # The value traded, over the equity before.
         "instruments?": "int64",  # The number of instruments that counted.
+        "risk_free?": "double",  # The session's return on cash, where `execution.risk_free` is a series.
         "gross_exposure?": "double",  # Longs plus shorts at the close, as a share of equity.
         "net_exposure?": "double",  # Longs less shorts at the close, as a share of equity.
     },

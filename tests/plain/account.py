@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from tests.plain.costs import yearly_rate
 from tests.plain.orders import trade_orders
 from tests.plain.sizing import in_whole_lots, known_at_each_bar, tradable, units_per_equity, within_volume
 
@@ -318,7 +319,7 @@ class Account:
         closes = [quote.close * bar.recovery for quote in bar.legs]
         if bar.ends_session:
             earning = self.equity(closes) if self.venue.futures else self.cash
-            self.cash += earning * self.venue.execution.get("risk_free", 0) / self.venue.per_year
+            self.cash += earning * yearly_rate(self.venue.execution, bar.session) / self.venue.per_year
             for units, close, terms in zip(self.units, closes, self.venue.terms, strict=True):
                 self.cash -= max(-units, 0) * abs(close) * terms.get("borrow_rate", 0) / self.venue.per_year
         return self.equity(closes)

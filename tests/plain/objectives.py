@@ -26,17 +26,23 @@ def yearly_growth(returns, per_year):
     return equities(returns)[-1] ** (per_year / len(returns)) - 1
 
 
+def excess_of(returns, per_year, risk_free):
+    """`risk_free` is yearly: one rate, or a list with each session's."""
+    rates = risk_free if isinstance(risk_free, list) else [risk_free] * len(returns)
+    return [change - rate / per_year for change, rate in zip(returns, rates, strict=True)]
+
+
 def sharpe(returns, per_year, risk_free):
     if len(returns) < 2:
         return None
-    excess = [change - risk_free / per_year for change in returns]
+    excess = excess_of(returns, per_year, risk_free)
     centre = mean(excess)
     deviation = math.sqrt(math.fsum((change - centre) ** 2 for change in excess) / (len(excess) - 1))
     return ratio(centre * math.sqrt(per_year), deviation)
 
 
 def sortino(returns, per_year, risk_free):
-    excess = [change - risk_free / per_year for change in returns]
+    excess = excess_of(returns, per_year, risk_free)
     downside = math.sqrt(mean([min(change, 0) ** 2 for change in excess]))
     return ratio(mean(excess) * math.sqrt(per_year), downside)
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 
 import pandas as pd
 
+from tests.plain.costs import yearly_rate
+
 EXITS = ("stop_loss", "take_profit", "trailing_stop", "max_bars", "flat_at_close")
 
 
@@ -230,7 +232,7 @@ class Account:
             if loss is not None and day >= left and self.units[symbol]:
                 self.cash += self.units[symbol] * self.latest[symbol] * (1 + loss)
                 self.units[symbol] = 0.0
-        self.cash *= 1 + self.execution.get("risk_free", 0) / self.year
+        self.cash *= 1 + yearly_rate(self.execution, market.session[bar]) / self.year
         for symbol, units in self.units.items():
             if units < 0 and (market.close[symbol].index.normalize() == day).any():
                 self.cash += units * self.latest[symbol] * self.term(symbol, "borrow_rate") / self.year

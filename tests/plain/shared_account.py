@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import stdev
 
 from tests.plain.account import Account, Fill, Record
+from tests.plain.costs import yearly_rate
 from tests.plain.sizing import tradable
 
 
@@ -90,7 +91,7 @@ def scale_for(unscaled, session, execution, per_year):
 def share(everyone, taking_part, start=0, *, restart=False, divisor=1, scaled=True):
     """`taking_part` has each member's orders by bar, and the sessions on which it counts."""
     venue, calendar = everyone[0].venue, everyone[0].calendar
-    execution, rate = venue.execution, venue.execution.get("risk_free", 0) / venue.per_year
+    execution = venue.execution
     second = sorted([*(member.sessions[0] for member in everyone), math.inf])[1]
 
     def resize(session):
@@ -109,6 +110,7 @@ def share(everyone, taking_part, start=0, *, restart=False, divisor=1, scaled=Tr
             bars.setdefault((member, bar.session), []).extend([(bar, order)] if order else [])
 
     for session in range(start, len(calendar)):
+        rate = yearly_rate(execution, session) / venue.per_year
         shares = shares_of(
             [m.symbol for m, (_, counts) in taking_part.items() if session in counts], execution
         )

@@ -4,6 +4,7 @@ import random
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 
 from tests.bars import intraday_bars, market
 from tests.walk_forward.cases import add_scripts, random_case, scripted, scripted_legs
@@ -86,6 +87,16 @@ def slippage(case, rng, folder):
 
 def borrowing(case, rng, folder):
     case.study["execution"]["borrow_rate"] = 0.3
+
+
+def dated_interest(case, rng, folder):
+    """Rates of either sign that move enough to show a session's slip."""
+    days = pd.date_range(min(f.index[0] for f in case.frames.values()).date() - timedelta(9), periods=400)
+    rates = [round(rng.uniform(-20, 60), 2) for _ in days]
+    pd.DataFrame({"date": days, "DTB3": rates}).to_csv(folder / "rate.csv", index=False)
+    series = {"path": str(folder / "rate.csv"), "lag": rng.choice(["0d", "1d"])}
+    case.study["data"].setdefault("series", {})["rate"] = series
+    case.study["execution"]["risk_free"] = {"series": "rate", "unit": "percent"}
 
 
 def volume_floor(case, rng, folder):
@@ -225,6 +236,8 @@ FEATURES = [
     *(atr_sizing, unit_costs, slippage, borrowing, volume_floor, volume_cap, poor_ranges, closes_only),
     *(resizing, rebalancing, whole_units, weights, summed, target_volatility, atr_trail_and_profit, reentry),
 ]
+# Not among FEATURES, whose seeded mixes would change.
+COSTS = [dated_interest]
 # The engine sizes a leg as if a capped leg beside it had paid for its whole order; the twin does not.
 # And the two settings that need `capital` each set their own.
 EXCLUDES = {
@@ -238,7 +251,7 @@ def case_with(features, seed, folder, *, wide=False):
     case, rng = random_case(seed, wide=wide), random.Random(seed)
     case.study.update(data={}, params=dict(case.study["params"]))
     excluded = [other for feature in features for other in EXCLUDES.get(feature, ())]
-    for feature in sorted(features, key=FEATURES.index):
+    for feature in sorted(features, key=[*FEATURES, *COSTS].index):
         if feature not in excluded:
             feature(case, rng, folder)
     for name in PRICE_STOPS if legs in features else ():

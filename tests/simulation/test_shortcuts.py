@@ -166,7 +166,7 @@ def test_long_or_flat_with_any_exits(seed):
     sessions = len(market.last_bar)
     spans = [(seed % 5, 30), (10, 50), (25, sessions - seed % 3)]
     objective = ["sharpe", "sortino", "total_return"][seed // 4 % 3]
-    scoring = Scoring(objective, 252, market.interest * 252, min_fills=3)
+    scoring = Scoring(objective, 252, TERMS[seed % 4].get("risk_free", 0), min_fills=3)
     summed, plain = (Scoresheet(scoring, spans, CELLS, [(5, 20)]) for _ in range(2))
     summed.sweep(Candidates(market), [targets.astype(np.uint8)], rules)
     plain.add_returns(0, *by_the_account(market, targets, rules, plain.windows.edges))

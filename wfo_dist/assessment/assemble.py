@@ -30,7 +30,7 @@ def assess(
     shuffled = run_noise(job, noise, outcome.selection.sweeps, runner)
     with one_thread():
         series = series_of(outcome, benchmarks)
-        excess = outcome.by_account(lambda account: account.record.returns - job.rate)
+        excess = outcome.by_account(lambda account: outcome.excess(account, account.record.returns))
         searched = in_sample(job, outcome, excess, ledger.counts(), runner)
         cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
         record_look(ledger, specification, outcome, cell_correlation, series)

@@ -24,11 +24,12 @@ class Benchmarks(NamedTuple):
     levels: Floats
     funded: Floats
 
-    def beside(self, sessions: Days, returns: Floats, rate: float) -> tuple[Floats, Floats]:
+    def beside(self, sessions: Days, returns: Floats, rate: float | Floats) -> tuple[Floats, Floats]:
         """A study's excess returns and the benchmarks', from each of their dates within its sessions to the next."""
         within = (sessions[0] <= self.dates) & (self.dates <= sessions[-1])
         rows, levels = sessions.searchsorted(self.dates[within], "right") - 1, self.levels[:, within]
-        interest = np.diff(rows) * rate
+        rates = np.broadcast_to(rate, len(sessions))  # Summed from the first, a constant adds no rounding.
+        interest = np.diff(rows) * rates[0] + np.diff(np.cumsum(rates - rates[0])[rows])
         own = np.expm1(np.diff(np.cumsum(np.log1p(returns))[rows]))
         return own - interest, levels[:, 1:] / levels[:, :-1] - 1 - np.outer(self.funded, interest)
 

@@ -103,7 +103,7 @@ def _holding(outcome: Outcome, group: SelectionGroup) -> Floats:
         return np.empty(0)
     held = np.mean([outcome.aligned(account, account.held) for account in accounts], axis=0)
     first = max(first, min(account.start for account in accounts))
-    return held[first - outcome.first : max(end, first) - outcome.first] - job.rate
+    return (held - outcome.rates)[first - outcome.first : max(end, first) - outcome.first]
 
 
 def _variance(sweeps: list[dict[str, Any]]) -> float:
@@ -144,7 +144,7 @@ class CellSample:
 
         def excess(group: SelectionGroup, rows: Ints) -> Floats:
             returns = open_sweep(job, group.unsplit()).returns(cells.take(rows), span)
-            return returns[:, span[0] :] - job.rate
+            return returns[:, span[0] :] - job.rates[span[0] : returns.shape[1]]
 
         _, skew, kurtosis = evidence.moments(excess(self.group, np.array([self.sweep["best_row"]]))[0])
         sampled = np.random.default_rng(0).choice(len(cells), min(len(cells), _SAMPLED_CELLS), replace=False)

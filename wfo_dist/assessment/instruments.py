@@ -18,7 +18,7 @@ def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> l
     """`excess` is [account, session]. `p_value` is corrected for the number of instruments."""
     sessions = outcome.counted.sum(axis=1)
     holding = (
-        outcome.aligned(account, account.held)[counted] - job.rate
+        (outcome.aligned(account, account.held) - outcome.rates)[counted]
         for account, counted in zip(outcome.accounts, outcome.counted, strict=True)
     )
     sharpes, held = (

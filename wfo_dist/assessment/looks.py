@@ -33,7 +33,11 @@ def series_of(outcome: Outcome, benchmarks: Benchmarks | None = None) -> Series:
         for row, (account, counted) in enumerate(zip(outcome.accounts, outcome.counted, strict=True)):
             if account.symbol not in cash:
                 carried = np.append(0.0, account.record.exposure[:-1])
-                own = (account.record.returns - job.rate, account.held - job.rate, carried)
+                own = (
+                    outcome.excess(account, account.record.returns),
+                    outcome.excess(account, account.held),
+                    carried,
+                )
                 returns, holding, position = (outcome.aligned(account, each) * counted for each in own)
                 yield Traded(returns, holding, position, shares[outcome.first :, groups[row]] * counted)
 
@@ -42,7 +46,7 @@ def series_of(outcome: Outcome, benchmarks: Benchmarks | None = None) -> Series:
         outcome.returns,
         outcome.held,
         job.sessions_per_year,
-        job.rate,
+        outcome.rates,
         instruments,
         cash,
         benchmarks,
@@ -78,7 +82,8 @@ def record_look(
 def _timed(outcome: Outcome, row: int) -> Floats:
     account = outcome.accounts[row]
     own = (
-        outcome.aligned(account, each - outcome.job.rate) for each in (account.record.returns, account.held)
+        outcome.aligned(account, outcome.excess(account, each))
+        for each in (account.record.returns, account.held)
     )
     return evidence.beyond_holding(*(each * outcome.counted[row] for each in own))
 

@@ -20,9 +20,8 @@ from wfo_dist.hashing import digest
 from wfo_dist.job import Job, identity
 from wfo_dist.scoring.cost import CostModel, measure_sweep
 from wfo_dist.scoring.instrument import LoadedInstrument
-from wfo_dist.scoring.objectives import Scoring
 from wfo_dist.scoring.scorer import RuleScorer, evaluation, open_sweep
-from wfo_dist.scoring.sweep import Loader
+from wfo_dist.scoring.sweep import Loader, sharpe_scoring
 from wfo_dist.search.by_split import SearchCache, split_keys
 from wfo_dist.search.by_split_schedule import SECONDS_A_POINT
 from wfo_dist.search.search import KnownScores, SampledSearch
@@ -232,9 +231,7 @@ def _best_sharpe(size: Size, by_fold: bool, job: Job, path: Path) -> float:
         search = SampledSearch(job)
         known = KnownScores(search, evaluation(open_sweep(job, group, load)))
         cells = search.cells(search.sample(group, group.splits[0], known, size.cells))
-    sweep = open_sweep(
-        job, group, load, Scoring("sharpe", job.sessions_per_year, job.study.execution.risk_free)
-    )
+    sweep = open_sweep(job, group, load, sharpe_scoring(job))
     runs = (
         cells.take(slice(first, first + _CELLS_AT_ONCE)) for first in range(0, len(cells), _CELLS_AT_ONCE)
     )

@@ -20,13 +20,13 @@ _HISTOGRAM_BINS = 30
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A study's returns, and those of simply holding its instruments. `rate` is a session's risk-free return."""
+    """A study's returns, and those of simply holding its instruments. `rate` is each session's risk-free return."""
 
     sessions: Days
     returns: Floats
     held: Floats
     year: float
-    rate: float
+    rate: float | Floats
     instruments: Callable[[], Iterable[Traded]] = tuple  # One at a time, without those that are `cash`
     cash: Sequence[str] = ()
     benchmarks: Benchmarks | None = None
@@ -40,6 +40,7 @@ class Series:
             sessions=self.sessions[rows],
             returns=self.returns[rows],
             held=self.held[rows],
+            rate=np.broadcast_to(self.rate, len(self))[rows],
             instruments=lambda: (Traded(*(each[rows] for each in one)) for one in self.instruments()),
         )
 

@@ -86,7 +86,7 @@ def _backtest(request: Request, job: Job) -> Result:
     record_look(ledger, look, outcome)
     entries = {
         "parameters": cell[0],
-        "score": score_series(job_scoring(job), [outcome.returns])[0],
+        "score": score_series(job_scoring(job).at(slice(outcome.first, None)), [outcome.returns])[0],
         "notes": [
             "A backtest is in-sample: nothing here was held out from the choice of its parameters.",
             *ledger.holdout_notes(job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item()),

@@ -82,6 +82,7 @@ def _judged(run: Result, outcome: Outcome, look: Look, ledger: Ledger, is_new_st
     job, held_back = outcome.job, outcome.sessions >= np.datetime64(look.first_session)
     series = series_of(outcome, load_benchmarks(job)).take(held_back)
     columns = {"session": series.sessions, "return": series.returns, "buy_and_hold": series.held}
+    columns |= tables.rate_column(job, series.sessions)
     standing = ledger.standing(run.summary["specification"], (look.first_session, look.last_session))
     with one_thread():
         verdict, reasons, evidence = judge(job, series, standing, is_holdout=True)
@@ -99,11 +100,11 @@ def _judged(run: Result, outcome: Outcome, look: Look, ledger: Ledger, is_new_st
         "oos": {
             "first_session": series.sessions[0],
             "last_session": series.sessions[-1],
-            **performance(job, series.returns),
+            **performance(job, series.sessions, series.returns),
         },
         "without_doubtful": without_doubtful(job, series.sessions, series.returns),
-        "buy_and_hold": performance(job, series.held),
-        "before_holdout": performance(job, outcome.returns[~held_back]),
+        "buy_and_hold": performance(job, series.sessions, series.held),
+        "before_holdout": performance(job, outcome.sessions[~held_back], outcome.returns[~held_back]),
         "evidence": evidence,
         "verdict": verdict,
         "reasons": reasons,

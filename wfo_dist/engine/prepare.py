@@ -13,6 +13,7 @@ from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import InstrumentEntry, load_dataset
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
+from wfo_dist.engine.cost_checks import yearly_rates
 from wfo_dist.engine.price_checks import check_columns, check_prices
 from wfo_dist.engine.walk_forward import scorer_type
 from wfo_dist.errors import StrategyError, StudyError
@@ -124,6 +125,7 @@ def prepare(
         objective_code=code,
         strategy_code=continued_code(store, strategy.code, strategy.source.portable),
         sessions_per_year=year,
+        rates=yearly_rates(study, calendar) / year,
         panel=panel,
         splitter=splitter,
         bar_size=dataset.bar_size,

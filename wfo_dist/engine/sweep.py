@@ -67,7 +67,7 @@ def _sweep(request: Request, job: Job, notes: list[str]) -> Tabulated:
         outcome = walk.run(runner)
         noise = run_noise(job, planned.noise, outcome.selection.sweeps, runner)
         with threadpool_limits(1, "blas"):
-            excess = outcome.by_account(lambda account: account.record.returns - job.rate)
+            excess = outcome.by_account(lambda account: outcome.excess(account, account.record.returns))
             searched = in_sample(job, outcome, excess, ledger.counts(), runner)
             record_look(ledger, look, outcome, (searched["in_sample"] or {}).get("cell_correlation"))
         workers = runner.workers

@@ -42,7 +42,7 @@ def describe_variant(
         "name": _name(changes),
         "changes": dict(_flattened(changes)),
         "specification": specification,
-        "oos": period | performance(job, outcome.returns),
+        "oos": period | performance(job, outcome.sessions, outcome.returns),
     }
 
 

@@ -53,7 +53,7 @@ def resample(
 
 
 def resample_performance(
-    returns: Floats, block: float, resamples: int = 1000, seed: int = 0, risk_free: float = 0.0
+    returns: Floats, block: float, resamples: int = 1000, seed: int = 0, risk_free: float | Floats = 0.0
 ) -> ResampledPerformance:
     """Each resample's Sharpe ratio over `risk_free` a session, total return and largest drawdown."""
     excess, sessions = returns - risk_free, len(returns)

@@ -161,6 +161,8 @@ def group_key(job: Job, group: SelectionGroup) -> str:
         bars += [second, *((member.live[:end], member.may_hold[:end]) for member in members)]
     if job.uses_rule("rebalance") or job.study.execution.resize_code(shared=False) > 0:
         bars.append(origin)  # Periods of so many sessions count from the start of the calendar.
+    if job.has_dated_rates:
+        bars.append(job.rates[origin:end])
     spans = [split.train + split.earlier_tests for split in group.splits]
     shapes = [(len(split.train), len(own)) for split, own in zip(group.splits, spans, strict=True)]
     held_out = list(dict.fromkeys(split.test_symbols for split in group.splits))

@@ -19,6 +19,7 @@ from wfo_dist.strategies import Strategy
 from wfo_dist.strategies.portfolios.definition import is_portfolio
 from wfo_dist.study.axes import Axis
 from wfo_dist.study.cells import Cells
+from wfo_dist.study.costs import CashRate
 from wfo_dist.study.execution import RULES
 from wfo_dist.study.study import Study
 from wfo_dist.validation.presence import Member, Panel
@@ -87,6 +88,7 @@ class Job(LoadedStudy):
     objective_code: str
     strategy_code: str  # As the ledger knows it
     sessions_per_year: float
+    rates: Floats  # The risk-free return of each session, and of the coming one
     panel: Panel
     splitter: Splitter
     bar_size: str
@@ -118,9 +120,11 @@ class Job(LoadedStudy):
         return [self.ledger_name(symbol) for symbol in self.panel.shown_symbols]
 
     @property
-    def rate(self) -> float:
-        """The risk-free return of one session."""
-        return self.study.execution.risk_free / self.sessions_per_year
+    def has_dated_rates(self) -> bool:
+        return isinstance(self.study.execution.risk_free, CashRate)
+
+    def rates_on(self, sessions: Days) -> Floats:
+        return self.rates[self.calendar.searchsorted(sessions)]
 
     @cached_property
     def kept(self) -> dict[Any, Any]:

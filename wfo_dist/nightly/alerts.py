@@ -110,7 +110,7 @@ def of_performance(
     if not len(returns):
         return [], {}
     watches = {
-        "returns": watch_returns(returns - job.rate, year, limits.shortfall),
+        "returns": watch_returns(returns - job.rates_on(sessions[: len(returns)]), year, limits.shortfall),
         "drawdown": watch_drawdown(returns, year, limits.drawdown),
     }
     alerts, standing = [], {}

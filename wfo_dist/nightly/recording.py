@@ -148,7 +148,7 @@ def figures(job: Job, result: Result, through: np.datetime64) -> dict[str, Any] 
     sessions, returns = series_of(result)
     if sessions[0] > through:
         return None
-    found = performance(job, returns[sessions <= through])
+    found = performance(job, sessions[sessions <= through], returns[sessions <= through])
     return plain({name: found[name] for name in ("sessions", "sharpe", "total_return", "max_drawdown")})
 
 

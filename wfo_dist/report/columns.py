@@ -12,6 +12,7 @@ from wfo_dist.arrays import Array, Ints, evenly_spaced
 from wfo_dist.arrow import bytes_of, is_valid, values_of
 from wfo_dist.report.style import label
 from wfo_dist.report.wording import setting
+from wfo_dist.results.result import Result
 from wfo_dist.study.cells import Value
 
 _SAMPLED_STEPS = 20
@@ -141,3 +142,11 @@ def varied(summary: Mapping[str, Any]) -> list[Scale]:
         for name, values in summary["settings"]["params"].items()
         if (len(values) > 1 if isinstance(values, list) else values["low"] < values["high"])
     ]
+
+
+def risk_free_returns(result: Result) -> Array:
+    """Of each out-of-sample session."""
+    oos, settings = result.tables["oos"], result.summary["settings"]
+    if "risk_free" in oos.column_names:
+        return read(oos, "risk_free")
+    return np.full(len(oos), settings["execution"]["risk_free"] / settings["data"]["sessions_per_year"])

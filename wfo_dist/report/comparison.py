@@ -13,7 +13,7 @@ from wfo_dist.documents import plain
 from wfo_dist.errors import InputError
 from wfo_dist.evidence.dependence import FEWEST_SESSIONS
 from wfo_dist.report import style
-from wfo_dist.report.columns import read
+from wfo_dist.report.columns import read, risk_free_returns
 from wfo_dist.report.terminal import layout
 from wfo_dist.report.wording import dates, number, percent, period, span
 from wfo_dist.results.result import Result
@@ -167,12 +167,11 @@ def _on_common_dates(results: Mapping[str, Result]) -> tuple[Days, Floats, Float
     is_alike = len(years) == 1 and all(at[-1] - at[0] + 1 == len(common) for at in places)
     returns, excess = [], []
     for result, at in zip(results.values(), places, strict=True):
-        settings = result.summary["settings"]
         # On unlike calendars, the first common session's return covers unlike periods, so it is left out.
         edges = np.append(at[:1], at + 1) if is_alike else at + 1
         growth = np.multiply.reduceat(1 + read(result.tables["oos"], "return")[: edges[-1]], edges[:-1])
-        rate = settings["execution"]["risk_free"] / settings["data"]["sessions_per_year"]
+        cash = np.multiply.reduceat(1 + risk_free_returns(result)[: edges[-1]], edges[:-1])
         returns.append(growth - 1)
-        excess.append(growth - (1 + rate) ** np.diff(edges))
+        excess.append(growth - cash)
     year = years.pop() if is_alike else sessions_per_year(common)
     return common if is_alike else common[1:], np.array(returns), np.array(excess), year

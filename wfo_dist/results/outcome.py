@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Days, Floats, Ints, Times
+from wfo_dist.arrays import Bools, Days, Floats, Ints, Span, Times
 from wfo_dist.job import Job
 from wfo_dist.results.coming import Coming, LastBar, coming_by_symbol
 from wfo_dist.results.figures import performance
@@ -20,7 +20,7 @@ from wfo_dist.simulation.order_book import InstrumentOrders
 from wfo_dist.simulation.record import BAR, Record
 from wfo_dist.simulation.shared_record import SharedRecord, shared_returns, trade_together
 from wfo_dist.simulation.shares import AccountPlan
-from wfo_dist.validation.split import Choice, Split
+from wfo_dist.validation.split import Choice, Split, sessions_in
 
 _MAXIMA_SHOWN = 10
 
@@ -64,6 +64,11 @@ class Outcome:
     @property
     def sessions(self) -> Days:
         return self.job.calendar[self.first :]
+
+    @property
+    def rates(self) -> Floats:
+        """The risk-free returns."""
+        return self.job.rates[self.first : -1]
 
     @property
     def choices(self) -> Mapping[str, Sequence[Choice]]:
@@ -159,6 +164,10 @@ class Outcome:
             row[~counted] = 0
         return rows
 
+    def excess(self, account: Account, returns: Floats) -> Floats:
+        """Over the risk-free return, of a series that counts from the account's `origin`."""
+        return returns - self.job.rates[account.origin :][: len(returns)]
+
     def aligned(self, account: Account, series: Floats) -> Floats:
         skipped = self.first - account.origin
         return series[skipped:] if skipped >= 0 else np.append(np.zeros(-skipped), series)
@@ -170,10 +179,10 @@ class Outcome:
         return shared_returns(replace(self.plan, divisor=1), orders, self.first, members)[self.first :]
 
     def performance(self, returns: Floats) -> Mapping[str, Any]:
-        return performance(self.job, returns)
+        return performance(self.job, self.sessions, returns)
 
-    def figures(self, returns: Floats) -> dict[str, float]:
-        return figures(job_scoring(self.job), returns)
+    def figures(self, returns: Floats, spans: Sequence[Span]) -> dict[str, float]:
+        return figures(job_scoring(self.job).at(sessions_in(spans)), returns)
 
     def peaks(self, splits: Sequence[Split]) -> list[dict[str, Any]]:
         """Two choices share a peak if they lie on one hill of the splits' mean surface. A sampler's has no hills."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Array, Floats
+from wfo_dist.arrays import Array, Days, Floats
 from wfo_dist.arrow import column, taken
 from wfo_dist.job import Job
 from wfo_dist.results import round_trips
@@ -23,9 +23,13 @@ _INSTRUMENTS_AT_ONCE = 64  # Making a table takes several times its own memory.
 TRADING_FIELDS = ("target", "weight", "stop_loss", "take_profit", "exit_after_bars", "orders")
 
 
+def rate_column(job: Job, sessions: Days) -> dict[str, Floats]:
+    return {"risk_free": job.rates_on(sessions)} if job.has_dated_rates else {}
+
+
 def oos_table(outcome: Outcome) -> pa.Table:
     columns = {"return": outcome.returns, "buy_and_hold": outcome.held, "turnover": outcome.turnover}
-    columns |= {"instruments": outcome.counted.sum(axis=0)}
+    columns |= {"instruments": outcome.counted.sum(axis=0)} | rate_column(outcome.job, outcome.sessions)
     net, gross = outcome.exposures
     return table({"session": outcome.sessions, **columns, "gross_exposure": gross, "net_exposure": net})
 

@@ -98,7 +98,7 @@ def trade_statistics(job: Job, outcome: Outcome) -> dict[str, Any]:
         account.record.trips + account.origin * np.array([1, 1, 0, 0]) for account in outcome.accounts
     ]
     trips = np.vstack(own_trips)
-    series = np.array([outcome.exposures[1], outcome.turnover, outcome.returns - job.rate])
+    series = np.array([outcome.exposures[1], outcome.turnover, outcome.returns - outcome.rates])
 
     def between(start: int, end: int) -> dict[str, Any]:
         span = slice(max(start - outcome.first, 0), end - outcome.first)
@@ -121,7 +121,7 @@ def _by_own_fold(job: Job, outcome: Outcome, trips: list[Floats]) -> dict[int, d
     opened, sums = defaultdict(list), np.zeros((len(job.splitter.splits), 4))
     for account, counted, own in zip(outcome.accounts, outcome.counted, trips, strict=True):
         record, choices = account.record, outcome.selection.choices.get(account.symbol, ())
-        series = (record.invested, record.turnover, record.returns - job.rate)
+        series = (record.invested, record.turnover, outcome.excess(account, record.returns))
         rows = np.array([outcome.aligned(account, each) for each in series]) * counted
         folds = [choice.split for choice in choices if not choice.split.is_pending]
         # The fill that closes a fold's last holding comes after its test, and before the next one's.

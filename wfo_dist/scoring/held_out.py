@@ -45,8 +45,9 @@ class HeldOutSweep(Sweep):
                 for index, row in rows.items():
                     if self.splits[index].test_symbols == held_out and some.start <= row < some.stop:
                         place = row - some.start, slice(*self.splits[index].training)
-                        tested = {"held_out_volatility": figures(self.scoring, own[place])["volatility"]}
-                        found[index] = others[place].copy(), figures(self.scoring, others[place]) | tested
+                        scoring = self.scoring.at(place[1])
+                        tested = {"held_out_volatility": figures(scoring, own[place])["volatility"]}
+                        found[index] = others[place].copy(), figures(scoring, others[place]) | tested
         return found
 
     @cached_property

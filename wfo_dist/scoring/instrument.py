@@ -60,6 +60,7 @@ class LoadedInstrument:
             job.calendar[self.member.origin : self.end],
             job.study.execution,
             job.sessions_per_year,
+            rates=job.rates,
             origin=self.member.origin,
             final_bar=self.has_final_bar,
             futures=bool(job.study.data.adjustment or job.study.data.roll_column),

@@ -1,7 +1,7 @@
 """The objectives, from a window's statistics."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Scoring:
 
     objective: str | Callable[[Floats], float]
     sessions_per_year: float
-    risk_free: float = 0.0
+    risk_free: float | Floats = 0.0  # Yearly if constant. Else each session's return, as `at` lines them up
     min_fills: int = 0
     max_drawdown: float | None = None
 
@@ -44,7 +44,16 @@ class Scoring:
 
     @property
     def rate(self) -> float:
-        return self.risk_free / self.sessions_per_year
+        """A session's, unless there are `dated_rates`."""
+        return 0.0 if isinstance(self.risk_free, np.ndarray) else self.risk_free / self.sessions_per_year
+
+    @property
+    def dated_rates(self) -> Floats:
+        return self.risk_free if isinstance(self.risk_free, np.ndarray) else np.empty(0)
+
+    def at(self, sessions: slice | Ints) -> "Scoring":
+        """For returns that are of these sessions, and not of all from the calendar's first."""
+        return replace(self, risk_free=self.dated_rates[sessions]) if len(self.dated_rates) else self
 
     @property
     def extra(self) -> int:
@@ -56,7 +65,7 @@ class Scoring:
 
     @property
     def needs_only_sums(self) -> bool:
-        return self.code <= TOTAL_RETURN and not self.needs_paths
+        return self.code <= TOTAL_RETURN and not self.needs_paths and not len(self.dated_rates)
 
     @property
     def criteria(self) -> "Criteria":

@@ -109,7 +109,7 @@ def summarise(
 ) -> int:
     """Fill `slots[stretch, statistic, cell]`. Returns how many of the statistics the objective needs."""
     held = np.empty((len(edges), slots.shape[2])) if held is None else held
-    sum_stretches(returns, tallies, edges, scoring.rate, scoring.extra, slots, held)
+    sum_stretches(returns, tallies, edges, scoring.rate, scoring.dated_rates, scoring.extra, slots, held)
     if scoring.needs_paths:
         trace_stretches(returns, edges, scoring.code == ROBUST_MAR, slots)
     return STATISTICS if scoring.needs_paths else ADDITIVE
@@ -135,7 +135,10 @@ def _score_long_flat(
 
 
 def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:
-    """The objective of each whole series of session returns. The same series always gives the same bits."""
+    """The objective of each whole series of session returns. The same series always gives the same bits.
+
+    The `scoring` must be `at` their sessions, end to end.
+    """
     scores = np.full(len(series), np.nan)
     scored = [index for index, returns in enumerate(series) if len(returns)]
     if scored:

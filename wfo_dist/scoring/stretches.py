@@ -23,17 +23,31 @@ _CHUNK = 8  # Sessions between normalisations. More could underflow in a crash.
 
 @summing_kernel
 def sum_stretches(
-    returns: Floats, tallies: Floats, edges: Ints, rate: float, extra: int, slots: Floats, held: Floats
+    returns: Floats,
+    tallies: Floats,
+    edges: Ints,
+    rate: float,
+    dated: Floats,
+    extra: int,
+    slots: Floats,
+    held: Floats,
 ) -> None:
+    """The risk-free return is `dated[session]`, unless that is empty and it is `rate`."""
     for cell in range(len(returns)):
         row, tally = returns[cell], tallies[cell]
         for stretch in range(_U(len(edges) - 1)):
             start, end = _U(edges[stretch]), _U(edges[stretch + _U(1)])
             total = squares = other = 0.0
-            for session in range(start, end):
-                total += row[session] - rate
-                squares += (row[session] - rate) ** 2
-            if extra == LOSSES:
+            if len(dated):
+                for session in range(start, end):
+                    excess = row[session] - dated[session]
+                    total, squares = total + excess, squares + excess * excess
+                    other += excess * excess if excess < 0 and extra == LOSSES else 0.0
+            else:
+                for session in range(start, end):
+                    total += row[session] - rate
+                    squares += (row[session] - rate) ** 2
+            if extra == LOSSES and not len(dated):
                 for session in range(start, end):
                     loss = row[session] - rate if row[session] < rate else 0.0
                     other += loss * loss

@@ -31,7 +31,7 @@ from wfo_dist.simulation.shared_account import run_shared
 from wfo_dist.simulation.shares import AccountPlan
 from wfo_dist.study.cells import Cells, Parameters
 from wfo_dist.validation.presence import Member
-from wfo_dist.validation.split import SelectionGroup
+from wfo_dist.validation.split import SelectionGroup, sessions_in
 
 RETURNS_BYTES = 2**26  # For the returns of the cells that are simulated at once
 _TARGETS_BYTES, _MARKET_BYTES_A_BAR = (
@@ -63,8 +63,13 @@ class Pick(NamedTuple):
     figures: dict[str, float] | None = None
 
 
+def sharpe_scoring(job: Job) -> Scoring:
+    risk_free = job.study.execution.risk_free
+    return Scoring("sharpe", job.sessions_per_year, risk_free if isinstance(risk_free, float) else job.rates)
+
+
 def job_scoring(job: Job) -> Scoring:
-    selection, risk_free = job.study.selection, job.study.execution.risk_free
+    selection, risk_free = job.study.selection, sharpe_scoring(job).risk_free
     return Scoring(
         job.objective, job.sessions_per_year, risk_free, selection.min_fills, selection.max_drawdown
     )
@@ -157,7 +162,11 @@ class Sweep:
             rows = {key: row for row, key in enumerate(dict.fromkeys(keys.values()))}
             cells, training = Cells.of([dict(key) for key in rows]), self.splits[together[0]].training
             found = self._training_returns(cells, {index: rows[key] for index, key in keys.items()})
-            scores = score_series(self.scoring, [found[index][0] for index in together]).tolist()
+            # A fit may take the start of the training for itself, and leave only the rest to be scored.
+            scored = [sessions_in(self.splits[index].train)[-len(found[index][0]) :] for index in together]
+            scores = score_series(
+                self.scoring.at(np.concatenate(scored)), [found[index][0] for index in together]
+            ).tolist()
             for index, score in zip(together, scores, strict=True):
                 picks[index] = Pick(chosen[index], score, total_return(found[index][0]), found[index][1])
                 follows_trace = follows_trace and math.isclose(
@@ -283,7 +292,7 @@ class Sweep:
         own, own_periods = (
             [(start - origin, end - origin) for start, end in kind] for kind in (windows, periods)
         )
-        sheet = Scoresheet(self.scoring, own, len(cells), own_periods)
+        sheet = Scoresheet(self.scoring.at(slice(origin, None)), own, len(cells), own_periods)
         evaluator = alone.evaluator(windows[0])
         order, traced_before = alone.best_order(cells, windows[0]), evaluator.traced_cells
         cells = cells if order is None else cells.take(order)

@@ -20,6 +20,7 @@ from wfo_dist.simulation.fills import (
     carry,
     differ,
     fill_order,
+    interest_on,
     is_in_range,
     open_log,
     prices_at,
@@ -209,12 +210,10 @@ def _mark(
     for bar in range(first, last + one):
         prices = prices_at(market.mark, bar, flat)
         if ends_session(market, bar):
-            earned = 0.0
+            earned, rate = 0.0, interest_on(market.interest, market.origin + market.session[bar])
             for leg in range(len(units)):  # Futures are not paid for, so their value earns interest too.
-                earned += carry(
-                    market.costs, leg, units[leg] * prices[leg], market.interest * (1 - market.financed)
-                )
-            cash = cash * (1 + market.interest) + earned
+                earned += carry(market.costs, leg, units[leg] * prices[leg], rate * (1 - market.financed))
+            cash = cash * (1 + rate) + earned
         previous, equity = equity, worth(cash, units, prices)
         out[bar] = equity / previous - 1
         if equity <= 0:

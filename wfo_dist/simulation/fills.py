@@ -258,6 +258,12 @@ def in_lots(units: float, lot: float) -> float:
 
 
 @inline
+def interest_on(rates: Floats, session: Any) -> float:
+    """`rates` are as `Market.interest`."""
+    return rates[np.uint64(session)] if len(rates) else 0.0
+
+
+@inline
 def carry(costs: Floats, leg: int, value: float, rate: float) -> float:
     """What a leg earns in a session at `rate` on its value, less the fee for borrowing a short."""
     return rate * value + costs[leg, BORROW] * min(value, 0.0)

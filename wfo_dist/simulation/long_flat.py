@@ -23,7 +23,7 @@ from wfo_dist.simulation.exits import (
     triggered,
 )
 from wfo_dist.simulation.features import Feature, Shortcut
-from wfo_dist.simulation.fills import price_and_fee, quote_at
+from wfo_dist.simulation.fills import interest_on, price_and_fee, quote_at
 from wfo_dist.simulation.market import CLOSE, PREVIOUS_CLOSE, Market, fill_prices
 from wfo_dist.simulation.vectors import write_either
 
@@ -83,7 +83,8 @@ def list_trades(
             if _U(bar) == opened:
                 cost, entry_fee = _entry(market, opened, transitions.quotes[opened])
                 cost += entry_fee
-            transitions.stopped_returns[_U(stopped)] = (got - fee) / cost * (1 + market.interest) - 1
+            rate = interest_on(market.interest, market.origin + market.session[_U(bar)])
+            transitions.stopped_returns[_U(stopped)] = (got - fee) / cost * (1 + rate) - 1
             orders[_U(entry + 1)], transitions.stopped[_U(stopped)] = bar, entry + 1
             count, stopped = max(count, entry + 2), stopped + 1
     return count, stopped

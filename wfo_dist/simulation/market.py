@@ -51,7 +51,7 @@ class Market(NamedTuple):
     band: float
     reentry: int  # As `ExecutionSettings.reentry_code`
     has_places: bool  # The shared account has `max_positions`
-    interest: float  # A session's
+    interest: Floats  # By session of the study's whole calendar. Empty if there is none
     financed: float  # 1 if a position is paid for; 0 for futures, which leave the equity earning interest
     by_value: bool  # Positions are shares of equity. Otherwise `exposure` gives their units
     accrues: bool  # There is interest or a borrowing fee
@@ -67,6 +67,7 @@ def build_market(
     settings: ExecutionSettings,
     sessions_per_year: float,
     *,
+    rates: Floats | None = None,
     origin: int = 0,
     futures: bool = False,
     final_bar: bool = False,
@@ -78,6 +79,7 @@ def build_market(
     """`calendar` runs from the instrument's first session, which is number `origin`, to the last one wanted.
 
     A delisting is either a `final_bar` at the delisted price, or a `delisting_return` on the last real bar.
+    `rates` are `Job.rates`, without which only a constant `risk_free` is paid.
     """
     legs, with_stops = instrument.legs or (instrument,), with_stops or with_orders
     terms = [settings.for_symbol(leg.symbol) for leg in legs]
@@ -118,6 +120,9 @@ def build_market(
             cap = np.nan_to_num(volume) * multiplier * settings.max_volume_share / settings.capital
 
     costs = np.array([_costs(leg, sessions_per_year) for leg in terms])
+    if rates is None:
+        yearly = settings.risk_free if isinstance(settings.risk_free, float) else 0.0
+        rates = np.full(origin + len(calendar) + 1, yearly / sessions_per_year)
     in_data = {
         Feature.ROLLS: roll_gap.size,
         Feature.RESIZING: settings.resize_code(shared=False),
@@ -152,7 +157,7 @@ def build_market(
         band=float(settings.band),
         reentry=settings.reentry_code(),
         has_places=settings.max_positions is not None,
-        interest=settings.risk_free / sessions_per_year,
+        interest=np.array(rates if settings.risk_free else ()),
         financed=0.0 if futures else 1.0,
         by_value=settings.sizing != "atr",
         accrues=not features.isdisjoint({Feature.INTEREST, Feature.BORROWING}),

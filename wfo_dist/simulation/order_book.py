@@ -41,7 +41,7 @@ class InstrumentOrders:
     first: int  # The session of the first row of `closes`
     closes: Floats  # [session, leg], up to its last bar. NaN where it has none
     costs: Floats
-    interest: float
+    interest: Floats
     financed: float
     last: ListingState  # How the last cell ends
     open_holdings: Floats  # In its place under `max_positions`: the state and number of each that may be held
@@ -62,7 +62,7 @@ class OrderBook(NamedTuple):
     first: Ints
     costs: Floats  # [instrument, leg, column]
     cells: int
-    interest: float
+    interest: Floats
     financed: float
 
 

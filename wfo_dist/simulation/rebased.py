@@ -64,8 +64,9 @@ def rebase_buffers(market: Market) -> RebaseBuffers:
     (legs, bars), sessions = market.close.shape, len(market.last_bar)
     closes, deposit = np.ones((legs + 1, sessions + 2 * BURST)), np.ones(bars + 1)
     closes[:legs, :sessions] = market.mark if market.dense else market.mark[:, market.last_bar]
-    if market.interest:
-        deposit[market.last_bar + 1] = 1 + market.interest
+    if len(market.interest):
+        # A session without a bar earns nothing, so each last bar takes its own session's rate.
+        deposit[market.last_bar + 1] = 1 + market.interest[market.origin + market.session[market.last_bar]]
         closes[legs, :sessions] = np.cumprod(deposit, out=deposit)[market.last_bar + 1]
     (shares, units), prices = np.empty((2, legs, bars + SLACK)), np.empty((legs + 1, bars + SLACK))
     cash, growth = np.empty((2, bars + SLACK))
@@ -152,7 +153,7 @@ def _price_orders(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: i
         for position in range(count + 1):
             share = shares[position] * size
             own[position], cash[position] = share / prices[position], cash[position] - share
-    if market.interest:
+    if len(market.interest):
         deposit = buffers.prices[len(flat)]
         for order in range(_U(count)):
             deposit[order + _U(1)] = buffers.deposit[_U(buffers.orders[order])]
@@ -232,7 +233,7 @@ def _mark_closes(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: in
         if brief and end <= start + one:
             values[start] = _worth_at(buffers, flat, position, start)
         else:
-            _mark_in_bursts(buffers, flat, position, np.int64(start), np.int64(end), market.interest != 0)
+            _mark_in_bursts(buffers, flat, position, np.int64(start), np.int64(end), len(market.interest) > 0)
         position, start = position + one, end
 
 

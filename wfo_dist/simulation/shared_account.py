@@ -24,6 +24,7 @@ from wfo_dist.simulation.fills import (
     carry,
     differ,
     fill_order,
+    interest_on,
     is_in_range,
     is_sized,
     open_log,
@@ -295,11 +296,10 @@ def _close_session(book: OrderBook, asked: SharedPass, accounts: _Accounts, sess
         accounts.fees,
         accounts.returns,
     )
-    if book.interest:
+    if len(book.interest):
+        rate = book.interest[session]
         for cell in range(len(cash)):
-            earned = book.interest * (
-                cash[cell] + (1 - book.financed) * value[cell]
-            )  # Futures are not paid for.
+            earned = rate * (cash[cell] + (1 - book.financed) * value[cell])  # Futures are not paid for.
             cash[cell], asked.interest[cell] = cash[cell] + earned, asked.interest[cell] + earned
     for cell in range(len(cash)):
         cash[cell], fees[cell] = cash[cell] - fees[cell], 0.0
@@ -440,7 +440,8 @@ def _parts(
         if session == len(parts):
             break
         # What it makes in a session earns that session's interest, and what it holds does not, unless it is futures.
-        part, growth = parts[session], 1 + book.interest
+        rate = interest_on(book.interest, session)
+        part, growth = parts[session], 1 + rate
         for cell in range(len(part)):
             part[cell] = -growth * worth(0.0, prices_at(held, cell, flat), marks)
         while row < book.order_bounds[member + 1] and tags[_U(row)].when == session:
@@ -464,6 +465,6 @@ def _parts(
             if has_bar and book.costs[member, leg, BORROW]:
                 for cell in range(len(part)):
                     part[cell] += carry(book.costs[member], leg, units[cell] * price, 0.0)
-            price *= 1 + book.interest * (1 - book.financed)
+            price *= 1 + rate * (1 - book.financed)
             for cell in range(len(part)):
                 part[cell], units[cell] = part[cell] + units[cell] * price, units[cell] * diluted[cell]

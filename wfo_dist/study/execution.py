@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from wfo_dist.study.costs import RiskFree
 from wfo_dist.study.section import Section
 
 # Settings that may instead be axes in [params]. Zero switches off any but the size.
@@ -103,8 +104,9 @@ class ExecutionSettings(Section):
     fill: Literal["next_open", "next_close", "close"] | None = None
     """The price of a market order: the next bar's open, the next bar's close, or the close that gave the
     signal, which is optimistic. The default is `"next_open"`, or `"next_close"` for data without opens."""
-    risk_free: float = Field(0.0, gt=-1, lt=1)
-    """The yearly rate that cash earns and debt pays, as a fraction. Sharpe ratios are in excess of it."""
+    risk_free: RiskFree = 0.0
+    """The yearly rate that cash earns and debt pays: a fraction, or a series with its unit, as in
+    `{ series = "tbill", unit = "percent" }`. Sharpe ratios are in excess of it."""
     combine: Literal["mean", "sum"] = "mean"
     """How instruments share the account. `"mean"` divides it equally among those that are live. `"sum"` sizes
     each on the whole equity, which suits futures that are sized by risk."""

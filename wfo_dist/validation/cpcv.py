@@ -96,7 +96,7 @@ class PurgedSplitter(Splitter):
                 "training": self._dates(split.train),
                 "train_score": np.mean(train_scores[split.number] or np.nan),
                 "test_score": tested.figures(
-                    np.concatenate([tests[split.number][span] for span in split.test])
+                    np.concatenate([tests[split.number][span] for span in split.test]), split.test
                 )["objective"],
             }
             for split in self.splits[:-1]

@@ -101,7 +101,9 @@ class InstrumentSplitter(Splitter):
         rows = []
         for split, own_peaks in zip(splits, peaks, strict=True):
             (period, group), choice = divmod(split.number, count), chosen.get(split.number) or Choice(split)
-            validation = tested.figures(returns[group][slice(*np.subtract(split.testing, tested.first))])
+            validation = tested.figures(
+                returns[group][slice(*np.subtract(split.testing, tested.first))], [split.testing]
+            )
             training = {name: (choice.train_figures or {}).get(name, np.nan) for name in validation}
             rows.append(
                 {

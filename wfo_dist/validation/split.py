@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Span
+from wfo_dist.arrays import Array, Ints, Span
 from wfo_dist.ledger import portfolio_label
 from wfo_dist.study.cells import Parameters
 
@@ -106,6 +106,11 @@ def clipped(spans: Iterable[Span], within: Span) -> tuple[Span, ...]:
     """What is left of the spans inside another."""
     parts = ((max(start, within[0]), min(end, within[1])) for start, end in spans)
     return tuple((start, end) for start, end in parts if start < end)
+
+
+def sessions_in(spans: Sequence[Span]) -> Ints:
+    """End to end."""
+    return np.concatenate([np.arange(*span) for span in spans])
 
 
 def length(spans: Iterable[Span]) -> int:

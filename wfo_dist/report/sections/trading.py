@@ -3,7 +3,7 @@
 import numpy as np
 
 from wfo_dist.report import style
-from wfo_dist.report.columns import read
+from wfo_dist.report.columns import read, risk_free_returns
 from wfo_dist.report.elements import Chart, Facts, ReportSection
 from wfo_dist.report.fills import is_fill
 from wfo_dist.report.style import BLUE, PALE_BLUE, axis, date_axis, figure, line
@@ -71,7 +71,7 @@ def _costs(result: Result) -> Chart | None:
     paid, even = execution["cost_bps"], summary["trades"]["break_even_cost_bps"]
     if even is None or summary["oos"]["sharpe"] is None:
         return None
-    excess, turnover = read(table, "return") - execution["risk_free"] / year, read(table, "turnover")
+    excess, turnover = read(table, "return") - risk_free_returns(result), read(table, "turnover")
     costs = np.linspace(0, max(1.25 * even, 2 * paid, 1), 41)
     dearer = excess - (costs[:, None] - paid) / 1e4 * turnover
     sharpes = dearer.mean(axis=1) / np.maximum(dearer.std(axis=1, ddof=1), 1e-12) * np.sqrt(year)

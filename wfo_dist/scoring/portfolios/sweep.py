@@ -22,7 +22,7 @@ from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.weights import Weights
 from wfo_dist.study.cells import Cells
-from wfo_dist.validation.split import Split, length
+from wfo_dist.validation.split import Split, length, sessions_in
 
 # Cells that are simulated together read the prices once. Their weights and returns should stay in the CPU's cache.
 _MOST_CELLS, _MOST_WEIGHTS, _MOST_RETURNS = 128, 1 << 21, 1 << 21
@@ -136,7 +136,9 @@ class PortfolioSweep(Sweep):
         windows = [self._parts(span)[1] for split in splits for span in split.train]
         sheet, order = Scoresheet(self.scoring, windows, len(cells), periods), list[int]()
         sheets = [
-            Scoresheet(self.scoring, [(0, length(split.train))], len(cells)) for split in splits if is_purged
+            Scoresheet(self.scoring.at(sessions_in(split.train)), [(0, length(split.train))], len(cells))
+            for split in splits
+            if is_purged
         ]
         for rows, targets, run in self.simulate(cells, training, end, sheet.windows.edges):
             sheet.add_returns(len(order), run.returns, run.tallies)
@@ -180,7 +182,7 @@ class PortfolioSweep(Sweep):
 
         While the account holds weights that were chosen in one of the split's tests, it counts as holding cash.
         """
-        sessions = np.concatenate([np.arange(*span) for span in split.train])
+        sessions = sessions_in(split.train)
         returns, tallies = run.returns[:, sessions], np.zeros((len(run.returns), 2, 3))
         session_of, orders = self.market.prices.session, targets.bars[:-1]
         is_tested = np.zeros(len(session_of), bool)
@@ -190,7 +192,7 @@ class PortfolioSweep(Sweep):
         latest = np.maximum.accumulate(np.where(run.traded, np.arange(len(orders)), -1), axis=1)
         due = np.searchsorted(orders, self.market.first_bar[sessions], "right") - 1
         from_test = np.append(is_tested[session_of[orders]], False)[latest][:, due] & (due >= 0)
-        returns[from_test & (returns > -1)] = self.job.rate
+        np.copyto(returns, self.job.rates[sessions], where=from_test & (returns > -1))
         at = 0
         for span in split.train:
             first, last = np.searchsorted(run.edges, span)

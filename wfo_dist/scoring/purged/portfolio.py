@@ -59,7 +59,8 @@ class PurgedPortfolio:
             returns, statistics = np.empty((len(sources), length)), np.zeros((1, STATISTICS, len(sources)))
             _write_distinct(self.total, self._aside, cells.start, stretch, tested, sources, returns)
             tallies = self.counted[cells, stretch : stretch + 2]
-            needed = summarise(scoring, returns, tallies[sources[:, 0]], np.array([0, length]), statistics)
+            own = scoring.at(slice(plan.edges[stretch], None))
+            needed = summarise(own, returns, tallies[sources[:, 0]], np.array([0, length]), statistics)
             _pick(statistics[0, :needed], row_of, plan.steps[steps], slots)
             counts, held = self._aside.counts[cells], self.counted[cells]
             _correct_fills(counts, held, stretch, plan.steps[steps], tested, FILL_COUNT, HELD, slots)

@@ -9,7 +9,7 @@ from wfo_dist.arrays import Array, Floats, Ints, Span
 from wfo_dist.bits import Tile
 from wfo_dist.scoring import stretches
 from wfo_dist.scoring.instrument import LoadedInstrument
-from wfo_dist.scoring.objectives import AVERAGE_DRAWDOWN, OWN
+from wfo_dist.scoring.objectives import AVERAGE_DRAWDOWN, OWN, Scoring
 from wfo_dist.scoring.purged import trades
 from wfo_dist.scoring.purged.merges import Merges, plan_merges
 from wfo_dist.scoring.purged.portfolio import PurgedPortfolio
@@ -19,7 +19,7 @@ from wfo_dist.simulation.account import RUINS
 from wfo_dist.simulation.candidates import BATCH_CELLS
 from wfo_dist.simulation.shared_account import parts_of, run_shared
 from wfo_dist.study.cells import Cells
-from wfo_dist.validation.split import length
+from wfo_dist.validation.split import length, sessions_in
 
 
 class PurgedSweep(Sweep):
@@ -40,7 +40,7 @@ class PurgedSweep(Sweep):
             self._score_instrument(cells, edges, found)
             return found
         for some, accounts in self._simulate(cells):
-            found.moments[:, :, some] = _moments(accounts.total, accounts.counted, edges, self.job.rate)
+            found.moments[:, :, some] = _moments(accounts.total, accounts.counted, edges, self.scoring)
             (self._score_joined if objective == OWN else self._score_merged)(accounts, some.start, found)
             del accounts  # Before the next are made.
         return found
@@ -79,8 +79,9 @@ class PurgedSweep(Sweep):
 
     def _score_instrument(self, cells: Cells, periods: Ints, found: Scores) -> None:
         """Sum each stretch with and without its carried trade. A split then only merges a few sums."""
-        alone, scoring, plan = self._alone, self.scoring, self._plan
+        alone, plan = self._alone, self._plan
         origin, slots = alone.member.origin, plan.new_slots(min(BATCH_CELLS, len(cells)))
+        scoring = self.scoring.at(slice(origin, None))
         own_edges, own_periods = plan.edges - origin, periods - origin
         tiles, all_carried = self._watched(alone, cells)
         for first, returns, tallies in alone.candidates.batches(
@@ -88,9 +89,9 @@ class PurgedSweep(Sweep):
         ):
             rows = slice(first, first + len(returns))
             carried = all_carried[rows]
-            found.moments[:, :, rows] = _moments(returns, tallies, own_periods, scoring.rate)
+            found.moments[:, :, rows] = _moments(returns, tallies, own_periods, scoring)
             summarise(scoring, returns, tallies, own_edges, slots)
-            trades.leave_out(returns, plan.edges, origin, carried, scoring.rate)
+            trades.leave_out(returns, plan.edges, origin, carried, self.job.rates)
             needed = summarise(scoring, returns, tallies, own_edges, slots[len(own_edges) - 1 :])
             counts = trades.carried_counts(carried, plan.edges, tallies)
             trades.pick_stretches(
@@ -109,7 +110,9 @@ class PurgedSweep(Sweep):
         """For the user's own objective, each split's returns are put together and scored."""
         for index, split in enumerate(self.splits):
             tallies = accounts.tallies(split)
-            sheet = Scoresheet(self.scoring, [(0, length(split.train))], len(tallies))
+            sheet = Scoresheet(
+                self.scoring.at(sessions_in(split.train)), [(0, length(split.train))], len(tallies)
+            )
             for start in range(0, len(tallies), BATCH_CELLS):  # Few enough to stay in the CPU's cache
                 batch = tallies[start : start + BATCH_CELLS]
                 sheet.add_returns(start, accounts.returns(split, start, len(batch)), batch)
@@ -146,16 +149,18 @@ class PurgedSweep(Sweep):
                 tallies,
             )
         accounts = PurgedPortfolio(self._plan, total, counted, 1)
-        accounts.set_aside(carried, total - self.job.rate, counted)
+        accounts.set_aside(carried, total - self.job.rates[: self.end], counted)
         return accounts
 
 
-def _moments(returns: Floats, tallies: Floats, edges: Ints, rate: float) -> Floats:
+def _moments(returns: Floats, tallies: Floats, edges: Ints, scoring: Scoring) -> Floats:
     """`Scores.moments` for the periods between `edges`. They are undefined for a cell that was ruined."""
     count = max(len(edges) - 1, 0)
     sums = np.zeros((count, stretches.ADDITIVE, len(returns)))
     if count:
         no_tallies, unused = np.zeros((len(returns), len(edges), 3)), np.empty((count, len(returns)))
-        stretches.sum_stretches(returns, no_tallies, edges, rate, stretches.NO_EXTRA, sums, unused)
+        stretches.sum_stretches(
+            returns, no_tallies, edges, scoring.rate, scoring.dated_rates, stretches.NO_EXTRA, sums, unused
+        )
         sums[:, stretches.SUM, tallies[:, -1, RUINS] > tallies[:, 0, RUINS]] = np.nan
     return sums[:, : stretches.SQUARES + 1].swapaxes(0, 1)

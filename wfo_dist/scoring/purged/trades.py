@@ -86,13 +86,14 @@ def _find(
 
 
 @lean_kernel
-def leave_out(returns: Floats, edges: Ints, origin: int, carried: Array, rate: float) -> None:
+def leave_out(returns: Floats, edges: Ints, origin: int, carried: Array, rates: Floats) -> None:
     """Give each stretch's carried trade the return of staying flat. `returns` start at session `origin`."""
     for cell in range(len(returns)):
         for stretch in range(len(edges) - 1):
             until = min(carried[cell, stretch, UNTIL], edges[stretch + 1])
             if carried[cell, stretch, GROUP] >= 0:
-                returns[cell, edges[stretch] - origin : until - origin] = rate
+                for session in range(max(edges[stretch], origin), until):
+                    returns[cell, _U(session - origin)] = rates[_U(session)]
 
 
 def carried_counts(carried: Array, edges: Ints, tallies: Floats) -> Floats:

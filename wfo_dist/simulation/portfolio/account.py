@@ -11,7 +11,17 @@ import numpy as np
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
-from wfo_dist.simulation.fills import DUST, REBALANCE, RUIN, SIZE, carry, open_log, rescaling, write_off
+from wfo_dist.simulation.fills import (
+    DUST,
+    REBALANCE,
+    RUIN,
+    SIZE,
+    carry,
+    interest_on,
+    open_log,
+    rescaling,
+    write_off,
+)
 from wfo_dist.simulation.market import CLOSE, LOT
 from wfo_dist.simulation.portfolio.prices import NO_FILL, TIMING, TRADED_TODAY, Prices
 from wfo_dist.simulation.portfolio.state import (
@@ -229,13 +239,14 @@ def _close_bars(
     """Pay the interest and write the returns of the sessions that end. Returns the bar of a ruin, else `end`."""
     account, returns = accounts.totals[cell], run.returns[cell]
     cash, before, interest, reached = account.cash, account.equity, account.interest, end
-    accrues = prices.interest != 0 or prices.borrows
+    accrues = len(prices.interest) > 0 or prices.borrows
     for lane in range(_U(end - first)):
         bar, value = _U(first) + lane, scratch.marks[lane]
         session = prices.session[bar]
         ends_session = session != prices.session[bar + _U(1)]
         if accrues and ends_session:
-            earned = prices.interest * (cash + (1 - prices.financed) * value)  # Futures are not paid for.
+            rate = interest_on(prices.interest, session)
+            earned = rate * (cash + (1 - prices.financed) * value)  # Futures are not paid for.
             cash, interest = cash + earned - scratch.fees[lane], interest + earned
         equity = cash + value
         if not equity > DUST * before:

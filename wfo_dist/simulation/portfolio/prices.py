@@ -42,7 +42,7 @@ class Prices(NamedTuple):
     last_prices: Floats
     session: Ints  # Of each bar, and then the number of sessions
     next_event: Ints  # The first bar from each on with a roll, a delisting or a departure from the universe
-    interest: float
+    interest: Floats
     financed: float
     borrows: bool
 
