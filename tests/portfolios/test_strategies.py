@@ -117,6 +117,53 @@ def test_an_outside_series_by_symbol_and_the_default_warm_up(tmp_path):
     assert set(result.positions["symbol"]) == {"S000"}
 
 
+def looped(market, window):
+    weights = np.zeros(market.close.shape)
+    for bar in range(window, len(market)):
+        weights[bar] = market.close[bar] / market.close[bar - window]
+    return weights
+
+
+def sliced(market, window):
+    past = np.full(market.close.shape, np.nan)
+    past[window:] = market.close[window:] / market.close[:-window]
+    return past
+
+
+OWN_WINDOWS = {
+    "rolling": (lambda m, n: m.frame().rolling(n).mean(), 200),
+    "partly filled": (lambda m, n: m.frame().rolling(n, min_periods=1).mean(), 200),
+    "chained": (lambda m, n: m.frame().pct_change(n).shift(21), 222),
+    "one symbol": (lambda m, n: m.frame().div(m.frame()["S003"].shift(n), axis=0), 201),
+    "exponential": (lambda m, n: m.frame().ewm(span=n).mean(), 200),
+    "days": (lambda m, n: m.frame().rolling("70D").mean(), 50),
+    "long": (lambda m, n: m.frame().pct_change(3 * n), 601),
+    "filter": (lambda m, n: m.frame().where(m.frame() > 120), 4),
+    "numpy": (sliced, 201),
+    "loop": (looped, 201),
+}
+
+
+def default_warmup(formula):
+    @portfolio
+    def mixed(market, window: int):
+        return market.top(np.asarray(formula(market, window)) * returns(market.close, 3), 2) / 2
+
+    study = study_of({"window": [10, 200]}, use=mixed, validation={"train": 60, "test": 40})
+    return prepared(study, bars.market(4, 800, 1)).study.validation.warmup
+
+
+@pytest.mark.parametrize("name", OWN_WINDOWS)
+def test_the_default_warm_up_includes_the_strategys_own_windows(name):
+    formula, expected = OWN_WINDOWS[name]
+    assert default_warmup(formula) == expected
+
+
+def test_a_strategy_that_picks_its_bars_is_asked_for_its_warm_up():
+    with pytest.raises(WfoError, match=r"reads market\.rebalances.*@portfolio\(warmup"):
+        default_warmup(lambda market, _: market.rebalances[:, None])
+
+
 WHOLE = pd.DataFrame({symbol: frame["close"] for symbol, frame in FRAMES.items()})
 PEEKS = {
     "tomorrow": (lambda m: m.top(m.frame().pct_change().shift(-1), 2) / 2, "negative shift"),

@@ -17,7 +17,7 @@ from wfo_dist.scoring.sweep import Loader
 from wfo_dist.simulation.portfolio.prices import Listing, Prices, lay_out
 from wfo_dist.simulation.schedule import NEW_PERIOD, period_starts
 from wfo_dist.simulation.shares import sectors_by_symbol
-from wfo_dist.strategies.portfolios.market import MarketData
+from wfo_dist.strategies.portfolios.market import UNMASKED_CLOSE, MarketData
 from wfo_dist.study.execution import NEVER, RULES, ExecutionSettings
 from wfo_dist.validation.presence import Member, Panel
 
@@ -110,7 +110,7 @@ class Timeline:
         )
 
     def _column(self, has_bar: Bools, name: str) -> Floats:
-        values = np.full(has_bar.shape, np.nan)
+        values, name = np.full(has_bar.shape, np.nan), "close" if name == UNMASKED_CLOSE else name
         for member, own, row in zip(self.members, has_bar, values, strict=True):
             if (found := self._seen(member).columns.get(name)) is not None:
                 row[slice(None) if len(found) == len(row) else own] = found
@@ -170,10 +170,10 @@ class LoadedMarket(Timeline):
 
     def _column(self, has_bar: Bools, name: str) -> Floats:
         """Without rolls the account has the same closes, which saves loading every instrument again."""
-        if name != "close" or self.prices.roll_gap.size:
+        if name not in ("close", UNMASKED_CLOSE) or self.prices.roll_gap.size:
             return super()._column(has_bar, name)
         closes = self.prices.close.reshape(len(has_bar), -1)[:, : len(self.time)]
-        return np.where(has_bar, closes, np.nan)
+        return closes if name == UNMASKED_CLOSE else np.where(has_bar, closes, np.nan)
 
     def _listings(self) -> Iterator[Listing]:
         for member in self.members:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MEMO_BYTES = 384 << 20
+# A column that only the engine asks for: the closes, with anything at all where there is no bar. It needs no copy.
+UNMASKED_CLOSE = "unmasked close"
 
 
 @dataclass(frozen=True, eq=False)

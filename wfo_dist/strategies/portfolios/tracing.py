@@ -22,7 +22,7 @@ from wfo_dist.jit import kernel
 from wfo_dist.strategies.bars import PRICE_COLUMNS
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.portfolios.cross_section import HELPERS, CrossSection, Ranking, ranking, whole_count
-from wfo_dist.strategies.portfolios.market import MEMO_BYTES, MarketBars, MarketData
+from wfo_dist.strategies.portfolios.market import MEMO_BYTES, UNMASKED_CLOSE, MarketBars, MarketData
 from wfo_dist.strategies.portfolios.weights import Weights, leaders, listed
 from wfo_dist.study.cells import Parameters
 
@@ -217,7 +217,7 @@ class Replay:
     @cached_property
     def _own_closes(self) -> tuple[Floats, Array]:
         """Each instrument's closes without the gaps between them, and the place among them of each traded bar."""
-        close, has_bar = self.data.column("close"), self.data.has_bar
+        close, has_bar = self.data.column(UNMASKED_CLOSE), self.data.has_bar
         closes, places = np.empty(close.shape), np.empty(self.section.live.shape, np.int32)
         _pack(frozen(close), frozen(has_bar), frozen(self.data.rebalances), closes, places)
         return closes, places
