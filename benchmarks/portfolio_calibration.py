@@ -1,6 +1,6 @@
-"""How often `rotation` passes on markets where ranks can know nothing but each instrument's lasting traits.
+"""How often `rotation` and a ranking model pass on markets where ranks can know nothing but each instrument's lasting traits.
 
-python -m benchmarks.portfolio_calibration [--studies 100]
+python -m benchmarks.portfolio_calibration [--studies 100] [--noise-paths 19] [--case NAME]
 """
 
 import argparse
@@ -20,11 +20,13 @@ STUDY: dict[str, Any] = {
     "execution": {"cost_bps": 0, "rebalance": "1mo"},
     "validation": {"train": 2 * YEAR, "test": YEAR},
 }
-CASES = {
+CASES: dict[str, dict[str, Any]] = {
     "unlike betas and volatilities": {"drifts": 0.0},
     "and unlike drifts": {"drifts": 0.1},
     "and unlike drifts, long and short": {"drifts": 0.1, "short": True},
     "a real edge": {"drifts": 0.0, "persistence": 0.06, "short": True},
+    "a ranking model, with unlike drifts": {"drifts": 0.1, "is_model": True},
+    "a ranking model, with a real edge": {"drifts": 0.0, "persistence": 0.1, "is_model": True},
 }
 
 
@@ -47,10 +49,18 @@ def factor_market(
 
 
 def judged(
-    rng: np.random.Generator, noise_paths: int = 19, short: bool = False, **market: Any
+    rng: np.random.Generator,
+    noise_paths: int = 19,
+    short: bool = False,
+    is_model: bool = False,
+    **market: Any,
 ) -> tuple[bool, bool]:
     """Whether the study passes, and whether its search beats all its noise paths."""
     study = STUDY | {"params": STUDY["params"] | {"short": short}, "evidence": {"noise_paths": noise_paths}}
+    if is_model:
+        from configs.ranking_model import ranking_model
+
+        study |= {"strategy": {"use": ranking_model}, "params": {"count": STUDY["params"]["count"]}}
     with tempfile.TemporaryDirectory() as store:
         summary = wfo_dist.run(study, factor_market(rng, **market), store=store, ray="off").summary
     return summary["verdict"] == "pass", summary["evidence"]["noise"]["share_at_least_real"] == 0
@@ -59,11 +69,13 @@ def judged(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=100)
-    studies = parser.parse_args().studies
-    print("| Market | Pass | Beat all 19 noise paths |\n|---|---|---|")
-    for name, options in CASES.items():
+    parser.add_argument("--noise-paths", type=int, default=19)
+    parser.add_argument("--case", choices=CASES, action="append")
+    studies, paths, cases = vars(parser.parse_args()).values()
+    print(f"| Market | Pass | Beat all {paths} noise paths |\n|---|---|---|")
+    for name in cases or CASES:
         passed, beaten = np.sum(
-            [judged(np.random.default_rng(seed), **options) for seed in range(studies)], axis=0
+            [judged(np.random.default_rng(seed), paths, **CASES[name]) for seed in range(studies)], axis=0
         )
         print(f"| {name} | {passed} of {studies} | {beaten} of {studies} |", flush=True)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from wfo_dist.execution.runner import Meter
 
 import wfo_dist
 from configs import portfolios as examples
@@ -13,6 +14,7 @@ from tests import bars
 from tests.portfolios.cases import study_of
 from tests.studies import wfo, write_study
 from wfo_dist import WfoError, portfolio
+from wfo_dist.api.arguments import request_of
 from wfo_dist.indicators import ema, lag, returns, sma
 
 FRAMES = bars.ragged_market(8, 260, 2)
@@ -150,7 +152,8 @@ def default_warmup(formula):
         return market.top(np.asarray(formula(market, window)) * returns(market.close, 3), 2) / 2
 
     study = study_of({"window": [10, 200]}, use=mixed, validation={"train": 60, "test": 40})
-    return prepared(study, bars.market(4, 800, 1)).study.validation.warmup
+    request = request_of(study, bars.market(4, 800, 1), None, Meter(None, None), "off", None)
+    return request.job(False).study.validation.warmup
 
 
 @pytest.mark.parametrize("name", OWN_WINDOWS)
@@ -205,6 +208,7 @@ BAD = {
     "market.top(market.close, 1) / 0.0": "infinite weight for S00",
     "market.top(market.close, 0.1)": "give `fraction`",
     "market.only('SPY')": "no symbol 'SPY'",
+    "market.top(market.close, 1) - market.bottom(market.close, 1)": "divide each first",
     "None": "returned nothing",
 }
 

@@ -170,6 +170,23 @@ def test_a_model_that_learns_its_window_by_heart_scores_no_better_for_it():
     assert abs(scores.mean()) < 3  # On the bars that it was fitted to, it would be above 20.
 
 
+def test_forecasts_can_be_smoothed_between_rebalances_and_use_a_feature_of_the_whole_market():
+    def features(market):
+        return [market["hint"], market.total(market["hint"]), market.frame("hint")["S000"]]
+
+    @portfolio(fit=forecaster(features, Ridge(), horizon=1))
+    def smoothed(market, fitted):
+        return market.top(market.frame(fitted.forecast(market)).rolling(3).mean(), 1)
+
+    frames, validation = hinted_market(), {"train": 300, "test": 100, "warmup": 0}
+    study = study_of({}, {"rebalance": 10}, smoothed, validation=validation)
+    held = wfo_dist.run(study, frames, ray="off").positions.sort_values("session")
+    hints = pd.DataFrame({symbol: frame["hint"] for symbol, frame in frames.items()})
+    assert list(held["symbol"][::10]) == list(hints.rolling(3).mean().iloc[299:399:10].idxmax(axis=1))
+    with pytest.raises(wfo_dist.WfoError, match="cannot be tested on the bars that it was fitted to"):
+        wfo_dist.backtest(study, data=frames)
+
+
 def test_noise_keeps_the_market_and_destroys_what_ranks_could_know():
     from benchmarks.portfolio_calibration import factor_market
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from wfo_dist.arrays import Bools, Floats
 from wfo_dist.errors import StrategyError
+from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.models.definition import ahead, check_estimator, hyperparameter_names
 from wfo_dist.models.estimators import classifies
 from wfo_dist.strategies.definition import Function
@@ -25,7 +26,8 @@ def forecaster(
     """A `fit` step for `@portfolio`. The strategy then gets the forecasts from `fitted.forecast(market)`.
 
     Args:
-        features: `features(market, **parameters)`, which returns one or more tables by [bar, symbol].
+        features: `features(market, **parameters)`, which returns one or more tables by [bar, symbol]. One
+            with a single value for each bar is given to every instrument.
         estimator: A scikit-learn regressor, classifier or pipeline. Its hyperparameters may be axes.
         horizon: How many bars ahead the default label looks.
         label: `label(market)` gives what to forecast. By default it is the close's change over the horizon, less
@@ -78,12 +80,12 @@ class Forecaster(Learner):
         usable[:first_bar] = False
         labels = np.where(labels[usable] > 0, 1, -1) if classifies(self.estimator) else labels[usable]
         if len(labels) < _FEWEST_SAMPLES or not np.ptp(labels):
-            return Forecasts(self, own, None)
+            return Forecasts(self, own, first_bar, None)
         estimator = clone(self.estimator)
         unset = (name for name, value in estimator.get_params().items() if value is None)
         estimator.set_params(**{name: 0 for name in unset if name.endswith("random_state")})
         estimator.set_params(**{names[name]: value for name, value in parameters.items() if name in names})
-        return Forecasts(self, own, estimator.fit(_samples(tables, usable), labels))
+        return Forecasts(self, own, first_bar, estimator.fit(_samples(tables, usable), labels))
 
     def inputs(self, market: MarketBars, parameters: Mapping[str, Any]) -> tuple[list[Floats], Bools]:
         """The features, and where an instrument is live and has them all."""
@@ -95,7 +97,7 @@ class Forecaster(Learner):
             if isinstance(found, list | tuple)
             else [found]
         )
-        tables = [market.table(each).astype(float, copy=False) for each in found]
+        tables = [_feature(market, each) for each in found]
         return tables, np.logical_and.reduce([market.live, *map(np.isfinite, tables)])
 
     def labels(self, market: MarketBars) -> Floats:
@@ -110,13 +112,14 @@ class Forecasts(Learned):
 
     model: Forecaster
     parameters: Mapping[str, Any]
+    first_bar: int  # Of the training window
     estimator: Any
     _known: WeakKeyDictionary[MarketBars, Floats] = field(default_factory=WeakKeyDictionary)
 
     def forecast(self, market: MarketBars) -> Floats:
-        """By [bar, symbol], on the bars that may be traded. A classifier's is its mean class, from -1 to 1."""
+        """By [bar, symbol], from the training window's start on. A classifier's is its mean class, from -1 to 1."""
         if market not in self._known:
-            self._known[market] = self._on(market, market.rebalances)
+            self._known[market] = self._on(market)
             self._known[market].flags.writeable = False
         return self._known[market]
 
@@ -124,7 +127,7 @@ class Forecasts(Learned):
         """The mean over bars of Spearman's correlation across instruments. Only labels known by the end count."""
         from scipy.stats import rankdata
 
-        forecasts = self._on(market, np.arange(len(market)) >= first_bar)[first_bar:]
+        forecasts = self.forecast(market)[first_bar:]
         pairs = np.array([forecasts, self.model.labels(market)[first_bar:]])
         known = np.isfinite(pairs).all(axis=0)
         pairs = np.where(known, pairs, np.nan)[:, known.sum(axis=1) >= _FEWEST_RANKED]
@@ -136,9 +139,9 @@ class Forecasts(Learned):
         each = each[np.isfinite(each)]
         return {"rank_correlation": each.mean() if len(each) else None, "bars": len(each)}
 
-    def _on(self, market: MarketBars, bars: Bools) -> Floats:
+    def _on(self, market: MarketBars) -> Floats:
         tables, usable = self.model.inputs(market, self.parameters)
-        usable &= bars[:, None]
+        usable[: self.first_bar] = False
         forecasts, estimator = np.full(usable.shape, np.nan), self.estimator
         if estimator is not None and usable.any():
             samples = _samples(tables, usable)
@@ -149,6 +152,13 @@ class Forecasts(Learned):
                 else estimator.predict(samples)
             )
         return forecasts
+
+
+def _feature(market: MarketBars, values: Any) -> Floats:
+    bars = len(market)
+    if np.shape(values) == (bars,) or (np.shape(values) == (bars, 1) and not is_pandas(values)):
+        values = np.broadcast_to(np.asarray(values).reshape(bars, 1), market.live.shape)
+    return market.table(values).astype(float, copy=False)
 
 
 def _samples(tables: list[Floats], usable: Bools) -> Floats:

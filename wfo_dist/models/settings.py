@@ -8,6 +8,7 @@ from wfo_dist.job import LoadedStudy
 from wfo_dist.models import LoadedModel
 from wfo_dist.models.estimators import final_step
 from wfo_dist.store import Store
+from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.study.model import ModelSettings
 from wfo_dist.study.study import Study
 
@@ -18,13 +19,19 @@ def with_model_defaults(loaded: LoadedStudy, oldest: InstrumentEntry, store: Sto
     """The study with `[model]` and the purge filled in, if its strategy is a model."""
     study, model = loaded.study, loaded.strategy
     if not isinstance(model, LoadedModel):
+        is_forecaster = isinstance(model.declared.fit, Learner)
+        if is_forecaster and not walks:
+            raise _in_sample(model.name)
+        if is_forecaster and study.model is not None:
+            raise StudyError(
+                f"[model] is for `@model`, and {model.name} has a forecaster, which takes its settings as arguments. "
+                "Remove the table."
+            )
         if study.model is not None:
             raise StudyError(f"[model] is for a model, and {model.name} is a rule. Remove the table.")
         return study
     if not walks:
-        raise StudyError(
-            f"{model.name} is a model, which cannot be tested on the bars that it was fitted to. Use `wfo run`."
-        )
+        raise _in_sample(model.name)
     if oldest.legs:
         raise StudyError(
             f"{oldest.symbol} has several legs, and a model forecasts one price. Remove data.legs."
@@ -86,3 +93,9 @@ def _check_training(loaded: LoadedStudy, model: LoadedModel, settings: ModelSett
             f"{cells:,} cells and {settings.passes or 1:,} pass(es) make over {MAX_CANDIDATES:,} candidates "
             "for each fit. Take larger steps in [params], or fewer passes."
         )
+
+
+def _in_sample(name: str) -> StudyError:
+    return StudyError(
+        f"{name} is a model, which cannot be tested on the bars that it was fitted to. Use `wfo run`."
+    )

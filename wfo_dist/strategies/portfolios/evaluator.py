@@ -106,6 +106,8 @@ class PortfolioEvaluator:
             raise
         except (Exception, SystemExit) as error:
             failure = self.strategy.source.explain(error)
+            if "boolean subtract" in str(error):  # NumPy's own advice would buy both sides.
+                failure += "\nFor a long and a short side, divide each first: top / count - bottom / count."
             raise StrategyError(f"{self._describe(parameters)} failed: {failure}") from error
 
     def locate(self, parameters: Parameters) -> str:

@@ -11,12 +11,12 @@ from wfo_dist.arrays import Array, Floats, Times
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError, StudyError
 from wfo_dist.indicators.memo import is_pandas
-from wfo_dist.strategies.own_windows import _stated_window as stated_window
-from wfo_dist.strategies.user_code.watching import is_users, watching
 from wfo_dist.strategies.definition import Strategy
+from wfo_dist.strategies.own_windows import _stated_window as stated_window
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.market import MarketData
 from wfo_dist.strategies.portfolios.tracing import Trace, traced
+from wfo_dist.strategies.user_code.watching import is_users, watching
 from wfo_dist.strategies.warmup import NeedsRecorder, largest
 from wfo_dist.study.cells import Cells, Parameters
 
@@ -50,7 +50,9 @@ class _OwnWindows:
         missing = np.isnan(values).all(axis=1)
         if missing.all():
             return bars * self.may_grow
-        if not missing[0]:  # A loop may leave zeros before it starts. So may chance, but not for just a window.
+        if not missing[
+            0
+        ]:  # A loop may leave zeros before it starts. So may chance, but not for just a window.
             missing = ~values.any(axis=1)
             if not any(int(missing.argmin()) + step in self.parameters for step in (-1, 0, 1)):
                 return 0
