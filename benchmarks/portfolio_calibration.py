@@ -1,4 +1,4 @@
-"""How often `rotation` and a ranking model pass on markets where ranks can know nothing but each instrument's lasting traits.
+"""How often `rotation` and a ranking model pass where ranks can know nothing but each instrument's lasting traits.
 
 python -m benchmarks.portfolio_calibration [--studies 100] [--noise-paths 19] [--case NAME]
 """

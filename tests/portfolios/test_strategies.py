@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from wfo_dist.execution.runner import Meter
 
 import wfo_dist
 from configs import portfolios as examples
@@ -15,6 +14,7 @@ from tests.portfolios.cases import study_of
 from tests.studies import wfo, write_study
 from wfo_dist import WfoError, portfolio
 from wfo_dist.api.arguments import request_of
+from wfo_dist.execution.runner import Budget, Meter
 from wfo_dist.indicators import ema, lag, returns, sma
 
 FRAMES = bars.ragged_market(8, 260, 2)
@@ -152,7 +152,7 @@ def default_warmup(formula):
         return market.top(np.asarray(formula(market, window)) * returns(market.close, 3), 2) / 2
 
     study = study_of({"window": [10, 200]}, use=mixed, validation={"train": 60, "test": 40})
-    request = request_of(study, bars.market(4, 800, 1), None, Meter(None, None), "off", None)
+    request = request_of(study, bars.market(4, 800, 1), None, Meter(Budget(), None), "off", None)
     return request.job(False).study.validation.warmup
 
 

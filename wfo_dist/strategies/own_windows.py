@@ -6,7 +6,6 @@ start that is missing or different, and equally long from every start. A positio
 also depends on the start, but for a length that varies, and is no warm-up.
 """
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -25,7 +24,7 @@ from wfo_dist.indicators.memo import Memo, is_pandas
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
 from wfo_dist.strategies.orders import Orders
-from wfo_dist.strategies.user_code.places import is_library_file
+from wfo_dist.strategies.user_code.watching import watching
 from wfo_dist.study.cells import Parameters
 
 _FEWEST_BARS, _MOST_BARS = 4096, 1 << 18
@@ -96,22 +95,14 @@ class _WatchedCall:
     stated: int = 0  # The most bars that a pandas window says it needs
     _visits: Counter[Any] = field(default_factory=Counter)
 
-    def on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        if self.memo.is_inside or not (_is_users(frame) or _is_users(frame.f_back)):
-            return None
-        frame.f_trace_lines = False
-        return self._on_return
-
-    def _on_return(self, frame: FrameType, event: str, result: Any) -> Any:
-        if event == "return" and frame.f_back is not None and len(self.series) < _MOST_SERIES:
-            values = dict(frame.f_locals) if _is_users(frame) else {}
-            for name, value in (values | {"": result}).items():
-                self.stated = max(self.stated, _stated_window(value))
+    def see(self, frame: FrameType, values: dict[str, Any]) -> None:
+        if frame.f_back is not None and len(self.series) < _MOST_SERIES:
+            for name, value in values.items():
+                self.stated = max(self.stated, stated_window(value))
                 for series in _series_in(value, self.bars):
                     place = frame.f_back.f_code, frame.f_back.f_lasti, frame.f_code, name
                     self._visits[place] += 1
                     self.series[place, self._visits[place]] = series
-        return self._on_return
 
 
 class _WindowFinder:
@@ -145,12 +136,8 @@ class _WindowFinder:
         run = _WatchedCall(start, len(instrument), _Replay(len(instrument), results, start))
         evaluator = Evaluator(self._strategy, instrument, training=slice(None), memo=run.memo)
         evaluator.fits = self._fits
-        outer = sys.gettrace()
-        sys.settrace(run.on_call)
-        try:
+        with watching(run.see, lambda: run.memo.is_inside):
             run.result = evaluator.call(self._parameters)
-        finally:
-            sys.settrace(outer)
         return run
 
     def _longer(
@@ -219,10 +206,6 @@ def _targets(run: _WatchedCall) -> Floats | None:
         return None
 
 
-def _is_users(frame: FrameType | None) -> bool:
-    return frame is not None and not is_library_file(frame.f_code.co_filename)
-
-
 def _series_in(value: Any, bars: int) -> Iterator[Floats]:
     if isinstance(value, Orders):
         value = [slot.price for slot in value.slots()]
@@ -237,7 +220,7 @@ def _series_in(value: Any, bars: int) -> Iterator[Floats]:
         yield from [np.asarray(value)] if is_long and value.dtype == np.float64 else ()
 
 
-def _stated_window(value: Any) -> int:
+def stated_window(value: Any) -> int:
     """What the result of pandas' `rolling(n)` or `ewm(...)` needs. An exponential average needs its span."""
     if not type(value).__module__.startswith("pandas."):
         return 0

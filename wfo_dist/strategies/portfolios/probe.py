@@ -12,7 +12,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError, StudyError
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.strategies.definition import Strategy
-from wfo_dist.strategies.own_windows import _stated_window as stated_window
+from wfo_dist.strategies.own_windows import stated_window
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.market import MarketData
 from wfo_dist.strategies.portfolios.tracing import Trace, traced
