@@ -12,6 +12,7 @@ import pytest
 import wfo_dist
 from tests.bars import daily_bars, market
 from tests.studies import small_study, wfo, write_study
+from wfo_dist.data.positions import read_positions
 
 EQUITY, NIGHTS = 1e9, int(os.environ.get("WFO_ORDER_NIGHTS", 30))  # 252 checks a whole year.
 STUDIES = {
@@ -137,6 +138,12 @@ def test_the_difference_from_what_is_held(held_long, tmp_path, text):
     assert (own["held"], own["action"], own["type"], own["purpose"]) == ("120", "buy", "market", "difference")
     assert int(own["quantity"]) == int(own["hold"]) - 120
     assert (other["symbol"], other["held"], other["action"]) == ("'=B", "7", "")
+
+
+@pytest.mark.parametrize("text", ["symbol,quantity\n", "symbol,quantity", "\ufeffTicker;Qty\r\n;\r\n"])
+def test_a_header_alone_says_that_nothing_is_held(tmp_path, text):
+    (tmp_path / "held.csv").write_text(text)
+    assert read_positions(tmp_path / "held.csv") == {}
 
 
 @pytest.mark.parametrize(

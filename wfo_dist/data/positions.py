@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from math import isfinite
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def read_positions(source: str | Path | Mapping[str, float]) -> dict[str, float]
             raise InputError(f"The position in {missing[0]} is not a number. Give 0 for none.")
         return held
     held = {}
-    for table in tables_of(find_sources(str(source)), list_table):
+    for table in tables_of(find_sources(str(source)), partial(list_table, may_be_empty=True)):
         with placed(table):
             for symbol, quantity in _quantities(table).items():
                 held[symbol] = held.get(symbol, 0.0) + quantity

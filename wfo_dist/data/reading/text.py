@@ -66,7 +66,7 @@ def text_table(data: Bytes, source: str, stem: str) -> RawTable:
     return table
 
 
-def list_table(data: Bytes, source: str, stem: str) -> RawTable:
+def list_table(data: Bytes, source: str, stem: str, may_be_empty: bool = False) -> RawTable:
     """A list of symbols or dates. Its rows need hold neither a date nor a number, so its header marks its start."""
     text = _as_utf8(data, source)[:].decode("utf-8-sig").rstrip("\x1a")
     lines = text.splitlines()
@@ -96,9 +96,9 @@ def list_table(data: Bytes, source: str, stem: str) -> RawTable:
         raise DataError(
             f"{source}, line {at + 2 + len(rows)}: {error}. Correct or remove the line."
         ) from None
-    if not any(map(any, rows)):
+    if not (may_be_empty or any(map(any, rows))):
         raise DataError(f"{source}: there are no rows.")
-    cells = list(zip(*rows, strict=True))
+    cells = list(zip(*rows or [[""] * len(names)], strict=True))
     kinds = tuple(commonest_kind(tuple(map(shape_of, islice(filter(None, own), 20)))) for own in cells)
     for kind, (*above, last) in zip(kinds, cells, strict=True) if text[-1] not in "\r\n" else ():
         if kind == "date" and last and looks_cut(last, [cell for cell in above if cell]):
