@@ -184,6 +184,8 @@ def _affordable(
         intraday = any(member.entry.bars > len(member.own) for member in job.members.values())
         plain = not (typical.is_portfolio or intraday or any(map(job.uses_rule, RULES[:-1])))
         usual = replace(_TYPICAL_COST, cell=_TYPICAL_COST.cell * (1 if plain else 4))
+        if job.is_portfolio_strategy and job.strategy.is_fitted:
+            cost = None  # The sweep's has a fit for each fold, and a path has just one.
         measured = cost or measure_sweep(job, typical.unsplit(), job.grid.cells, 0.02, open_sweep)
 
     def seconds(size: Size, cost: CostModel) -> float:
