@@ -63,7 +63,10 @@ def test_built_ins_are_traced_and_causal(name):
     check_causality(load(name), instrument, GRIDS[name].take(slice(30)), seed=0, training=slice(500))
 
 
-def test_positions_are_held_across_blocks_of_bars():
+def test_positions_are_held_and_lagged_across_blocks_of_bars():
+    assert is_traced(
+        lambda bars, a, b: indicators.lag(sma(bars.close, a) > sma(bars.close, b), 7), CELLS, walk(17_003)
+    )
     assert is_traced(
         "channel_breakout", grid(entry=[50, 300], exit=range(100, 900, 50), short=BOTH), walk(17_003)
     )
@@ -115,6 +118,7 @@ FORMS = {
         *["({flag} & {flag})", "({flag} | {flag})", "({flag} ^ {flag})", "(~{flag})", "np.isnan({real})"],
         *["hold({flag}, {flag})", "({flag} + {flag})", "({whole} < {number})", "({flag} & (a < b))"],
         *["np.where({flag}, {flag}, {flag})", "crosses_above({real}, {number})", "{whole}.astype(bool)"],
+        *["lag({flag})", "lag({flag}, 63)", "lag({flag}, 64)"],
     ],
     "whole": [
         *["np.where(bars.close > ema(bars.close, b), 1, -1)", "(bars['mood'] > k).astype(np.int8)"],
@@ -195,7 +199,6 @@ def swallowing(bars, a, b):
     [
         swallowing,
         lambda bars, a, b: rising(bars.close, a),
-        lambda bars, a, b: bars.frame.close.rolling(a).mean() > sma(bars.frame.close, b),
         lambda bars, a, b: np.cumsum(bars.close > sma(bars.close, a)) % b,
         lambda bars, a, b: np.maximum.accumulate(bars.close) > bars.close + a,
         lambda bars, a, b: bars.close > sma(bars.close, a if type(a) is int else b + 50),
@@ -267,7 +270,7 @@ def test_a_failing_cell_of_a_traced_rule_is_named(rule, message):
 
 @pytest.mark.parametrize(
     "place",
-    ["graph._is_supported", "symbols.astype", "symbols.same", "sweep.address_of", "sweep.run_program"],
+    ["graph._is_supported", "symbols.astype", "recording.same", "sweep.address_of", "sweep.run_program"],
 )
 def test_a_fault_in_the_tracer_is_an_error_and_not_the_slow_path(monkeypatch, place):
     def broken(*_):
@@ -281,7 +284,7 @@ def test_a_fault_in_the_tracer_is_an_error_and_not_the_slow_path(monkeypatch, pl
 
 def in_pandas(bars, n):
     mean = sma(bars.close, n)
-    return bars.frame.close > mean
+    return bars.frame.close.apply(abs) > mean
 
 
 def less_fitted(bars, fitted, n):
@@ -294,7 +297,10 @@ def less_fitted(bars, fitted, n):
         (lambda bars, n: bars.close > sma(bars.close, n), None),
         (strategy(less_fitted, fit=lambda bars: bars.close.mean()), None),
         (strategy(less_fitted, fit=lambda bars: len(bars)), "other than one float"),
-        (in_pandas, r"^test_tracing.py, line \d+ cannot be traced: return bars.frame.close > mean$"),
+        (
+            in_pandas,
+            r"^test_tracing.py, line \d+ cannot be traced: return bars.frame.close.apply\(abs\) > mean$",
+        ),
         (lambda bars, n: bars.close > sma(bars.close, int(n)), "more than 48 different paths"),
         (lambda bars, n: np.ones(600), "made from the bars"),
     ],

@@ -24,7 +24,15 @@ from wfo_dist.models import LoadedModel, recognise
 from wfo_dist.models.settings import with_model_defaults
 from wfo_dist.simulation.market import without_roll_gaps
 from wfo_dist.store import Store
-from wfo_dist.strategies import Evaluator, Orders, Strategy, declared_warmup, load_strategy, warmup_bars
+from wfo_dist.strategies import (
+    Evaluator,
+    Orders,
+    Strategy,
+    declared_warmup,
+    load_strategy,
+    traced_warmup,
+    warmup_bars,
+)
 from wfo_dist.strategies.portfolios.definition import is_portfolio
 from wfo_dist.strategies.tracing import traces_orders
 from wfo_dist.strategies.user_code import UserCode, load_user_code
@@ -229,6 +237,8 @@ def _default_warmup(
         bars = probe_of(loaded, entries, instrument).warmup_bars(cells) if declared is None else None
     else:
         bars = warmup_bars(loaded.strategy, instrument, cells)
+        if bars is None and declared is None and required:
+            bars = traced_warmup(loaded.strategy, cells, len(instrument.legs))
     if declared is not None:
         bars = None
     elif bars is None and required:

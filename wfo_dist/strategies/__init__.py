@@ -7,7 +7,7 @@ from wfo_dist.strategies.evaluator import Evaluator, tracing_of
 from wfo_dist.strategies.loading import BUILT_INS, load_strategy
 from wfo_dist.strategies.orders import Orders, limit, stop
 from wfo_dist.strategies.portfolios.definition import portfolio
-from wfo_dist.strategies.warmup import declared_warmup, warmup_bars
+from wfo_dist.strategies.warmup import declared_warmup, traced_warmup, warmup_bars
 
 __all__ = [
     "BUILT_INS",
@@ -23,6 +23,7 @@ __all__ = [
     "portfolio",
     "stop",
     "strategy",
+    "traced_warmup",
     "tracing_of",
     "warmup_bars",
 ]

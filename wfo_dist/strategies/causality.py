@@ -20,7 +20,7 @@ from wfo_dist.strategies.cuts import Cut, cuts_to_try, has_gap
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
 from wfo_dist.strategies.targets import name_bar
-from wfo_dist.strategies.tracing import traced_sample
+from wfo_dist.strategies.tracing import trace_of, traced_sample
 from wfo_dist.strategies.user_code import UserCode
 from wfo_dist.strategies.user_code.reading import may_fetch, refusing_fetches
 from wfo_dist.study.cells import Cells, Parameters
@@ -138,8 +138,11 @@ def _check_traced(evaluator: Evaluator, cells: Cells) -> bool:
     traced = (
         targets for tile in evaluator.traced_tiles(sample, pack=True) for targets in unpacked(tile, bars)
     )
+    # A plain call of a pandas rule is dear, and making the tiles has already compared two.
+    is_dear = trace_of(evaluator.strategy, sample[0], len(evaluator.instrument.legs)).uses_libraries
+    repeats = 1 if is_dear and len(sample) > 1 else -(-_REPEATS // len(sample))
     agreed = [
-        all(evaluator.gives(cell, targets) for _ in range(-(-_REPEATS // len(sample))))
+        all(evaluator.gives(cell, targets) for _ in range(repeats))
         for cell, targets in zip(sample, traced, strict=False)
     ]
     if not all(agreed):

@@ -33,11 +33,13 @@ from wfo_dist.strategies.tracing import (
     OrderSweep,
     TracedSweep,
     plan_for,
+    trace_of,
     why_untraceable,
 )
 from wfo_dist.study.cells import Cells, Parameters
 
 _LEAST_TRACED_CELLS, _LEAST_TRACED_LONG_CELLS, _LONG_BARS = 48, 8, 1 << 15
+_LEAST_TRACED_LIBRARY_CELLS = 4  # A plain call of a pandas rule takes twenty times as long.
 _STRIP = 8
 _SAMPLED_CELLS = 128
 _LARGEST_BATCH = 1 << 16
@@ -101,6 +103,9 @@ class Evaluator:
         # Tracing is worth its set-up for fewer cells on long data, or when every fold reuses the plan.
         is_long = self.strategy.is_fitted or len(self.instrument) >= _LONG_BARS
         least = _LEAST_TRACED_LONG_CELLS if is_long else _LEAST_TRACED_CELLS
+        if _LEAST_TRACED_LIBRARY_CELLS <= len(cells) < least:
+            trace = self._context.run(trace_of, self.strategy, cells[0], len(self.instrument.legs))
+            least = 0 if trace.uses_libraries and not trace.failure else least
         for start in range(0, len(cells), _LARGEST_BATCH):
             batch, done = cells.take(slice(start, start + _LARGEST_BATCH)), 0
             for tile in self.traced_tiles(batch, pack) if len(batch) >= least else ():
@@ -125,6 +130,9 @@ class Evaluator:
         """For as many of the first cells as tracing can do. Plain calls explain any failure."""
         plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs), pack)
         if plan is None or not len(cells):
+            return
+        columns = {name for part in (self.instrument, *self.instrument.legs) for name in part.columns}
+        if any(trace.new_columns & columns for _, trace in plan.traced):
             return
         if isinstance(plan, OrderPlan):
             yield from self._traced_orders(plan, len(cells))

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from math import ceil
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from wfo_dist.indicators.memo import Memo, is_pandas
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
 from wfo_dist.strategies.orders import Orders
+from wfo_dist.strategies.tracing.library_steps import stated_window
 from wfo_dist.strategies.user_code.watching import watching
 from wfo_dist.study.cells import Parameters
 
@@ -218,16 +218,6 @@ def _series_in(value: Any, bars: int) -> Iterator[Floats]:
     elif is_pandas(value) or isinstance(value, np.ndarray):
         is_long = value.ndim == 1 and 2 * len(value) > bars
         yield from [np.asarray(value)] if is_long and value.dtype == np.float64 else ()
-
-
-def stated_window(value: Any) -> int:
-    """What the result of pandas' `rolling(n)` or `ewm(...)` needs. An exponential average needs its span."""
-    if not type(value).__module__.startswith("pandas."):
-        return 0
-    if type(value).__name__.startswith("ExponentialMovingWindow"):
-        return ceil(round(2 * value._com + 1, 6)) if value.times is None else 0
-    window = value.window if type(value).__name__.startswith(("Rolling", "Window")) else None
-    return int(window) if isinstance(window, int | np.integer) else 0
 
 
 def _made_up(instrument: Instrument, length: int, seed: int = 0) -> Instrument:

@@ -18,7 +18,7 @@ from wfo_dist.indicators.memo import Memo, is_pandas, parts_of
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
 from wfo_dist.strategies.own_windows import Needs, own_windows, unknown_warmup
-from wfo_dist.strategies.tracing import traced_sample
+from wfo_dist.strategies.tracing import STEP_ERRORS, bars_needed, trace_of
 from wfo_dist.study.cells import Cells, Parameters
 
 _PROBE_BARS = 8192
@@ -47,8 +47,8 @@ def _with_own_windows(strategy: Strategy, instrument: Instrument, cells: Cells, 
     found = [Needs(library, 0)]
 
     def longest(parameters: Parameters) -> int:
-        # A traced rule is made of library indicators alone.
-        if traced_sample(strategy, Cells.of([parameters]), len(instrument.legs), 1) is not None:
+        trace = trace_of(strategy, parameters, len(instrument.legs))
+        if not (trace.failure or trace.uses_libraries):
             return library
         found.append(own_windows(strategy, instrument, parameters, library))
         return max(found[-1])
@@ -58,6 +58,23 @@ def _with_own_windows(strategy: Strategy, instrument: Instrument, cells: Cells, 
     if rough > exact:
         raise unknown_warmup(strategy, f"needs about {rough:,} bars")
     return exact
+
+
+def traced_warmup(strategy: Strategy, cells: Cells, legs: int) -> int | None:
+    """For a rule without library indicators: the bars that the pandas and TA-Lib windows in its trace need.
+
+    None if it has none, or cannot be traced.
+    """
+
+    def needed(parameters: Parameters) -> int:
+        if (trace := trace_of(strategy, parameters, legs)).failure:
+            raise ValueError(trace.failure.reason)
+        return bars_needed(trace, strategy.defaults | parameters)
+
+    try:
+        return largest(cells, needed, _PROBED_CELLS) or None
+    except STEP_ERRORS:
+        return None
 
 
 def declared_warmup(strategy: Strategy, cells: Cells) -> int | None:

@@ -12,10 +12,10 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError, StudyError
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.strategies.definition import Strategy
-from wfo_dist.strategies.own_windows import stated_window
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.market import MarketData
 from wfo_dist.strategies.portfolios.tracing import Trace, traced
+from wfo_dist.strategies.tracing.library_steps import stated_window
 from wfo_dist.strategies.user_code.watching import is_users, watching
 from wfo_dist.strategies.warmup import NeedsRecorder, largest
 from wfo_dist.study.cells import Cells, Parameters

@@ -1,8 +1,8 @@
 """Records what a portfolio strategy does with the market, to do it only on the bars that are traded.
 
-A trace holds library indicators, the market's helpers, and arithmetic with numbers. None of them can look ahead.
-Anything else ends the trace, and the strategy is then simply called. Cells share the steps that they have in common,
-so those that differ only in a count share one ranking.
+A trace holds library indicators, the market's helpers, arithmetic with numbers, and some methods of DataFrames. None
+of them can look ahead. Anything else ends the trace, and the strategy is then simply called. Cells share the steps
+that they have in common, so those that differ only in a count share one ranking.
 """
 
 from collections import OrderedDict
@@ -22,8 +22,10 @@ from wfo_dist.jit import kernel
 from wfo_dist.strategies.bars import PRICE_COLUMNS
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.portfolios.cross_section import HELPERS, CrossSection, Ranking, ranking, whole_count
+from wfo_dist.strategies.portfolios.frames import Frame, Shift
 from wfo_dist.strategies.portfolios.market import MEMO_BYTES, UNMASKED_CLOSE, MarketBars, MarketData
 from wfo_dist.strategies.portfolios.weights import Weights, leaders, listed
+from wfo_dist.strategies.tracing.graph import Untraceable, why_it_raised
 from wfo_dist.study.cells import Parameters
 
 # What a step is: part of the market, arithmetic on each value, an indicator, or one of the market's helpers.
@@ -34,10 +36,6 @@ _PLAIN = (bool, int, float, str, type, type(None), np.number, np.bool_)
 _CASES = np.array([[False, True, False, True], [False, False, True, True]])
 _RANKINGS_KEPT = 4  # Cells that share one come together.
 _U = np.uint64
-
-
-class Untraceable(BaseException):
-    """Not an Exception, so that the strategy's own handlers let it pass."""
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
@@ -61,6 +59,10 @@ class Step(Placeholder, NDArrayOperatorsMixin):
 
     def record(self, function: Function, arguments: Sequence[Any]) -> "Step":
         return self.trace.step(_INDICATOR, function, arguments, {})
+
+    def across(self, function: Function, named: dict[str, Any]) -> "Step":
+        """A function of each bar's values alone."""
+        return self.trace.step(_HELPER, function, (self,), named)
 
     def astype(self, kind: Any) -> "Step":
         return self.trace.step(_ARITHMETIC, np.ndarray.astype, (self, kind), {})
@@ -98,6 +100,10 @@ class Trace:
             return self.step(_GIVEN, name, (), {})
         return self[name] if name in PRICE_COLUMNS else _refuse()
 
+    def frame(self, values: Any = "close") -> Frame:
+        step = self[values] if type(values) is str else values
+        return Frame(step) if type(step) is Step and step.action == "column" else _refuse()
+
     def only(self, *symbols: str) -> Step:
         return self.step(_GIVEN, "only", symbols, {})
 
@@ -125,14 +131,23 @@ for _name in HELPERS:
 
 def traced(strategy: Strategy, trace: Trace, parameters: Parameters) -> Step | None:
     """None if the strategy does something that a trace cannot hold. A plain call explains any failure."""
+    return result if type(result := trace_portfolio(strategy, trace, parameters)) is Step else None
+
+
+def trace_portfolio(strategy: Strategy, trace: Trace, parameters: Parameters) -> Step | str:
+    """The step that gives a cell's weights, or why there is none."""
     if strategy.is_fitted:
-        return None
+        return "it has a fitted step"
     try:
         with activity.calling(strategy.name, "", parameters):
             result = Context().run(strategy.declared.function, trace, **parameters)
-    except (Exception, SystemExit, Untraceable):
-        return None
-    return result if type(result) is Step else None
+    except Untraceable as failure:
+        return failure.reason
+    except (Exception, SystemExit) as error:
+        return why_it_raised(error)
+    if type(result) is Frame and not result._is_series:
+        result = result._step
+    return result if type(result) is Step else "it does not return a table of weights made from the market"
 
 
 class _Section(CrossSection):
@@ -189,8 +204,11 @@ class Replay:
     def _worked_out(self, step: Step, everywhere: bool) -> Any:
         if step.kind == _HELPER:
             named = {name: self._value(each, everywhere) for name, each in step.named.items()}
-            helper = getattr(self._whole if everywhere else self.section, step.action)
+            section = self._whole if everywhere else self.section
+            helper = step.action if callable(step.action) else getattr(section, step.action)
             return helper(*(self._value(each, everywhere) for each in step.arguments), **named)
+        if step.action is Shift and not everywhere:
+            return Shift.unremembered(self._value(step.arguments[0], True), step.arguments[1], self.bars)
         if not everywhere:
             return self._value(step, True)[self.bars]
         if step.kind == _INDICATOR:

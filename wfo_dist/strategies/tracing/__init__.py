@@ -4,10 +4,12 @@ Anything that cannot be recorded exactly leaves the rule to plain calls, one per
 """
 
 from wfo_dist.strategies.tracing.graph import STEP_ERRORS
+from wfo_dist.strategies.tracing.library_steps import bars_needed
 from wfo_dist.strategies.tracing.order_sweep import OrderSweep
 from wfo_dist.strategies.tracing.plan import (
     OrderPlan,
     plan_for,
+    trace_of,
     traced_sample,
     traces_orders,
     why_untraceable,
@@ -19,7 +21,9 @@ __all__ = [
     "OrderPlan",
     "OrderSweep",
     "TracedSweep",
+    "bars_needed",
     "plan_for",
+    "trace_of",
     "traced_sample",
     "traces_orders",
     "why_untraceable",

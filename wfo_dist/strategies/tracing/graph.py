@@ -2,9 +2,11 @@
 
 import linecache
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
+from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any
 
@@ -14,6 +16,7 @@ from wfo_dist.strategies.user_code.places import is_library_file
 
 SCALARS = (bool, int, float, str, np.bool_, np.integer, np.float64, np.datetime64, np.timedelta64)
 _LARGEST_TREE = 4000
+_TRACERS = ("trace_call", "trace_portfolio")
 # What a step raises for arguments that it cannot take. Any other error is a fault of the tracer's own.
 STEP_ERRORS = (ArithmeticError, KeyError, MemoryError, TypeError, ValueError)
 
@@ -26,22 +29,30 @@ class Untraceable(BaseException):
 
 
 def _line_at_fault() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and is_library_file(frame.f_code.co_filename):
-        if frame.f_code.co_name == "trace_call":
-            return "it does something that cannot be traced"
-        frame = frame.f_back
-    assert frame is not None
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    text = linecache.getline(file, number).strip()
-    return f"{Path(file).name}, line {number} cannot be traced" + (f": {text:.200}" if text else "")
+    """The innermost of the user's lines that are running within a trace."""
+    inside = takewhile(lambda each: each[0].f_code.co_name not in _TRACERS, walk_stack(sys._getframe()))
+    return _users_line(inside) or "it does something that cannot be traced"
+
+
+def why_it_raised(error: BaseException) -> str:
+    found = _users_line(reversed([*walk_tb(error.__traceback__)]))
+    return found or f"it raises {type(error).__name__} on traced values"
+
+
+def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    for frame, number in frames:
+        if not ((file := frame.f_code.co_filename).endswith((".pyx", ".pxi")) or is_library_file(file)):
+            text = linecache.getline(file, number).strip()
+            return f"{Path(file).name}, line {number} cannot be traced" + (f": {text:.200}" if text else "")
+    return None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class TraceNode:
     """`function(*inputs)`. With no function: the parameter, or the (leg, column), in `source`, or a constant.
 
-    `sample` is the value in the traced cell, on two made-up bars, and shows the type.
+    `sample` is the value in the traced cell, on two made-up bars, and shows the type. It is a tuple for a step that
+    gives several series.
     """
 
     sample: Any
@@ -54,7 +65,7 @@ class TraceNode:
     is_series: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "is_series", type(self.sample) is np.ndarray)
+        object.__setattr__(self, "is_series", type(self.sample) in (np.ndarray, tuple))
 
     @property
     def is_constant(self) -> bool:
@@ -79,6 +90,11 @@ class Trace:
     slots: tuple[Any, ...] = ()  # In place of roots, for a rule that gives Orders: its slots, made of nodes
     conditions: list[TraceNode] = field(default_factory=list)
     failure: Untraceable | None = None
+    uses_libraries: bool = False  # Whether it may have windows other than those of our indicators
+    new_columns: set[str] = field(default_factory=set)  # It holds only for bars that have none of these.
+    viewed: set[TraceNode] = field(default_factory=set)  # Series whose memory an array may share
+    derived: set[TraceNode] = field(default_factory=set)  # Conditions that the tracer made from others
+    maybe_whole: set[TraceNode] = field(default_factory=set)  # Floats that pandas may keep as integers
     _nodes: dict[Any, TraceNode] = field(default_factory=dict)
 
     def abandon(self, names: frozenset[str] = frozenset(), reason: str = "") -> Untraceable:
@@ -95,7 +111,7 @@ class Trace:
         )
 
     def constant(self, value: Any) -> TraceNode:
-        if not isinstance(value, SCALARS):
+        if value is not None and not isinstance(value, SCALARS):
             raise self.abandon()
         return self._nodes.setdefault((type(value), repr(value)), TraceNode(value))
 
@@ -104,11 +120,14 @@ class Trace:
     ) -> TraceNode:
         key = (function, *inputs)
         if key not in self._nodes:
-            tree_size = 1 + sum(node.tree_size for node in inputs)
             try:
-                sample = function(*(node.sample for node in inputs))
+                sample = getattr(function, "sample", function)(*(node.sample for node in inputs))
             except (*STEP_ERRORS, AttributeError):  # A number has no `astype`, for one.
                 raise self.abandon() from None
+            # Nothing walks a condition as a tree, so only its depth counts.
+            is_condition = type(sample) is np.ndarray and sample.dtype == bool
+            sizes = [node.tree_size for node in inputs]
+            tree_size = 2 + max(sizes) if is_condition else 1 + sum(sizes)
             if tree_size > _LARGEST_TREE or not _is_supported(sample):
                 raise self.abandon()
             names = frozenset[str]().union(*(node.parameters for node in inputs))
@@ -116,6 +135,19 @@ class Trace:
                 sample, function, tuple(inputs), None, names, is_indicator, tree_size
             )
         return self._nodes[key]
+
+    def call(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        """Run code that is not the tracer's own. If it fails, so does the trace."""
+        try:
+            return function(*arguments, **named)
+        except Exception:
+            raise self.abandon() from None
+
+    def may_be_whole(self, nodes: Sequence[TraceNode]) -> bool:
+        """Whether any of these is made from floats that pandas may have kept as integers."""
+        return bool(self.maybe_whole) and not self.maybe_whole.isdisjoint(
+            upstream(nodes, lambda node: node.dtype != bool)
+        )
 
     def assume(self, test: Callable[[Any], Any], node: TraceNode) -> Any:
         """The outcome of a test in the traced cell, which from now on limits the cells that are covered."""
@@ -125,7 +157,23 @@ class Trace:
         return condition.sample
 
 
+def upstream(nodes: Iterable[TraceNode], through: Callable[[TraceNode], bool] = bool) -> list[TraceNode]:
+    """The nodes and all that they are made from, looking only `through` some."""
+    found = list(seen := dict.fromkeys(nodes))
+    for node in found:
+        earlier = dict.fromkeys(each for each in node.inputs if each not in seen) if through(node) else {}
+        seen |= earlier
+        found += earlier
+    return found
+
+
+def astype(values: Any, dtype: str) -> Any:
+    return values.astype(dtype)
+
+
 def _is_supported(sample: Any) -> bool:
+    if type(sample) is tuple:
+        return all(type(part) is np.ndarray and _is_supported(part) for part in sample)
     if type(sample) is np.ndarray:
         return sample.shape == (2,) and (sample.dtype.kind in "biMm" or sample.dtype == np.float64)
     return isinstance(sample, (*SCALARS, type))

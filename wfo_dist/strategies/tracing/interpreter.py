@@ -18,9 +18,9 @@ from wfo_dist.jit import inline, kernel
 # The operations, by what they take and give. Floats to bits.
 GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL = range(4)
 # Bits to bits.
-AND, OR, XOR, SELECT_BITS, HOLD = range(4, 9)
+AND, OR, XOR, SELECT_BITS, HOLD, LAG = range(4, 10)
 # To bytes.
-SPREAD, ADD_BYTES, SUBTRACT_BYTES, MULTIPLY_BYTES, SELECT_BYTES = range(HOLD + 1, HOLD + 6)
+SPREAD, ADD_BYTES, SUBTRACT_BYTES, MULTIPLY_BYTES, SELECT_BYTES = range(LAG + 1, LAG + 6)
 # To floats.
 ADD, SUBTRACT, MULTIPLY, DIVIDE, ABSOLUTE, SELECT, WIDEN, FINISH = range(SELECT_BYTES + 1, SELECT_BYTES + 9)
 
@@ -89,6 +89,8 @@ def run_program(
                     _bit_logic(operation, out, a, b, c, words)
                 elif operation == HOLD:
                     held[cell, line] = _hold(out, a, b, words, held[cell, line])
+                elif operation == LAG:
+                    held[cell, line] = _lag(out, a, _U(bytes_at(b, 1)[0]), words, held[cell, line])
                 elif operation == SPREAD:
                     _bits_to_bytes(out, a, count)
                 elif operation <= SELECT_BYTES:
@@ -308,6 +310,15 @@ def _hold(result: int, enter: int, leave: int, words: int, held: Any) -> Any:
         state = out[word] = opening | (staying & ~(staying + opening + held))
         held = state >> _U(WORD - 1)
     return held
+
+
+@inline
+def _lag(result: int, source: int, back: Any, words: int, earlier: Any) -> Any:
+    """The `lag` indicator on bits, by fewer than WORD bars. `earlier` is the word before the first."""
+    out, flags = words_at(result, words), words_at(source, words)
+    for word in range(words):
+        out[word], earlier = (flags[word] << back) | (earlier >> (_U(WORD) - back)), flags[word]
+    return earlier
 
 
 @inline

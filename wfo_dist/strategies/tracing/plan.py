@@ -1,6 +1,6 @@
 """How a batch of cells will be evaluated, worked out once for all instruments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from wfo_dist.arrays import Bools, Floats, Ints
-from wfo_dist.bits import MOST_CONDITIONS
+from wfo_dist.arrays import Bools, Ints
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.tracing.graph import Trace, TraceNode
+from wfo_dist.strategies.tracing.levels import Levels, levels_of
 from wfo_dist.strategies.tracing.program import BIT, BYTE, FLOAT, Program, fits_byte
-from wfo_dist.strategies.tracing.symbols import trace_call
+from wfo_dist.strategies.tracing.recording import trace_call
 from wfo_dist.study.cells import Cells, Parameters
 
 # Computing a step in NumPy costs about as much as computing it this many times in the kernel.
@@ -21,49 +21,6 @@ _REUSES_OF_A_LEAF = 16
 _MOST_TRACES = 48
 _MOST_PLANNED_CELLS = 1 << 18
 _PLAN_OVERHEAD_IN_CELLS = 4096
-
-
-@dataclass(frozen=True)
-class Levels:
-    """Targets that depend on the bars only through a few `conditions`, and so take a few values.
-
-    The steps from the conditions to the `roots` read no parameters but those in `parameters`.
-    """
-
-    roots: tuple[TraceNode, ...]
-    conditions: tuple[TraceNode, ...]
-    parameters: frozenset[str]
-
-    def table(self, width: int, scalar: Callable[[TraceNode], Any]) -> Floats:
-        """The targets by [level, leg], for `width` conditions. Those beyond its own are ignored."""
-        numbers = np.arange(1 << width)
-        known = {node: numbers >> place & 1 == 1 for place, node in enumerate(self.conditions)}
-        table = np.array([_value(root, known, scalar) for root in self.roots], float).T
-        if np.isinf(table).any():
-            raise OverflowError("a target may be infinite")
-        return np.where(np.abs(table) > 0, table, 0.0)
-
-
-def _value(node: TraceNode, known: dict[TraceNode, Any], scalar: Callable[[TraceNode], Any]) -> Any:
-    if node not in known:
-        inputs = [_value(earlier, known, scalar) for earlier in node.inputs]
-        known[node] = node.function(*inputs) if node.function else scalar(node)
-    return known[node]
-
-
-def levels_of(roots: tuple[TraceNode, ...]) -> Levels | None:
-    conditions: list[TraceNode] = []
-    parameters, waiting = frozenset[str](), list(dict.fromkeys(roots))
-    for node in waiting:
-        if not node.is_series:
-            parameters |= node.parameters
-        elif node.dtype == bool:
-            conditions.append(node)
-        elif node.function is None or node.is_indicator:
-            return None
-        else:
-            waiting += [earlier for earlier in dict.fromkeys(node.inputs) if earlier not in waiting]
-    return Levels(roots, tuple(conditions), parameters) if len(conditions) <= MOST_CONDITIONS else None
 
 
 class Distinct:
@@ -129,6 +86,7 @@ class Group:
 class Plan:
     """Each program writes `width` rows for a cell: its legs' targets or, with `levels`, its conditions."""
 
+    traced: list[tuple[Group, Trace]]
     programs: list[tuple[Group, Program]]
     dtype: np.dtype[Any]
     width: int
@@ -149,6 +107,11 @@ def traces_orders(strategy: Strategy, parameters: Parameters, legs: int) -> bool
     """Whether a cell gives Orders, or None if it cannot be traced."""
     trace = _planner(strategy, legs).trace(parameters)
     return None if trace.failure else bool(trace.slots)
+
+
+def trace_of(strategy: Strategy, parameters: Parameters, legs: int) -> Trace:
+    """The trace that covers a cell. Check its `failure`."""
+    return _planner(strategy, legs).trace(parameters)
 
 
 def traced_sample(strategy: Strategy, cells: Cells, legs: int, most: int) -> Cells | None:
@@ -211,7 +174,7 @@ class _Planner:
             if all(_holds(condition, parameters) for condition in trace.conditions):
                 return trace
         new = trace_call(self._strategy, parameters, self._legs)
-        if not new.failure and len(known) < _MOST_TRACES:
+        if len(known) < _MOST_TRACES:  # A failure too is the same for every cell that took the same path.
             known.append(new)
         return new
 
@@ -221,7 +184,7 @@ def _unpacked_plan(traced: list[tuple[Group, Trace]]) -> Plan:
     dtype = BYTE if all(map(fits_byte, roots)) else FLOAT
     programs = [(group, Program(trace.roots, dtype, group.is_worth_keeping)) for group, trace in traced]
     yes_or_no = all(root.dtype == bool for root in roots)
-    return Plan(programs, np.dtype(np.uint8) if yes_or_no else dtype, len(traced[0][1].roots))
+    return Plan(traced, programs, np.dtype(np.uint8) if yes_or_no else dtype, len(traced[0][1].roots))
 
 
 def _packed_plan(traced: list[tuple[Group, Trace]]) -> Plan | None:
@@ -236,7 +199,7 @@ def _packed_plan(traced: list[tuple[Group, Trace]]) -> Plan | None:
         (group, Program((levels.conditions * width)[:width], BIT, group.is_worth_keeping))
         for (group, _), levels in zip(traced, found, strict=True)
     ]
-    return Plan(programs, BIT, width, found)
+    return Plan(traced, programs, BIT, width, found)
 
 
 @lru_cache(maxsize=8)

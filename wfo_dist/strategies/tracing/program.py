@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.indicators import hold
+from wfo_dist.bits import WORD
+from wfo_dist.indicators import hold, lag
 from wfo_dist.strategies.tracing import interpreter
-from wfo_dist.strategies.tracing.graph import TraceNode
-from wfo_dist.strategies.tracing.symbols import astype
+from wfo_dist.strategies.tracing.graph import TraceNode, astype
 
 BIT, BYTE, FLOAT = map(np.dtype, (np.uint64, np.int8, np.float64))
 CODE = np.dtype(np.int16)
@@ -165,6 +165,10 @@ def _condition_step(node: TraceNode) -> Step | None:
             return _REVERSED[function], _each(node, FLOAT)[::-1]
         if function is np.isnan:
             return interpreter.NOT_EQUAL, _each(node, FLOAT) * 2
+    if function is lag and node.dtype == bool:
+        back = (*node.inputs, _ONE)[1]
+        is_short = back.is_constant and back.sample in range(1, WORD)
+        return (interpreter.LAG, [(node.inputs[0], BIT), (back, BYTE)]) if is_short else None
     if kinds != {"b"}:
         return None
     if function in _LOGIC:

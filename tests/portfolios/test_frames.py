@@ -1,0 +1,134 @@
+"""Portfolio strategies in pandas are traced to exactly the weights that plain calls give."""
+
+import os
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.strategies.made_up import grid, load
+from wfo_dist import portfolio
+from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
+from wfo_dist.strategies.portfolios.market import MarketData
+from wfo_dist.strategies.portfolios.tracing import Trace, trace_portfolio
+
+BARS, SYMBOLS, CELLS = 120, tuple("ABCDEF"), grid(a=[2, 7], count=[2])
+
+
+@cache
+def market():
+    """With ties, gaps, a late listing and a delisting."""
+    chance = np.random.default_rng(0)
+    close = 50.0 + chance.integers(-1, 2, (BARS, len(SYMBOLS))).cumsum(axis=0)
+    close[:40, 0] = close[90:, 1] = close[chance.random(BARS) < 0.1, 2] = np.nan
+    time, has_bar, traded = (
+        np.datetime64("2001-01-01") + np.arange(BARS),
+        ~np.isnan(close),
+        np.arange(BARS) % 3 == 0,
+    )
+    return MarketData(
+        SYMBOLS,
+        time.astype("M8[us]"),
+        time,
+        has_bar,
+        has_bar,
+        ["close"],
+        lambda _: close,
+        traded,
+        traded,
+        {},
+        SYMBOLS,
+    )
+
+
+def written(text):
+    return load(portfolio(eval(f"lambda m, a, count: {text}", {"np": np})))
+
+
+FORMS = {
+    "real": [
+        *["m.frame()", "m.frame('close').pct_change(a)", "m.frame(m.close).diff()"],
+        *[
+            "{real}.shift(a)",
+            "{real}.rolling(a).mean()",
+            "{real}.rolling(a, min_periods=1).std()",
+            "{real}.ffill()",
+        ],
+        *["{real}.ewm(span=a).mean()", "{real}.rolling(3).max()", "({real} - {real})", "({real} / {real})"],
+        *[
+            "{real}.rank(axis=1)",
+            "{real}.rank(axis=1, ascending=False, method='first', pct=True)",
+            "(-{real})",
+        ],
+        *[
+            "{real}.sub({real}.median(axis=1), axis=0)",
+            "{real}.where({flag})",
+            "np.sign({real})",
+            "(2 * {real})",
+        ],
+    ],
+    "flag": [
+        *["(m.frame().pct_change(a).rank(axis=1) <= count)", "({real} > {real})", "({real} >= 0)"],
+        *[
+            "({flag} & {flag})",
+            "({flag} | {flag})",
+            "{real}.notna()",
+            "{real}.eq({real}.max(axis=1), axis=0)",
+        ],
+    ],
+}
+WEIGHTS = [
+    *["{flag} / count", "(~{flag}).astype(int) - {flag}", "np.where({flag}, 0.5, -0.1)"],
+    *[
+        "(lambda held: held.div(held.sum(axis=1), axis=0).fillna(0))({flag})",
+        "np.sign({real}).mask({flag}, 0)",
+    ],
+]
+
+
+def expression(chance, form, depth):
+    class Parts:
+        def __getitem__(self, kind):
+            return expression(
+                chance, chance.choice(FORMS[kind][: None if depth else 3 - 2 * (kind == "flag")]), depth - 1
+            )
+
+    return form.format_map(Parts())
+
+
+def test_random_strategies_agree(monkeypatch):
+    monkeypatch.delattr(PortfolioEvaluator, "_called")
+    data = market()
+    for seed in range(int(os.environ.get("WFO_RANDOM_RULES", 40))):
+        chance = random.Random(seed)
+        text = expression(chance, chance.choice(WEIGHTS), 3)
+        evaluator = PortfolioEvaluator(written(text), data)
+        for row, found in evaluator.weights(CELLS):
+            expected = evaluator.table(CELLS[row])[data.rebalances]
+            weights = np.zeros(expected.shape)
+            weights[np.arange(len(weights)).repeat(np.diff(found.bounds)), found.symbols] = found.weights
+            assert_array_equal(weights, expected, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            "m.frame().shift(-1)",
+            "m.frame().rolling(a, center=True).mean()",
+            "m.frame().rank()",
+            "m.frame().bfill()",
+        ],
+        *["m.frame() / m.frame().max()", "m.frame() / m.frame().max(axis=1)"],
+        # These count instruments that have not listed yet.
+        *["m.frame().fillna(0).rank(axis=1)", "(m.frame() > 50).rank(axis=1)"],
+        *[
+            "m.frame().div(m.frame().isna().sum(axis=1), axis=0)",
+            "m.frame().rolling(a, 0).sum().rank(axis=1)",
+        ],
+    ],
+)
+def test_what_may_look_ahead_is_not_traced(text):
+    assert "line 1 cannot be traced" in trace_portfolio(written(text), Trace(), CELLS[0])
