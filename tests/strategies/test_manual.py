@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.strategies.made_up import grid, load, pair, swept, walk
 from wfo_dist import indicators
-from wfo_dist.strategies import BUILT_INS, Evaluator, check_causality
+from wfo_dist.errors import StrategyError
+from wfo_dist.strategies import BUILT_INS, Evaluator, check_causality, tracing_of
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -19,10 +22,13 @@ def run_examples(page):
 
 def test_example_strategies_trade_and_are_causal():
     scope, cells = run_examples("strategies.md"), grid(window=[10, 30])
-    for name, instrument in [("above_trend", walk()), ("above_median", walk()), ("hedged", pair())]:
-        strategy = load(scope[name])
+    for name in ("above_trend", "buy_the_dip", "above_median", "hedged"):
+        strategy, instrument = load(scope[name]), pair() if name == "hedged" else walk()
         assert swept(Evaluator(strategy, instrument, training=slice(200)), cells).any()
         check_causality(strategy, instrument, cells, seed=0, training=slice(200), reruns=20)
+    assert tracing_of(load(scope["buy_the_dip"]), cells, 0, walk)["traced"]
+    with pytest.raises(StrategyError, match="looks ahead"):
+        check_causality(load(scope["peeking"]), walk(), grid(), seed=0)
 
 
 def test_example_indicator():

@@ -180,7 +180,7 @@ class Frame(StandIn):
         self._require(self._kind == "f" and not self._is_series)
         return Frame(self._step.record(action, (self._step, *arguments)), is_known=self._is_missing)
 
-    def _across(self, method: str, axis: Any, **named: Any) -> Any:
+    def _across(self, method: str, axis: Any, /, **named: Any) -> Any:
         self._require(axis in (1, "columns") and not self._is_series)
         return self._step.across(AcrossRows(method), named)
 

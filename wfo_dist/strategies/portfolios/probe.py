@@ -117,7 +117,8 @@ class Probe:
             return PortfolioEvaluator(self.strategy, data, memo=recorder)
 
         def is_traced(cell: Parameters) -> bool:
-            return traced(self.strategy, Trace(), cell) is not None
+            """And has no windows but those of library indicators."""
+            return traced(self.strategy, trace := Trace(), cell) is not None and not trace.has_frames
 
         def needed(cell: Parameters) -> int:
             # A trace suits any market.

@@ -86,6 +86,7 @@ class Trace:
 
     def __init__(self) -> None:
         self.steps: dict[Hashable, Step] = {}
+        self.has_frames = False
 
     @cached_property
     def deepest(self) -> int:
@@ -101,7 +102,7 @@ class Trace:
         return self[name] if name in PRICE_COLUMNS else _refuse()
 
     def frame(self, values: Any = "close") -> Frame:
-        step = self[values] if type(values) is str else values
+        step, self.has_frames = self[values] if type(values) is str else values, True
         return Frame(step) if type(step) is Step and step.action == "column" else _refuse()
 
     def only(self, *symbols: str) -> Step:
