@@ -92,7 +92,9 @@ def expression(chance, form, depth):
     class Parts:
         def __getitem__(self, kind):
             return expression(
-                chance, chance.choice(FORMS[kind][: None if depth > 0 else 3 - 2 * (kind == "flag")]), depth - 1
+                chance,
+                chance.choice(FORMS[kind][: None if depth > 0 else 3 - 2 * (kind == "flag")]),
+                depth - 1,
             )
 
     return form.format_map(Parts())

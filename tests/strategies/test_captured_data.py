@@ -15,7 +15,7 @@ from tests.strategies.made_up import grid, load, walk
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators import indicator, sma
 from wfo_dist.strategies import check_causality, load_strategy, strategy
-from wfo_dist.strategies.captured_data import _Foresight
+from wfo_dist.strategies.foresight import Foresight
 
 WALK = walk(1500)
 FRAME = pd.DataFrame(dict(WALK.columns), pd.DatetimeIndex(WALK.time, name="date"))
@@ -161,7 +161,7 @@ def test_no_honest_series_of_real_bars_is_taken_for_foresight(market_data):
         close = pd.read_csv(path).rename(columns=str.lower)["close"].dropna()
         honest = [close.rolling(n).mean() - close for n in (2, 20, 200)]
         honest += [close.pct_change().rolling(20).std(), close.diff() > 0, close.rolling(50).max()]
-        foresight = _Foresight(close.to_numpy())
+        foresight = Foresight(close.to_numpy(), 0.15)
         assert not any(foresight.lead(series.to_numpy(float)) for series in honest), path.name
         assert foresight.lead(close.rolling(21, center=True).mean().to_numpy()) == 10, path.name
 
