@@ -1,5 +1,6 @@
 """What this machine offers, within the limits that a container or a batch system has set."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # Options of mallopt
 
 
 class Memory(NamedTuple):
@@ -42,6 +44,18 @@ def memory() -> Memory:
                     usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                     total, available = min(total, limit), min(available, limit - int(usage[held]))
     return Memory(total, available)
+
+
+def keep_freed_memory(keep: bool) -> None:
+    """While tasks run, glibc should not hand freed arrays back to the system.
+
+    Otherwise each instrument's indicators are faulted in afresh, which is a third of a sweep on minute bars.
+    Afterwards it has the thresholds that it reaches by itself in any program with large arrays.
+    """
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 1 << 30 if keep else 64 << 20)
+        libc.mallopt(_TOP_PAD, 64 << 20 if keep else 128 << 10)  # This is what keeps a thread's own heaps.
 
 
 def one_thread() -> AbstractContextManager[Any]:

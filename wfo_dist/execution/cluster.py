@@ -54,6 +54,8 @@ class ClusterExecutor:
     def __enter__(self) -> Self:
         placement = self._placement
         with ExitStack() as stack:
+            if placement.driver_works:
+                stack.enter_context(InProcess())
             stack.callback(self._cluster.stop)
             self._cluster.start()
             rental = Rental(placement.shape or UNKNOWN_SHAPE, placement.machines, placement.peak_bytes)

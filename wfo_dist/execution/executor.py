@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple, Protocol, Self
 
 from wfo_dist.errors import InputError, WfoError
-from wfo_dist.machine import one_thread
+from wfo_dist.machine import keep_freed_memory, one_thread
 
 
 class Task(Protocol):
@@ -71,10 +70,11 @@ class InProcess:
     cpu_seconds = 0.0
 
     def __enter__(self) -> Self:
+        keep_freed_memory(True)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        return None
+        keep_freed_memory(False)
 
     def follow(self, outlook: Callable[[], Outlook]) -> None:
         return None
@@ -86,21 +86,9 @@ class InProcess:
             yield finished
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Once glibc has seen a block this large freed, it stops returning smaller ones to the system.
-
-    Otherwise each instrument's indicators are faulted in afresh, which is a sixth of a fast sweep.
-    """
-    import numpy as np
-
-    np.empty(31 << 20, np.uint8)
-
-
 def measured(task: Task, context: Any) -> Finished:
     from wfo_dist.jit import compiling
 
-    _keep_freed_memory()
     started = time.process_time() - compiling.seconds
     try:
         result = task.run(context)

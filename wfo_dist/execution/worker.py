@@ -16,6 +16,7 @@ from wfo_dist.errors import WfoError
 from wfo_dist.execution import watchdog
 from wfo_dist.execution.executor import measured
 from wfo_dist.hashing import digest
+from wfo_dist.machine import keep_freed_memory
 from wfo_dist.version import __version__
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -91,6 +92,7 @@ def serve(
     gc.freeze()
     gc.set_threshold(100_000)
     gc.enable()
+    keep_freed_memory(True)
     runner, answer = TaskRunner(), (b"", time.process_time())
     while True:
         try:
