@@ -73,7 +73,7 @@ def test_a_changed_constant_is_not_served_from_the_cache(copy):
 def test_a_full_cache_is_named_and_the_run_goes_on(copy):
     answer, said = run(copy, FULL_DISK)
     assert answer == "16 1" and f"The cache {copy / 'cache'} cannot be written" in said
-    assert [path.name for path in (copy / "cache").rglob("*") if path.is_file()] in ([], ["lock"])
+    assert [path.suffix for path in (copy / "cache").rglob("*") if path.is_file()] in ([], [".lock"])
 
 
 def test_an_unwritable_home_compiles_once_and_leaves_one_folder(copy):

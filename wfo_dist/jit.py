@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -25,7 +25,11 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from filelock import FileLock
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
 from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import CPUDispatcher
@@ -50,6 +54,7 @@ tuple_setitem = tuples.tuple_setitem
 _OPTIONS = {"error_model": "numpy", "nogil": True}
 _CHECKSUM_BYTES = 16
 _ROOT = Path(__file__).parent
+_ENVIRONMENT = re.compile(r"_ZN\d+NumbaEnv")
 _IMPORT = re.compile(rb"\nfrom wfo_dist([\w.]*) import (\([^)]*\)|.*)")
 _COMPILED_CODE = re.compile(rb"\n(?:from wfo_dist.jit|from numba|import numba|class \w+\(NamedTuple)")
 
@@ -72,7 +77,12 @@ def lean_kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a helper that only kernels call, into each of its callers."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, **options, **_OPTIONS))
+    helper = numba.njit(function, **options, **_OPTIONS)
+    if not numba.config.DISABLE_JIT:
+        # Numba would compile it again for each constant that it is given. Inlining folds constants anyway.
+        typed = helper.get_call_template
+        helper.get_call_template = lambda kinds, named: typed(tuple(map(types.unliteral, kinds)), named)
+    return cast(Function, helper)
 
 
 @cache
@@ -110,6 +120,13 @@ def kernel_folders() -> list[str]:
     return [_kernel_folder(package) for package in sorted(packages)]
 
 
+def has_nothing_compiled_beside(kernel: Callable[..., Any]) -> bool:
+    """Whether no cache holds any kernel of this one's package."""
+    if numba.config.DISABLE_JIT:
+        return False
+    return not any(any((root / kernel._cache.folder).glob("*.nbc")) for root in cache_roots())
+
+
 def write_cached(name: str, content: bytes) -> None:
     path = cache_root() / name
     draft = path.with_suffix(f".{os.urandom(8).hex()}")
@@ -134,13 +151,13 @@ class DiskCache(NullCache):
     """A function's machine code, in one file for each signature. `folder` is within the cache's root."""
 
     def __init__(self, function: Callable[..., Any], folder: str) -> None:
-        self._function, self._folder = function, folder
+        self._function, self.folder = function, folder
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._file_name(signature, context.codegen())
         for root in cache_roots():
             with suppress(OSError):
-                content = (root / self._folder / name).read_bytes()
+                content = (root / self.folder / name).read_bytes()
                 if xxh3_128_digest(code := content[_CHECKSUM_BYTES:]) == content[:_CHECKSUM_BYTES]:
                     self.prepare(context)
                     return CompileResult._rebuild(context, *pickle.loads(code))
@@ -154,9 +171,9 @@ class DiskCache(NullCache):
         if compiled.lifted or compiled.library.has_dynamic_globals:  # It holds this process's addresses.
             return
         code = dumps(compiled._reduce())
-        compiling.kernels += self._folder.startswith("kernels/")
+        compiling.kernels += self.folder.startswith("kernels/")
         write_cached(
-            f"{self._folder}/{self._file_name(signature, compiled.codegen)}", xxh3_128_digest(code) + code
+            f"{self.folder}/{self._file_name(signature, compiled.codegen)}", xxh3_128_digest(code) + code
         )
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
@@ -165,6 +182,60 @@ class DiskCache(NullCache):
         closure = dumps([cell.cell_contents for cell in function.__closure__ or ()])
         platform = codegen.magic_tuple(), sys.implementation.cache_tag, numba.__version__
         return f"{function.__name__.strip('<>')}-{digest(place, closure, str(signature), platform)}.nbc"
+
+
+class _KernelLibrary(JITCodeLibrary):
+    """Makes machine code only for what Python calls. A helper's is never run, since its callers inline it."""
+
+    _is_called = False
+
+    def add_ir_module(self, module: Any) -> None:
+        if module.name == "wrapper":  # It only unpacks the arguments, but is the larger part of most kernels.
+            self._is_called = True
+            for function in module.functions:
+                for attribute in () if function.is_declaration else ("noinline", "optnone"):
+                    function.attributes.discard("alwaysinline")
+                    function.attributes.add(attribute)
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        if self._is_called:
+            super()._optimize_final_module()
+        else:  # This only inlines. Loops are vectorised once, in the kernel.
+            passes, builder = self._codegen._module_pass_manager(loop_vectorize=False, opt=0, cost="cheap")
+            passes.run(self._final_module, builder)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Numba sets up its passes for each function that is only declared, too."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+    def _finalize_final_module(self) -> None:
+        if not self._is_called:
+            # Callers link the module as it is. Numba needs an address for each environment, so only those are built.
+            self._finalized = True
+            names = [each.name for each in self._get_module_for_linking().global_variables]
+            stub = self._codegen._create_empty_module(self.name)
+            for name in filter(_ENVIRONMENT.match, names):
+                variable = ir.GlobalVariable(stub, ir.IntType(8).as_pointer(), name)
+                variable.linkage, variable.initializer = "common", variable.value_type(None)
+            self._final_module = llvm.parse_assembly(str(stub))
+        super()._finalize_final_module()
+
+
+@contextmanager
+def _kernel_libraries(context: Any) -> Iterator[None]:
+    rtsys.initialize(context)  # Its library is called, though not from Python.
+    codegen = context.codegen()
+    usual = codegen.create_library
+    codegen.create_library = partial(_KernelLibrary, codegen)
+    try:
+        yield
+    finally:
+        codegen.create_library = usual
 
 
 class _UserCache(DiskCache):
@@ -309,8 +380,8 @@ def _warn_once(message: str) -> None:
 
 
 @cache
-def _lock(folder: str) -> FileLock:
-    return FileLock(cache_root() / folder / "lock")
+def _lock(folder: str, name: str) -> FileLock:
+    return FileLock(cache_root() / folder / f"{name}.lock")
 
 
 def _cached(function: Function, **options: Any) -> Function:
@@ -319,16 +390,20 @@ def _cached(function: Function, **options: Any) -> Function:
     folder = _kernel_folder(Path(function.__code__.co_filename).parent)
     dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS, **options)
     dispatcher._cache = DiskCache(function, folder)
-    compile_unlocked = dispatcher.compile
+    compile_unlocked, build = dispatcher.compile, dispatcher._compiler.compile
+
+    def build_kernel(*signature: Any) -> Any:
+        with _kernel_libraries(dispatcher.targetctx):
+            return build(*signature)
 
     def compile_locked(signature: Any) -> Any:
         with numba.core.compiler_lock.global_compiler_lock, ExitStack() as stack:
             with suppress(OSError):  # The lock only spares other processes from compiling the same code.
-                stack.enter_context(_lock(folder))
+                stack.enter_context(_lock(folder, function.__name__))
             started, before = time.process_time(), compiling.seconds
             compiled = compile_unlocked(signature)
             compiling.seconds = before + time.process_time() - started
             return compiled
 
-    dispatcher.compile = compile_locked
+    dispatcher.compile, dispatcher._compiler.compile = compile_locked, build_kernel
     return cast(Function, dispatcher)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Union
 
 from wfo_dist import activity
 from wfo_dist.api.saving import refuse_out_among_data
+from wfo_dist.engine.first_run import compile_ahead
 from wfo_dist.engine.pipeline import Request
 from wfo_dist.errors import InputError
 from wfo_dist.execution import check_placement
@@ -49,4 +50,6 @@ def request_of(
     if out is not None:
         refuse_out_among_data(study, out)
         check_writable(out)
-    return Request(study, open_store(store, study.folder), data, meter, ray, workers)
+    request = Request(study, open_store(store, study.folder), data, meter, ray, workers)
+    compile_ahead(request)
+    return request

@@ -103,10 +103,7 @@ def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar
                 others = _value(position[1:], mark[1:], bar - 1)
             rolling = row + 1 < len(fills) and fills[row, REASON] == fills[row + 1, REASON] == ROLL
             if reversed_first_leg or not (_held(position) or rolling):
-                trips[count, :3], trips[count, 3] = (
-                    (session[opened], day, bar - opened),
-                    (flow + others) / stake,
-                )
+                _note_trip(trips[count], session[opened], day, bar - opened, (flow + others) / stake)
                 count, opened = count + 1, -1
             if reversed_first_leg:
                 opened, stake, flow = bar, before, -paid * (1 - closing) - others
@@ -117,10 +114,14 @@ def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar
             shares[1, day] += abs(share)
     if opened >= 0:
         profit = flow + _value(position, mark, -1)
-        trips[count, :3] = session[opened], session[-1], len(session) - 1 - opened
-        trips[count, 3] = profit / stake
+        _note_trip(trips[count], session[opened], session[-1], len(session) - 1 - opened, profit / stake)
         count += 1
     return shares, trips[:count].copy(), position
+
+
+@inline
+def _note_trip(trip: Floats, first: int, last: int, bars: int, profit: float) -> None:
+    trip[0], trip[1], trip[2], trip[3] = first, last, bars, profit  # A slice would take a second to compile.
 
 
 # Loops, because a kernel that uses NumPy's reductions makes numba import SciPy whenever it is loaded.
