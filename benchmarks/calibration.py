@@ -30,6 +30,7 @@ from wfo_dist.arrays import Floats
 CROSSINGS = {"fast": [5, 10, 20, 40], "slow": [50, 100, 200], "short": [True]}
 LONG_CROSSINGS = CROSSINGS | {"short": [False]}
 HINTS = {"threshold": [-0.01, 0.0, 0.01], "short": [True]}
+_UNRELATED = {"seed": list(range(50)), "short": [True]}
 RISING = partial(walk, sharpe=0.7)
 # The chance, on each side, that a rate exactly on its target is reported as a miss.
 FALSE_ALARM = 0.005
@@ -96,6 +97,11 @@ def best_cell(rule: Any, params: dict[str, Any], rng: Rng, desk: Desk, returns: 
     idea = Idea(rule, params, listed(desk, [tossed(rng, returns(rng))]))
     cell = desk.run(idea, judged=False).best_cell
     return desk.passes(replace(idea, params={name: [value] for name, value in cell.items()}))
+
+
+def best_of_sweep(rng: Rng, desk: Engine) -> bool:
+    idea = Idea(markets.coin, _UNRELATED, listed(desk, [tossed(rng, walk(rng))]))
+    return desk.passes(replace(idea, params={name: [value] for name, value in desk.sweep(idea).items()}))
 
 
 def any_look(sessions_apart: int, rng: Rng, desk: Desk) -> bool:
@@ -225,9 +231,8 @@ CASES = {
     "model, unlike drifts": Case(partial(one_study, markets.forecast, _RIDGE, _UNLIKE_DRIFTS[1::3])),
     "best 3 of 12 instruments": Case(partial(best_instruments, 3, 12)),
     "best cell": Case(partial(best_cell, "sma_cross", CROSSINGS)),
-    "best of 50 unrelated cells": Case(
-        partial(best_cell, markets.coin, {"seed": list(range(50)), "short": [True]}), Arrays
-    ),
+    "best of 50 unrelated cells": Case(partial(best_cell, markets.coin, _UNRELATED), Arrays),
+    "best cell of a sweep": Case(best_of_sweep),
     "best of 300 cells that mostly hold": Case(
         partial(best_cell, markets.sit_out, {"seed": list(range(300))}, returns=partial(walk, sharpe=1.2))
     ),

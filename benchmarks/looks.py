@@ -1,5 +1,6 @@
 """What a long history of research adds to a run."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+import wfo_dist
 from benchmarks import measure
 from benchmarks.bench import Bench
 from benchmarks.stages import QUICKSTART
@@ -56,6 +58,29 @@ def fill(store: Path, looks: int) -> None:
     records.open_journal(ledger.store).save()
 
 
+def requests_in_bucket(store: Path, study: Path) -> int:
+    """Of a new study, in a copy of the store on a local S3 server. An earlier run makes any weekly listing."""
+    from moto.core import DEFAULT_ACCOUNT_ID
+    from moto.s3.models import s3_backends
+
+    import tests.conftest  # noqa: F401  Its settings keep the AWS clients on this machine.
+    from tests.s3 import Moto
+
+    server, objects, bucket = Moto(), s3_backends[DEFAULT_ACCOUNT_ID]["aws"], store.name.replace(" ", "-")
+    objects.create_bucket(bucket, "us-east-1")
+    for file in filter(Path.is_file, store.rglob("*")):
+        objects.put_object(bucket, file.relative_to(store).as_posix(), file.read_bytes())
+    totals = []
+    with patch.dict(os.environ, AWS_ENDPOINT_URL=server.endpoint):
+        for cost in (0.11, 0.12):
+            changed = Study.load(study).changed({"execution": {"cost_bps": cost}})
+            wfo_dist.run(changed, store=f"s3://{bucket}", ray="off")
+            usage = Store(f"s3://{bucket}").usage()
+            totals.append(usage.reads + usage.writes + usage.lists)
+    server.stop()
+    return totals[1] - totals[0]
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     def run(store: str, cost: int) -> float:
         """Each cost makes a study that the store has not seen."""
@@ -71,3 +96,6 @@ def rows(bench: Bench) -> Iterator[Row]:
     few, many = (min(run(store, cost + 1) for cost in range(bench.repeats)) for store in stores)
     basis = f"{many:.2f} against {few:.2f}"
     yield Row(f"{looks:,} earlier looks add to a run", many - few, "CPU-s", basis, at_most=1)
+    few, many = (requests_in_bucket(bench.folder / store, QUICKSTART) for store in stores)
+    basis = f"{many} against {few}"
+    yield Row(f"S3 requests with {looks:,} earlier looks", many / few, "times as many", basis, at_most=1.2)

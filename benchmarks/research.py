@@ -84,6 +84,11 @@ class Engine:
         by_symbol = {symbol: math.log(row["equity"]) for symbol, row in summary["instruments"].items()}
         return Seen(False, summary["oos"]["sharpe"] or 0, by_symbol, summary["parameters"])
 
+    def sweep(self, idea: Idea) -> dict[str, Any]:
+        """The best cell in sample."""
+        swept = wfo_dist.sweep(self._study(idea), self._bars(idea), self.store, ray="off")
+        return dict(swept.summary["best"][0]["parameters"])
+
     def _bars(self, idea: Idea) -> Market:
         return {symbol: self.market[symbol].iloc[: idea.sessions] for symbol in idea.symbols}
 
