@@ -261,6 +261,8 @@ CASES = {
     "planted edge, after 20 near-copies": Case(
         partial(planted_edge, True, copies=near_copies), Arrays, **_POWER
     ),
+    # A slow edge is hard to tell from a lean. It has no target.
+    "momentum on 30 instruments": Case(partial(on_factor_market, "a real edge"), high=1.0),
     "strong edge on one of three": Case(one_of_three, low=0.95, high=1.0),
     "coverage, normal": Case(partial(covers, walk), **_COVERAGE),
     "coverage, GARCH": Case(partial(covers, garch), **_COVERAGE),

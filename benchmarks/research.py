@@ -133,7 +133,7 @@ class Arrays:
             )
         identity = self._record(idea, series, traded, correlations, is_backtest=False)
         # Testing is slow, so it is left out where a result could not pass with even half as many looks as before.
-        lowest = np.min(_sharpes(np.array([series.excess, series.timing.fitted]))) * math.sqrt(len(series))
+        lowest = np.min(_sharpes(np.array([series.excess, *series.timing.tested]))) * math.sqrt(len(series))
         may_pass = judged and lowest >= needed_score(max(1, self._effective_looks / 2))
         passed, margin = False, math.nan
         if may_pass or self.tests_every_look:

@@ -159,7 +159,7 @@ def test_leaning_towards_the_instruments_that_rise_is_holding():
     bars = {f"S{n}": bars_of(walk(rng, sharpe=sharpe)) for n, sharpe in enumerate([3, 3, -3, -3])}
     summary = wfo_dist.run(built_in("sma_cross", fast=20, slow=200), bars).summary
     assert summary["evidence"]["market"]["alpha_interval"][0] > 0
-    assert summary["verdict"] == "inconclusive"
+    assert (summary["verdict"], "leaning towards" in said(summary)) == ("inconclusive", True)
 
 
 def test_only_the_instrument_with_an_edge_is_a_find():

@@ -62,6 +62,32 @@ def test_five_groups_of_twenty_copies_are_five_looks():
     assert evidence.effective_looks(np.repeat(np.eye(5), 20, axis=0), 3) == approx(5, abs=0.05)
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_following_or_fading_trends_on_many_instruments_of_unlike_drifts_scores_as_noise(direction):
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(12):
+        moves = 0.01 * rng.standard_normal((30, 800)) + rng.normal(0, 0.001, (30, 1))
+        levels = moves.cumsum(axis=1)
+        positions, holdings = direction * np.sign(levels[:, 199:-1] - levels[:, :600]), moves[:, 200:]
+        traded = (
+            evidence.Traded(p * h, h, p, np.ones(600)) for p, h in zip(positions, holdings, strict=True)
+        )
+        timed = evidence.timing(traded, 600)
+        scores.append([evidence.standard_score(each) for each in (*timed.tested, timed.fitted)])
+    driftless, fitted = np.mean(scores, axis=0)
+    assert abs(driftless) < 0.7 and direction * fitted < -1.5
+
+
+def test_an_exposure_that_shrinks_as_others_list_is_not_bad_timing():
+    moves, weight = (
+        0.01 * np.random.default_rng(0).standard_normal((20, 2000)) + 0.002,
+        np.linspace(1, 0.2, 2000),
+    )
+    timed = evidence.timing((evidence.Traded(h, h, np.ones(2000), weight) for h in moves), 2000)
+    shrinking = evidence.timing((evidence.Traded(weight * h, h, weight, np.ones(2000)) for h in moves), 2000)
+    assert all(abs(evidence.standard_score(each)) < 2.5 for each in (*timed.tested, *shrinking.tested))
+
+
 def test_the_chances_of_endless_looks_add_up_to_under_five_percent():
     """Correlated looks raise the effective number by small steps, so the sum is an integral at worst."""
     later = integrate.quad(lambda log: evidence.allowed_chance(np.exp(log)), 0, 700, points=[0.5, 5])[0]

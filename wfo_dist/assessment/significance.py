@@ -86,7 +86,7 @@ def _scores(series: Series) -> dict[str, float]:
         return {"sharpe": math.nan, "holding": math.nan}
     timed, dust = series.timing, _DUST * series.excess.std()
     beyond = [score_beyond_holding(series.excess, series.holding)]
-    beyond += [evidence.standard_score(each, timed.missed) for each in (timed.fitted, timed.known)]
+    beyond += [evidence.standard_score(each, timed.missed) for each in timed.tested]
     scores = {
         "sharpe": evidence.standard_score(series.excess),
         "holding": float(np.min(beyond)) if timed.fitted.std() > dust else math.nan,

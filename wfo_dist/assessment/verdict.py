@@ -9,11 +9,11 @@ import numpy as np
 from wfo_dist.assessment.series import Series
 from wfo_dist.assessment.significance import FEWEST_TO_PASS, Tests, put_to_tests
 from wfo_dist.errors import some
-from wfo_dist.evidence.verdict import score_against_holding
+from wfo_dist.evidence.verdict import score_against_holding, score_beyond_holding, standard_score
 from wfo_dist.job import Job
 from wfo_dist.ledger import Standing
 
-_CLEARLY_WORSE = -2.0  # A score
+_CLEARLY_WORSE, _CLEARLY_BETTER = -2.0, 2.0  # Scores
 _TOO_GOOD = 3.0  # A yearly Sharpe ratio
 _LONGEST_WAIT = 50  # Years
 
@@ -122,6 +122,7 @@ def _findings(tests: Tests) -> Iterator[str]:
         yield "The returns are those of simply holding, and holding is not timing."
     else:
         yield f"The return beyond simply holding {_strength(tests, 'holding')}."
+        yield from _why_not_timing(tests)
     if series.benchmarks:
         names = some(series.benchmarks.names)
         if math.isnan(scores["benchmarks"]):
@@ -143,6 +144,22 @@ def _findings(tests: Tests) -> Iterator[str]:
         yield (
             "A Sharpe ratio this high is too good to be believed without a check. Look for data that was not "
             "known at the time, stale or wrong prices, fills that nobody could get, and missing costs."
+        )
+
+
+def _why_not_timing(tests: Tests) -> Iterator[str]:
+    """The report shows the whole account's alpha, which may be far stronger than the test that it fails."""
+    series, score, timed = tests.series, tests.scores["holding"], tests.series.timing
+    if tests.chance("holding") <= tests.allowed or not (
+        score_beyond_holding(series.excess, series.holding) >= max(score + 1, _CLEARLY_BETTER)
+    ):
+        return
+    if min(map(standard_score, timed.tested)) > score + 0.5:
+        yield "It did beat buy and hold, but much of that came from missing a few jumps in prices."
+    else:
+        yield (
+            "It did beat buy and hold, but much of that came from leaning towards the instruments that rose "
+            "most over the whole period. That is holding them, and not timing them."
         )
 
 

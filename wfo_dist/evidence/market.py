@@ -42,6 +42,22 @@ def beyond_known_exposure(excess: Floats, holding: Floats) -> Floats:
     return excess - known * holding
 
 
+def without_drift(beyond_known: Floats, holding: Floats) -> Floats:
+    """Takes from `beyond_known_exposure` what any constant drift of the instrument has left in it.
+
+    Each session's extra exposure is offset, evenly, over all the later sessions, so the exposures add up to
+    nothing and each is still known in advance. A beta fitted to the whole period would also offset it on the
+    earlier sessions, whose returns set it: that counts against every rule that follows trends, and the more so
+    the more instruments it trades. This is the recursive demeaning of Hjalmarsson (2006), "Predictive
+    regressions with panel data", written as a series of returns.
+    """
+    squares = holding * holding
+    # Five average sessions more keep the last few offsets tame.
+    later = np.cumsum(squares[::-1])[::-1] - squares + 5 * squares.mean() + 1e-300
+    offsets = beyond_known * holding / later
+    return beyond_known - (np.cumsum(offsets) - offsets) * holding
+
+
 def resample_alpha(
     excess: Floats, holding: Floats, block: float, resamples: int = 1000, seed: int = 0
 ) -> Floats:

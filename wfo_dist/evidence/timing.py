@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Floats
-from wfo_dist.evidence.market import beyond_holding, beyond_known_exposure
+from wfo_dist.evidence.market import beyond_holding, beyond_known_exposure, without_drift
 
 _JUMP = 6  # Mean absolute returns, which is 4.8 standard deviations of normal ones
 _POSITIONS_TRIED = 256
@@ -22,13 +22,15 @@ class Traded(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """The return beyond holding, with each beta `fitted` to the whole period and as `known` at each session.
+    """The return beyond holding, with each beta `fitted` to the whole period, and the versions to be `tested`.
 
+    For one instrument those are `fitted` and `beyond_known_exposure`. Their small biases would add up over
+    several instruments while the noise averaged out, so then the only one is the sum of each one's `without_drift`.
     `missed` is what the sum of their squares lacks because the positions happened to miss jumps.
     """
 
     fitted: Floats
-    known: Floats
+    tested: tuple[Floats, ...]
     missed: float
 
 
@@ -42,7 +44,7 @@ def timing(instruments: Iterable[Traded], sessions: int) -> Timing:
 
     which is their variance in a permutation test of the positions.
     """
-    fitted, known, met = np.zeros((3, sessions))
+    (fitted, known, driftless, met), count = np.zeros((4, sessions)), 0
     tried = np.linspace(0, sessions - 1, min(sessions, _POSITIONS_TRIED)).astype(int)
     positions, jumps = [], []
     for returns, holding, position, share in instruments:
@@ -52,7 +54,10 @@ def timing(instruments: Iterable[Traded], sessions: int) -> Timing:
         own = slice(part[0], part[-1] + 1)
         beyond = share[own] * beyond_holding(returns[own], holding[own])
         fitted[own] += beyond
-        known[own] += share[own] * beyond_known_exposure(returns[own], holding[own])
+        beyond_known = share[own] * beyond_known_exposure(returns[own], holding[own])
+        known[own] += beyond_known
+        driftless[own] += without_drift(beyond_known, holding[own])
+        count += 1
         sizes, carried = np.abs(holding[own]), position * holding
         if (jumped := sizes > _JUMP * sizes.mean()).any() and carried.any():
             met[own] += beyond * jumped
@@ -61,11 +66,12 @@ def timing(instruments: Iterable[Traded], sessions: int) -> Timing:
             positions.append(scale * (position[tried] - position[own].mean()) * (share[tried] > 0))
             jumps.append(np.zeros(sessions, np.float32))
             jumps[-1][own] = share[own] * holding[own] * jumped
+    tested = (driftless,) if count > 1 else (fitted, known)
     if not jumps:
-        return Timing(fitted, known, 0.0)
+        return Timing(fitted, tested, 0.0)
     moves = np.array(jumps)
     outcomes = np.array(positions, np.float32).T @ moves[:, moves.any(axis=0)]
-    return Timing(fitted, known, max(0.0, float(np.square(outcomes).sum() / len(tried) - met @ met)))
+    return Timing(fitted, tested, max(0.0, float(np.square(outcomes).sum() / len(tried) - met @ met)))
 
 
 def is_cash(closes: Floats, per_year: float) -> bool:
