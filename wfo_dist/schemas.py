@@ -398,6 +398,7 @@ class NextTarget(TypedDict):
     as_of: Day  # The session of the last bar.
     session: Day  # The coming session.
     format_version: int  # The version of this format, which is 1.
+    top_cells: NotRequired[list[Parameters]]  # Under `selection.top`, the cells whose targets are averaged.
     scale: NotRequired[float]  # Under `instrument_kfold`, what multiplies the size, unless it is 1.
     withheld: NotRequired[str]  # Why a nightly run gave no target.
 
@@ -482,7 +483,7 @@ _DAY, _TIME, _SYMBOLS = "date32[day]", "timestamp[us]", "dictionary<values=strin
 
 # Each table's columns, with their Arrow types. A name that ends in "?" is there only for some studies.
 # The tables of WITH_PARAMETERS also have a column for each of the study's parameters.
-WITH_PARAMETERS = ("folds", "surface", "instrument_surfaces")
+WITH_PARAMETERS = ("folds", "top_cells", "surface", "instrument_surfaces")
 TABLES: dict[str, dict[str, str]] = {
     "oos": {  # The out-of-sample series, with a row for each session.
         "session": _DAY,  # The session.
@@ -503,6 +504,12 @@ TABLES: dict[str, dict[str, str]] = {
         "test_end": _DAY,  # The last session of its test.
         "held_out?": "string",  # The groups that it tests, under a scheme that has groups.
         "train_score": "double",  # The chosen cell's score in training.
+    },
+    "top_cells": {  # Under `selection.top`, every cell that was traded in each fold. `folds` has only the best.
+        "symbol": "string",  # The instrument.
+        "fold": "int64",  # The fold's number.
+        "top_rank": "int64",  # The cell's place among them, from 1.
+        "train_score": "double",  # The cell's own score in training.
     },
     "surface": {  # Each cell's scores in each fold, averaged over the instruments that have one.
         "fold": "int64",  # The fold's number.

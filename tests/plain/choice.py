@@ -36,10 +36,11 @@ def highest(values):
     return [place for place, value in values.items() if top - value <= 1e-9 * max(1, abs(top))]
 
 
-def choose(scores, fills, axes, selection):
+def choose(scores, fills, axes, selection, taken=()):
     """The list positions of the winner, or None."""
     least = selection.get("min_fills", 1)
     allowed = [place for place, score in scores.items() if score is not None and fills[place] >= least]
+    allowed = [place for place in allowed if place not in taken]
     if not allowed:
         return None
     if selection.get("pick") != "best":

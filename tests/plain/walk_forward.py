@@ -25,6 +25,14 @@ class Outcome(NamedTuple):
     shared: object
 
 
+def mean_orders(cells):
+    """Each bar's mean target for each leg, under the rules that the cells share."""
+    return [
+        ([sum(sorted(leg)) / len(cells) for leg in zip(*(row for row, _ in bar), strict=True)], bar[0][1])
+        for bar in zip(*cells, strict=True)
+    ]
+
+
 class WalkForward:
     """`rule(*legs, **parameters)` gives the targets. Sessions are the dates of the frames' times."""
 
@@ -34,7 +42,7 @@ class WalkForward:
         self.axes = axes_of(study["params"])
         self.cells = cells_of(self.axes, study.get("search", {}).get("where", "True"))
         groups = study.get("data", {}).get("legs") or {symbol: [symbol] for symbol in frames}
-        self.members, self.surfaces = {}, {}
+        self.members, self.surfaces, self.top = {}, {}, {}
         for symbol, names in sorted(groups.items()):
             member = Member(symbol, {name: frames[name] for name in names}, self.calendar, study, per_year)
             self.members[symbol] = member
@@ -69,6 +77,14 @@ class WalkForward:
             [(score, neighbourhood_score(place, scores, self.axes)) for place, score in scores.items()]
         )
         winner = choose(scores, fills, self.axes, self.selection)
+        top = [winner]
+        while top[-1] is not None and len(top) < self.selection.get("top", 1):
+            top.append(choose(scores, fills, self.axes, self.selection, top))
+        top = tuple(place for place in top if place is not None)
+        for each in [member] if member else self.members.values():
+            self.top[each.symbol, number] = top
+            if len(top) > 1:
+                each.orders[top] = mean_orders([each.orders[place] for place in top])
         return winner, scores.get(winner)
 
     def choices(self, folds):
@@ -96,8 +112,9 @@ class WalkForward:
         rows, followed = [], {}
         for symbol, number, window, place, score in self.choices(folds):
             test, first_live = folds[number].test, min(self.members[symbol].live, default=0)
+            top = self.top.get((symbol, number), ())
             followed.setdefault(symbol, {}).update(
-                {session: place for session in test if session >= first_live}
+                {session: top if len(top) > 1 else place for session in test if session >= first_live}
             )
             dates = (self.calendar[session] for session in (window[0], window[-1], test[0], test[-1]))
             rows.append(

@@ -33,7 +33,9 @@ def backtest_study(request: Request, parameters: Mapping[str, Value]) -> Result:
 
 def with_one_cell(request: Request, parameters: Mapping[str, Value]) -> Request:
     search = SearchSettings(seed=request.study.search.seed)
-    study = request.study.changed({"params": dict(parameters), "search": search}, "--set")
+    study = request.study.changed({"params": dict(parameters), "search": search}, "--set").without(
+        ["selection.top"]
+    )
     for name, axis in study.params.items():
         if isinstance(axis, Interval) or len(axis) > 1:
             example = axis.low if isinstance(axis, Interval) else axis[0]

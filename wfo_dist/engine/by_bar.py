@@ -9,7 +9,7 @@ from wfo_dist import order_rows
 from wfo_dist.arrays import Array, Floats
 from wfo_dist.arrow import column
 from wfo_dist.engine.portfolio_trading import wanted_weights
-from wfo_dist.engine.trading import wanted_targets
+from wfo_dist.engine.trading import Wanted, wanted_targets
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.search.schedule import Review
 from wfo_dist.simulation import record
@@ -46,10 +46,8 @@ class FollowedBars:
     ) -> None:
         self.loaded, self._choices, self._review = loaded, choices, review
         self._fills, self.fill_bars = fills, fill_bars
-        if loaded.job.is_portfolio_strategy:
-            self._wanted = wanted_weights(loaded, choices, start)
-        else:
-            self._wanted = wanted_targets(loaded, choices, start)[0]
+        self._start = start
+        self._wanted = self._wanted_by(choices)
         # A bar's target is acted on in the next bar, so that bar's session decides whose it is.
         calendar = loaded.job.calendar
         sessions = np.searchsorted(calendar, loaded.instrument.session)
@@ -61,6 +59,15 @@ class FollowedBars:
     def choice_of(self, bar: int) -> Choice | None:
         """The choice that sets this bar's target."""
         return self._choices[self._owner[bar]] if self._owner[bar] >= 0 else None
+
+    def own_targets(self, choice: Choice, bar: int) -> list[Floats]:
+        """By leg, what each of a choice's cells wants on a bar."""
+        return [self._wanted_by([one]).targets[:, bar] for one in choice.singly()]
+
+    def _wanted_by(self, choices: Sequence[Choice]) -> Wanted:
+        if self.loaded.job.is_portfolio_strategy:
+            return wanted_weights(self.loaded, choices, self._start)
+        return wanted_targets(self.loaded, choices, self._start)[0]
 
     def columns(self, window: slice, bar: int) -> tuple[dict[str, Any], dict[str, str], list[str]]:
         """For some bars; the calls that gave the rule's series just before `bar`; and the series that are prices."""

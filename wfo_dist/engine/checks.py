@@ -11,15 +11,16 @@ from wfo_dist.models.definition import LoadedModel
 from wfo_dist.models.estimators import classifies
 from wfo_dist.simulation.shares import check_weights
 from wfo_dist.strategies import Strategy
-from wfo_dist.study.axes import Axis, Interval
+from wfo_dist.study.axes import Axis, Interval, is_varied
 from wfo_dist.study.execution import ATR_EXITS, FRACTION_EXITS, RULES, ExecutionSettings
+from wfo_dist.study.refusals import refuse_unaveraged
 from wfo_dist.study.section import explain
 from wfo_dist.study.study import Study
 from wfo_dist.validation.presence import GRACE_SESSIONS, Panel
 
 _RESULT_COLUMNS = (
     *("symbol", "fold", "train_start", "train_end", "test_start", "test_end"),
-    *("train_score", "neighbourhood_score", "held_out"),
+    *("train_score", "neighbourhood_score", "held_out", "top_rank"),
 )
 MAX_LEGS = 8  # Sizing an order tries both directions of each leg.
 
@@ -68,6 +69,8 @@ def check_terms(loaded: LoadedStudy, entries: Sequence[InstrumentEntry]) -> None
             )
 
     _check_kind_of_rule(loaded, entries)
+    varied = [name for name in loaded.account_axes if is_varied(loaded.axes[name])]
+    refuse_unaveraged(loaded.study, loaded.strategy.name, loaded.gives_orders, varied)
     stops = [name for name in FRACTION_EXITS if loaded.uses_rule(name)]
     for entry in entries:
         if len(entry.legs) > MAX_LEGS:

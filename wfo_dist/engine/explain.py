@@ -181,6 +181,7 @@ def _explain(outcome: Outcome, question: Question, choices: Sequence[Choice], is
         "choice": _why(outcome, symbol, choice)
         if choice and choice.parameters is not None and not is_backtest
         else None,
+        "top_cells": _top_cells(followed, choice, max(bar - 1, 0)) if choice and choice.others else [],
         "bars": shown.slice(quoted.start - window.start, len(quoted)).to_pylist(),
         "calls": calls,
         "on_price_scale": overlays,
@@ -189,6 +190,18 @@ def _explain(outcome: Outcome, question: Question, choices: Sequence[Choice], is
     }
     within = (followed.fill_bars >= window.start) & (followed.fill_bars < window.stop)
     return Explained(plain(summary), shown, _rows(fills, np.flatnonzero(within)))
+
+
+def _top_cells(followed: FollowedBars, choice: Choice, bar: int) -> list[dict[str, Any]]:
+    """The cells whose targets on that bar were averaged."""
+    return [
+        {
+            "parameters": one.parameters,
+            "train_score": one.train_score,
+            "target": legs if len(legs) > 1 else legs[0],
+        }
+        for one, legs in zip(choice.singly(), followed.own_targets(choice, bar), strict=True)
+    ]
 
 
 def _fills(outcome: Outcome, place: int, path: int) -> tuple[Floats, pa.Table]:
@@ -249,8 +262,10 @@ def _why(outcome: Outcome, symbol: str, choice: Choice) -> dict[str, Any]:
         return why | unknown
     cells, scores, means = found
     ranking = means if selection.pick == "neighbourhood" else scores
-    leaders = best_first(ranking, _LEADERS).tolist()
-    leaders[-1:] = leaders[-1:] if row in leaders else [row]
+    chosen = [n for n in map(cells.row_of, choice.cells) if n is not None]
+    others = [n for n in best_first(ranking, _LEADERS).tolist() if n not in chosen]
+    shown = np.array(sorted(chosen + others[: max(_LEADERS - len(chosen), 0)]))
+    leaders = shown[best_first(np.nan_to_num(ranking[shown], nan=-np.inf), len(shown))].tolist()
     return why | {
         "rank": 1 + np.sum(ranking > ranking[row] + TIE * max(1, abs(ranking[row]))),
         "cells": len(cells),
@@ -260,7 +275,7 @@ def _why(outcome: Outcome, symbol: str, choice: Choice) -> dict[str, Any]:
                 "parameters": cells[n],
                 "train_score": scores[n],
                 "neighbourhood_score": means[n],
-                "chosen": n == row,
+                "chosen": n in chosen,
             }
             for n in leaders
         ],

@@ -43,7 +43,7 @@ def past_key(
     return digest(
         member.symbol,
         member.entry.with_hashes(loaded.job.store).fingerprint(loaded.job.panel.days[end] - 1),
-        repr([(choice.parameters, choice.split.number) for choice in choices]),
+        repr([(choice.cells, choice.split.number) for choice in choices]),
         bounds,
         fitted_on and (fitted_on, member.live[:end]),
         latest.astype(float),

@@ -1,5 +1,6 @@
 """Trading a portfolio strategy's choices: the one account, and each instrument's own with the same weights."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -95,7 +96,12 @@ def _trade_each(job: Job, units: list[Sequence[Choice]]) -> list[Traded]:
 def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> Traded:
     """Follow each path's choices in an account that starts at session `first`. They are checked for look-ahead."""
     market, reviews = LoadedMarket.of(job), list[dict[str, Any]]()
-    _check(job, market, [choice for path in paths for choice in path if choice.parameters is not None], first)
+    _check(
+        job,
+        market,
+        [one for path in paths for choice in path if choice.cells for one in choice.singly()],
+        first,
+    )
     starts = {
         member.symbol: max(first, int(member.live.argmax()))
         for member in market.members
@@ -203,17 +209,36 @@ def _stretches(
         slice(span.start, span.stop + (choice is choices[-1] and span.stop == end))
         for choice, span in zip(traded, spans, strict=True)
     ]
-    for index, weights in _weights(job, market, traded, spans, first, reviews):
+    owners = [index for index, choice in enumerate(traded) for _ in choice.cells]
+    singles, parts = [one for choice in traded for one in choice.singly()], defaultdict(list)
+    for row, weights in _weights(job, market, singles, [spans[index] for index in owners], first, reviews):
+        index = owners[row]
         period, span = _period(job, traded[index].parameters), spans[index]
         bars, resizes = market.orders(market.data(period, first), period)
         own = slice(*np.searchsorted(bars, [span.start, span.stop]).tolist())
-        params = job.account_params(Cells.of([traded[index].parameters or {}]))
-        part = Weights._make(map(np.copy, weights.between(own.start, own.stop)))  # Not to keep the rest
-        stretches.append((span.start, _Stretch(bars[own], resizes[own], part, params)))
+        # A copy, so as not to keep the rest.
+        parts[index].append(Weights._make(map(np.copy, weights.between(own.start, own.stop))))
+        if len(parts[index]) == len(traded[index].cells):
+            params = job.account_params(Cells.of([traded[index].parameters or {}]))
+            stretches.append((span.start, _Stretch(bars[own], resizes[own], _mean(parts.pop(index)), params)))
     resumed = {span.start for span in spans if span.stop > span.start}
     for stop in {span.stop for span in spans if span.stop <= end} - resumed | {end + 1}:
         stretches.append((stop, _Stretch(np.array([stop]), np.ones(1, bool), _NOTHING, plain)))
     return [stretch for _, stretch in sorted(stretches, key=lambda each: each[0])]
+
+
+def _mean(cells: Sequence[Weights]) -> Weights:
+    """Weights are added from the lowest up. Otherwise cells that swap them could cause a trade."""
+    if len(cells) == 1:
+        return cells[0]
+    orders = np.arange(len(cells[0].bounds))
+    places = np.concatenate([orders[:-1].repeat(np.diff(each.bounds)) << 16 | each.symbols for each in cells])
+    weights = np.concatenate([each.weights for each in cells])
+    rising = np.argsort(weights)
+    places, owner = np.unique(places[rising], return_inverse=True)
+    means = np.bincount(owner, weights[rising], len(places)) / len(cells)
+    places, means = places[means != 0], means[means != 0]
+    return Weights(np.searchsorted(places >> 16, orders), (places & 0xFFFF).astype(np.uint16), means)
 
 
 def _weights(
@@ -240,7 +265,12 @@ def _weights(
         _, weights = next(evaluator.weights(cells.take(slice(index, index + 1))))
         columns = np.flatnonzero(np.isin(whole.symbols, data.symbols)).astype(np.uint16)
         yield index, weights._replace(symbols=columns[weights.symbols])
-        if isinstance(fitted := evaluator.fitted(cells[index]), Learned) and not choice.split.is_pending:
+        is_best = not index or choices[index - 1].split is not choice.split
+        if (
+            is_best
+            and isinstance(fitted := evaluator.fitted(cells[index]), Learned)
+            and not choice.split.is_pending
+        ):
             figures = evaluator.run(cells[index], fitted.review, evaluator.market, max(span.start - 1, 0))
             reviews.append({"fold": choice.split.number, **figures})
 

@@ -36,7 +36,9 @@ def sweep_study(request: Request) -> Tabulated:
     if study.search.is_sampled:
         notes.append("A sweep tries every cell, so search.sampler and search.trials were not used.")
     search = SearchSettings(where=study.search.where, seed=study.search.seed)
-    request = replace(request, study=study.changed({"search": search}).without(["selection.shared_peak"]))
+    request = replace(
+        request, study=study.changed({"search": search}).without(["selection.shared_peak", "selection.top"])
+    )
 
     def attempt(verify: bool) -> Tabulated:
         job = request.job(verify, walks=False)

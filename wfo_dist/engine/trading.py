@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def own_seconds(job: Job) -> list[float]:
 
 def trading_stage(job: Job, cost: CostModel) -> Stage:
     seconds = [
-        own + each.entry.bars * _SHARE_OF_CONFIRMING * cost.chosen
+        own + each.entry.bars * _SHARE_OF_CONFIRMING * cost.chosen * job.study.selection.top
         for own, (_, each) in zip(own_seconds(job), sorted(job.members.items()), strict=True)
     ]
     return Stage(
@@ -146,11 +147,16 @@ def along_paths(job: Job, choices: Sequence[Choice]) -> Iterator[list[Choice]]:
 
 
 def wanted_targets(
-    loaded: LoadedInstrument, choices: Sequence[Choice], start: int, past: Past | None = None
+    loaded: LoadedInstrument,
+    choices: Sequence[Choice],
+    start: int,
+    past: Past | None = None,
+    known: Mapping[int, Array] | None = None,
 ) -> tuple[Wanted, Past | None]:
     """Each choice is followed from the last bar before its test window. Between windows the account is flat.
 
     `past` has its earlier targets from the store. If they have changed, the new ones are returned.
+    `known` has each choice's targets by the number of its split, if the caller has computed them.
     """
     job = loaded.job
     starts = np.maximum([choice.split.testing[0] for choice in choices], start)
@@ -164,8 +170,8 @@ def wanted_targets(
         return Wanted(targets, holding_params(job), row_of_bar), None
     followed = [choices[index] for index in trading]
     varies = job.account_axes or len({choice.scale for choice in followed}) > 1
-    ruling, latest = followed if varies else followed[-1:], _cells(followed[-1:])
-    account_params = job.account_params(_cells(followed) if varies else latest)
+    ruling = followed if varies else followed[-1:]
+    account_params = job.account_params(Cells.of([choice.parameters or {} for choice in ruling]))
     account_params[:, SIZE] *= [choice.scale for choice in ruling]
     spans = []
     for row, index in enumerate(trading):
@@ -181,12 +187,16 @@ def wanted_targets(
         return past_key(loaded, choices[: trading[-1] + 1], bounds[: trading[-1] + 1], wanted[:, earlier])
 
     if past and not job.gives_orders:
-        wanted = next(_targets(loaded, latest, followed[-1:]))
+        wanted = next(chosen_targets(loaded, followed[-1:]))
         if past.key == key(wanted):
             targets[:, earlier], targets[:, spans[-1]] = past.targets(len(targets)), wanted[:, spans[-1]]
             return Wanted(targets, account_params, row_of_bar), None
+    if known is not None:
+        for bars, choice in zip(spans, followed, strict=True):
+            targets[:, bars] = known[choice.split.number][:, bars]
+        return Wanted(targets, account_params, row_of_bar), None
     past = None
-    for bars, wanted in zip(spans, _targets(loaded, _cells(followed), followed), strict=True):
+    for bars, wanted in zip(spans, chosen_targets(loaded, followed), strict=True):
         targets[:, bars] = wanted[:, bars]
         if (
             bars is spans[-1]
@@ -257,11 +267,8 @@ def _mean(records: Sequence[Record]) -> Record:
     )
 
 
-def _cells(choices: Sequence[Choice]) -> Cells:
-    return Cells.of([choice.parameters or {} for choice in choices])
-
-
-def _targets(loaded: LoadedInstrument, cells: Cells, choices: Sequence[Choice]) -> Iterator[Array]:
+def chosen_targets(loaded: LoadedInstrument, choices: Sequence[Choice]) -> Iterator[Array]:
+    """What each choice wants on every bar. Each array may be overwritten by the next."""
     if choices[0].targets is not None:
         for choice in choices:
             wanted = np.zeros(loaded.market.close.shape, np.int8)
@@ -269,13 +276,19 @@ def _targets(loaded: LoadedInstrument, cells: Cells, choices: Sequence[Choice]) 
                 wanted[:, first : first + len(run)] = run
             yield wanted
         return
-    if loaded.job.strategy.is_fitted:
-        runs = [(cells.take(slice(row, row + 1)), choice) for row, choice in enumerate(choices)]
-    else:
-        runs = [(cells, choices[0])]
-    for some, choice in runs:
-        if not loaded.can_trade(choice.split.training):
+    for run in [[choice] for choice in choices] if loaded.job.strategy.is_fitted else [choices]:
+        if not loaded.can_trade(training := run[0].split.training):
             yield loaded.idle()  # Listed too late to be fitted.
             continue
-        for tile in loaded.tiles(some, choice.split.training):
-            yield from tile
+        cells = Cells.of([cell for choice in run for cell in choice.cells])
+        each = chain.from_iterable(loaded.tiles(cells, training))
+        for choice in run:
+            if choice.others:
+                yield _mean_target(np.array([next(each).copy() for _ in choice.cells]))
+            else:
+                yield next(each)
+
+
+def _mean_target(targets: Array) -> Floats:
+    """Fractions are added from the lowest up. Otherwise cells that swap targets could cause a trade."""
+    return (np.sort(targets, axis=0) if targets.dtype.kind == "f" else targets).sum(axis=0) / len(targets)

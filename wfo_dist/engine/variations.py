@@ -11,7 +11,7 @@ from wfo_dist.results.outcome import Outcome
 from wfo_dist.study.study import Study
 
 MAX_VARIATIONS = 200
-_VARIABLE = ("name", "params", "search", "execution", "validation", "selection")
+_VARIABLE = ("name", "strategy", "params", "search", "model", "execution", "validation", "selection")
 
 
 def varied_studies(study: Study) -> list[Study]:
@@ -25,7 +25,12 @@ def varied_studies(study: Study) -> list[Study]:
         for table in changes.keys() - _VARIABLE:
             raise StudyError(f"{place} cannot change {table!r}. {suggestion(table, _VARIABLE)}")
         name = f"{study.name}: {_name(changes)}"
-        variant = study.changed({**changes, "name": name, "variations": ()}, place)
+        base = study
+        if (
+            "strategy" in changes and "params" in changes
+        ):  # What was written for the other strategy does not apply.
+            base = study.model_copy(update={"params": {}}).without(["search.where", "model"])
+        variant = base.changed({**changes, "name": name, "variations": ()}, place)
         if variant.validation.holdout_from != study.validation.holdout_from:
             raise StudyError(
                 f"{place} changes validation.holdout_from, which all variations share. Remove it."

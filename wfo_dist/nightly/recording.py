@@ -97,7 +97,8 @@ def describe_run(
     summary, (sessions, returns) = result.summary, series_of(result)
     instruments = {
         symbol: {
-            "parameters": result.next[symbol]["parameters"],
+            # Under `selection.top` they are a list, so that a change in any of them is told.
+            "parameters": result.next[symbol].get("top_cells") or result.next[symbol]["parameters"],
             "target": result.next[symbol]["target"],
             "live": bool(member.live[-1]),
             **_extent(member.entry, closed),

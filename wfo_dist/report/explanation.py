@@ -19,7 +19,7 @@ from wfo_dist.report.page import document, framed
 from wfo_dist.report.reported import plotly_figure
 from wfo_dist.report.style import BLUE, GREY, INK, ORANGE, Spec, axis, dots, label, line
 from wfo_dist.report.terminal import layout
-from wfo_dist.report.wording import assignments, count, moment, number, precise
+from wfo_dist.report.wording import assignments, count, moment, number, precise, setting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,6 +165,13 @@ def _choice_rows(summary: Document) -> Iterator[tuple[str, str]]:
         why += f" By {by} it ranks {choice['rank']:,} of {count(choice['cells'], 'cell')}."
         why += " The rules of [selection] passed over those above it." * (choice["rank"] > 1)
     yield "Why", why
+    if top := summary["top_cells"]:
+        yield (
+            "Traded with",
+            f"The target is the mean of these {len(top):,} cells' targets. The rule's series are the first's.",
+        )
+        for row in top:
+            yield "", f"{assignments(row['parameters'])}: target {setting(row['target'])} on the bar before"
 
 
 def _fill_rows(summary: Document) -> Iterator[tuple[str, str]]:

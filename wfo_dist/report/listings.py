@@ -139,6 +139,8 @@ def _holdings(targets: Mapping[str, Any]) -> str:
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_shown, value))
     if isinstance(value, Mapping):
         return f"({' '.join(f'{name}={_shown(item)}' for name, item in value.items())})"
     return "none" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -17,6 +17,7 @@ from wfo_dist.report.wording import (
     percent,
     profit_parts,
     span,
+    top_note,
     whole_percent,
 )
 from wfo_dist.schemas import ClusterSize, ModelSummary, Performance, StudyPlan, Summary, Trades, WorkDone
@@ -47,6 +48,7 @@ def describe_result(summary: Summary, out: str | None) -> str:
         *_account(summary),
         trials_row(summary),
     ]
+    rows += [("Cells", top_note(summary))] if top_note(summary) else []
     rows += _scheme_rows(summary)
     if "model" in summary:
         rows.append(("Model", _model(summary["model"])))

@@ -91,6 +91,12 @@ def objective(summary: Summary) -> str:
     return str(summary["settings"]["selection"]["objective"])
 
 
+def top_note(summary: Summary) -> str:
+    """Empty unless several cells are traded together."""
+    top = summary["settings"]["selection"].get("top", 1)
+    return f"Each {fold_word(summary)} trades the mean target of up to {top:,} of its best cells." * (top > 1)
+
+
 def period(summary: Summary) -> str:
     """What kind of sessions the series is made of."""
     return "Holdout" if "holdout" in summary else "In-sample" if "parameters" in summary else "Out-of-sample"

@@ -37,6 +37,14 @@ class Result:
         return self._frame("folds")
 
     @cached_property
+    def top_cells(self) -> "pd.DataFrame":
+        """Each cell that was traded in each fold. There are several under `selection.top`."""
+        if "top_cells" in self.tables:
+            return self._frame("top_cells")
+        traded = self.folds.dropna(subset="train_score").assign(top_rank=1)
+        return traded[["symbol", "fold", "top_rank", *self.summary["settings"]["params"], "train_score"]]
+
+    @cached_property
     def surface(self) -> "pd.DataFrame":
         """Each cell's training scores in each fold."""
         return self._frame("surface")

@@ -108,6 +108,8 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, 
         "instrument_surfaces": instrument_tables.surfaces_table(job, outcome.selection.addresses),
     }
     made |= {name: tables.table(columns) for name, columns in outcome.selection.review.tables.items()}
+    if job.study.selection.top > 1:
+        made["top_cells"] = tables.top_cells_table(job, outcome)
     if job.splitter.paths:
         made["paths"] = tables.paths_table(outcome)
     return Result(plain(summary), made, plain(tables.next_document(job, outcome)), outcome.coming)

@@ -1,6 +1,6 @@
 """An outcome as the tables and documents that users keep."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,7 @@ from wfo_dist.results.outcome import Outcome
 from wfo_dist.simulation import record
 from wfo_dist.simulation.fills import REASONS
 from wfo_dist.study.axes import Interval
+from wfo_dist.validation.split import Choice
 
 FORMAT_VERSION = 1
 _INSTRUMENTS_AT_ONCE = 64  # Making a table takes several times its own memory.
@@ -39,6 +40,24 @@ def folds_table(job: Job, outcome: Outcome) -> pa.Table:
         symbol: [choice for choice in choices if not choice.split.is_pending]
         for symbol, choices in outcome.selection.choices.items()
     }
+    return _choices_table(job, tested)
+
+
+def top_cells_table(job: Job, outcome: Outcome) -> pa.Table:
+    """As the table of folds, with a row for each cell that was traded."""
+    traded = {
+        symbol: [choice for choice in choices if choice.is_traded]
+        for symbol, choices in outcome.selection.choices.items()
+    }
+    ranks = [rank for own in traded.values() for choice in own for rank in range(1, len(choice.cells) + 1)]
+    rows = _choices_table(
+        job, {symbol: [one for choice in own for one in choice.singly()] for symbol, own in traded.items()}
+    )
+    kept = rows.select(["symbol", "fold", *job.axes, "train_score"])
+    return kept.add_column(2, "top_rank", column(np.array(ranks, np.int64)))
+
+
+def _choices_table(job: Job, tested: Mapping[str, Sequence[Choice]]) -> pa.Table:
     rows = list(chain.from_iterable(tested.values()))
     folds = [choice.split for choice in rows]
 
@@ -195,6 +214,8 @@ def next_document(job: Job, outcome: Outcome) -> dict[str, Any]:
             "session": str(job.panel.coming),
             "format_version": FORMAT_VERSION,
         }
+        if job.study.selection.top > 1:
+            document[symbol]["top_cells"] = choices[-1].cells if choices and member.live[-1] else []
         if choices and choices[-1].scale != 1:
             document[symbol]["scale"] = choices[-1].scale
     return document

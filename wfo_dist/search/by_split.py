@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,9 @@ from wfo_dist.scoring.scorer import Scorer, Tried, open_sweep
 from wfo_dist.scoring.sweep import pbo_periods
 from wfo_dist.search.samplers import BLIND
 from wfo_dist.search.search import Search, search_for
+from wfo_dist.search.top import together
 from wfo_dist.store import Store
+from wfo_dist.study.cells import Parameters
 from wfo_dist.validation.split import SelectionGroup, Split
 
 MOST_SWEPT = 2000
@@ -69,14 +71,13 @@ class GroupSearches:
 class SearchCache:
     search: str
     trials: int
-    pick: str
+    pick: str  # With the number of cells picked
 
     @classmethod
     def of(cls, search: Search, scorer: Scorer) -> "SearchCache":
         study = search.job.study
-        return cls(
-            digest(search.key(scorer), list(search.job.axes)), study.search.trials or 0, study.selection.pick
-        )
+        pick = f"{study.selection.pick}{study.selection.top}"
+        return cls(digest(search.key(scorer), list(search.job.axes)), study.search.trials or 0, pick)
 
     def run_key(self, searches: GroupSearches, first: int, count: int) -> str:
         content = digest(searches.contents[first : first + count])
@@ -198,10 +199,18 @@ def conclude(scorer_type: type[Scorer], job: Job, groups: list[GroupSearches]) -
     for searches in groups:
         group, found = searches.group, list(searches.read(job.store))
         counts = count_trials(search, scorer, group, found)
-        picked = open_sweep(job, group).confirm([each.tried.parameters for each in found])
+        by_rank = zip_longest(*(_traded_cells(search, each.tried) for each in found))
+        ranked = map(open_sweep(job, group).confirm, by_rank)
+        picked = [together(picks) for picks in zip(*ranked, strict=True)]
         sweep = _sweep(search, group, [each.tried for each in found], counts["trials"])
         conclusions.append({"picked": picked, "sweep": sweep, **counts})
     return conclusions
+
+
+def _traded_cells(search: Search, tried: Tried) -> Sequence[Parameters | None]:
+    """Best first, or None alone if it stays flat."""
+    rows = search.ranked(tried.points[: tried.used], tried.scores, tried.eligible, tried.neighbourhood)
+    return list(search.cells(tried.points[rows])) if rows else [None]
 
 
 def _sweep(

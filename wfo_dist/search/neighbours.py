@@ -17,13 +17,13 @@ def has_diagonals(space: Space) -> bool:
     return len(space.numeric) <= MOST_AXES_WITH_DIAGONALS
 
 
-def most_neighbours(space: Space) -> int:
-    return LEADERS * (len(_steps(len(space.numeric), has_diagonals(space))) - 1)
+def most_neighbours(space: Space, top: int = 1) -> int:
+    return max(LEADERS, top) * (len(_steps(len(space.numeric), has_diagonals(space))) - 1)
 
 
-def neighbours_of_leaders(space: Space, points: Floats, scores: Floats) -> Floats:
+def neighbours_of_leaders(space: Space, points: Floats, scores: Floats, top: int = 1) -> Floats:
     """The neighbours of the best-scoring points that are not among `points`. NaN never leads."""
-    around, _ = _around(space, points[best_first(scores, LEADERS)], has_diagonals(space))
+    around, _ = _around(space, points[best_first(scores, max(LEADERS, top))], has_diagonals(space))
     around = around[first_of_each(around)]
     return around[rows_of(around, points) < 0]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Span
+from wfo_dist.arrays import Array, Ints, Span
 from wfo_dist.evidence.overfitting import summarise_sweep
 from wfo_dist.execution.stages import WorkLost
 from wfo_dist.hashing import digest
@@ -21,6 +21,7 @@ from wfo_dist.job import Job
 from wfo_dist.scoring.scorer import open_sweep
 from wfo_dist.scoring.sweep import Scores, Sweep, pbo_periods
 from wfo_dist.search.selector import NO_CELL, add_defined, neighbourhood_scores, select, shared_peak
+from wfo_dist.search.top import select_top, together
 from wfo_dist.store import Store
 from wfo_dist.validation.split import SelectionGroup
 
@@ -174,8 +175,8 @@ def _all_scores(
     return Scores(**whole), units
 
 
-def _choose_and_add(job: Job, group: SelectionGroup, found: Scores, sums: Array, counts: Array) -> list[int]:
-    """Each split's row of the grid, having added its scores to the surface."""
+def _choose_and_add(job: Job, group: SelectionGroup, found: Scores, sums: Array, counts: Array) -> Ints:
+    """The chosen rows of the grid by [rank, split], having added the scores to the surface."""
     numbers, rows = np.array([split.number for split in group.splits]), []
     selection, step = job.study.selection, _SCORES_IN_CACHE // len(job.grid) + 1
     if selection.shared_peak:  # The splits of one period choose together.
@@ -185,21 +186,28 @@ def _choose_and_add(job: Job, group: SelectionGroup, found: Scores, sums: Array,
         means = neighbourhood_scores(job.grid, scores)
         for kind, values in enumerate((scores, means)):
             add_defined(values, numbers[some], sums[kind], counts[kind])
-        chosen = select(selection.pick, scores, means, found.eligible[some]).tolist()
+        eligible = found.eligible[some]
         if selection.shared_peak:
+            chosen = select(selection.pick, scores, means, eligible).tolist()
             hills, peak = shared_peak(
                 job.grid, means if selection.pick == "neighbourhood" else scores, chosen
             )
-            chosen = select(selection.pick, scores, means, found.eligible[some] & (hills == peak)).tolist()
-        rows += chosen
-    return rows
+            eligible = eligible & (hills == peak)
+        rows.append(select_top(selection, scores, means, eligible))
+    return np.hstack(rows)
 
 
-def _confirmed(sweep: Sweep, group: SelectionGroup, found: Scores, rows: list[int]) -> dict[str, Any]:
+def _confirmed(sweep: Sweep, group: SelectionGroup, found: Scores, ranks: Ints) -> dict[str, Any]:
     job, sessions = sweep.job, np.diff(pbo_periods(group)).ravel()
-    chosen = [None if row == NO_CELL else job.grid.cells[row] for row in rows]
+    ranked = [
+        sweep.confirm(
+            [None if row == NO_CELL else job.grid.cells[row] for row in rows],
+            found.scores[range(len(rows)), rows].tolist(),
+        )
+        for rows in ranks.tolist()
+    ]
     return {
-        "picked": sweep.confirm(chosen, found.scores[range(len(rows)), rows].tolist()),
+        "picked": [together(picks) for picks in zip(*ranked, strict=True)],
         "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
         "owner": digest(job.study.name, job.study.data.path, group.label),
     }

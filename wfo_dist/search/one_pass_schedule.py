@@ -36,7 +36,7 @@ class OnePassSchedule(Schedule):
         job, splits = self.job, self.job.splitter.splits
         scores = digest(scorer.key(), scorer.cell_key(job.grid.cells))
         written = {name: repr(axis) for name, axis in job.axes.items()}  # Choices are stored as written.
-        picking = job.study.selection.pick, job.study.selection.shared_peak
+        picking = job.study.selection.pick, job.study.selection.shared_peak, job.study.selection.top
         first_test = job.panel.days[splits[0].testing[0]]
         self.cache = ScoreCache(
             scores,
@@ -182,7 +182,7 @@ class OnePassSchedule(Schedule):
         passes = 2 if group.is_portfolio else 1
         call = bars / len(group.symbols) * self.cost.cell
         rerunning = self._reruns * len(group.symbols) * max(min(call, SLOWEST_RERUN_SECONDS), call / 32)
-        confirming = bars * passes * self.cost.chosen + rerunning
+        confirming = (bars * passes * self.cost.chosen + rerunning) * min(self.job.study.selection.top, cells)
         return sweeping + cells * len(group.splits) * SECONDS_A_SCORE + (0 if work.known else confirming)
 
     def _pieces(self, work: GroupWork, longest: float, workers: int) -> list[Span]:

@@ -18,7 +18,8 @@ from wfo_dist.scoring.scorer import Evaluate, Scorer, Tried
 from wfo_dist.search import neighbours, samplers
 from wfo_dist.search.optuna_backend import tpe_version
 from wfo_dist.search.samplers import BATCH, BLIND, Sampler
-from wfo_dist.search.selector import NO_CELL, neighbourhood_scores, select
+from wfo_dist.search.selector import NO_CELL, neighbourhood_scores
+from wfo_dist.search.top import select_top
 from wfo_dist.study.cells import Cells
 from wfo_dist.validation.split import SelectionGroup, Split
 
@@ -73,14 +74,18 @@ class Search(ABC):
     def notes(self) -> Iterator[str]:
         return iter(())
 
+    def ranked(self, points: Floats, scores: Floats, eligible: Bools, means: Floats) -> list[int]:
+        """The rows of the points that are traded, best first."""
+        order = grid_order(points)
+        rows = select_top(
+            self.job.study.selection, scores[None, order], means[None, order], eligible[None, order]
+        )
+        return order[rows[rows != NO_CELL]].tolist()
+
     def _chosen(
         self, points: Floats, scores: Floats, eligible: Bools, means: Floats, sampled: int, used: int
     ) -> Tried:
-        order = grid_order(points[:used])
-        row = select(
-            self.job.study.selection.pick, scores[None, order], means[None, order], eligible[None, order]
-        )[0]
-        chosen = None if row == NO_CELL else int(order[row])
+        chosen = next(iter(self.ranked(points[:used], scores, eligible, means)), None)
         parameters = None if chosen is None else self.cells(points[[chosen]])[0]
         return Tried(points, scores, eligible, means, sampled, used, chosen, parameters)
 
@@ -129,7 +134,10 @@ class SampledSearch(Search):
     def points(self) -> tuple[int, int]:
         job, size = self.job, self.job.space.survey[1]
         sampled = int(min(job.study.search.trials or 0, size))
-        around = neighbours.most_neighbours(job.space) if job.study.selection.pick == "neighbourhood" else 0
+        selection = job.study.selection
+        around = (
+            neighbours.most_neighbours(job.space, selection.top) if selection.pick == "neighbourhood" else 0
+        )
         return sampled, int(min(around, size - sampled))
 
     @property
@@ -160,10 +168,9 @@ class SampledSearch(Search):
     ) -> Tried:
         space, known = self.job.space, KnownScores(self, evaluate, earlier)
         points = sampled = self.sample(group, split, known, self.job.study.search.trials or 0)
-        if self.job.study.selection.pick == "neighbourhood":
-            points = np.vstack(
-                [sampled, neighbours.neighbours_of_leaders(space, sampled, known.merits(sampled))]
-            )
+        if (selection := self.job.study.selection).pick == "neighbourhood":
+            around = neighbours.neighbours_of_leaders(space, sampled, known.merits(sampled), selection.top)
+            points = np.vstack([sampled, around])
         used = len(points)
         if earlier:
             points = np.vstack([points, earlier.points[rows_of(earlier.points, points) < 0]])

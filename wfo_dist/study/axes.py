@@ -84,3 +84,7 @@ def _parse_range(written: dict[str, Any]) -> Axis:
         raise ValueError(f"that is {count:,} values, and the limit is {MAX_AXIS_VALUES:,}: take larger steps")
     kind = int if isinstance(low, int) and isinstance(stride, int) else float
     return tuple(kind(first + by * step if adds else first * by**step) for step in range(count))
+
+
+def is_varied(axis: Axis) -> bool:
+    return axis.low < axis.high if isinstance(axis, Interval) else len(axis) > 1

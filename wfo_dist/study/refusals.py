@@ -3,7 +3,7 @@
 Every other combination runs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from wfo_dist.errors import StudyError
@@ -77,6 +77,12 @@ REFUSALS = (
     ),
     Refusal(
         ("model",),
+        lambda study: study.selection.top > 1,
+        "A model's fit is gated on its own best cell, so the next best have passed no gate. Remove selection.top, "
+        "or average inside the estimator, as VotingRegressor does.",
+    ),
+    Refusal(
+        ("model",),
         lambda study: study.evidence.noise_paths,
         "evidence.noise_paths repeats a rule's search. Remove it: a model's test against noise is "
         'model.gates = ["shuffled"].',
@@ -127,3 +133,17 @@ def refuse_unsound(study: Study, kind: Kind, name: str, walks: bool = True) -> N
     for refusal in REFUSALS:
         if kind in refusal.kinds and (walks or refusal.in_backtests) and refusal.applies(study):
             raise StudyError(refusal.message.format(name=name))
+
+
+def refuse_unaveraged(study: Study, name: str, gives_orders: bool, account_axes: Sequence[str]) -> None:
+    """`selection.top` needs targets to average. `account_axes` are the exits and sizes that differ between cells."""
+    if study.selection.top > 1 and gives_orders:
+        raise StudyError(
+            f"selection.top trades the mean of several cells' targets, and {name} returns Orders, whose prices have "
+            "no mean that any cell asked for. Remove selection.top, or return targets."
+        )
+    if study.selection.top > 1 and account_axes:
+        raise StudyError(
+            f"selection.top holds one position for several cells, so it has one {account_axes[0]}, but "
+            f"params.{account_axes[0]} gives several. Give it one value, or remove selection.top."
+        )

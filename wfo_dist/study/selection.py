@@ -18,6 +18,8 @@ class SelectionSettings(Section):
     pick: Literal["neighbourhood", "best"] = "neighbourhood"
     """`"neighbourhood"` takes the cell with the highest mean score among itself and its neighbours. `"best"`
     takes the highest score."""
+    top: int = Field(default=1, ge=1, le=1000)
+    """How many of the best cells each fold trades. The account follows the mean of their targets."""
     scope: Literal["instrument", "portfolio"] = "instrument"
     """Whether each instrument chooses its own cell, or all share one. Portfolio strategies and
     `instrument_kfold` always share one."""

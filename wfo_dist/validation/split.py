@@ -93,9 +93,23 @@ class Choice:
     train_score: float = np.nan
     train_return: float = np.nan  # Over the whole training window
     train_figures: Mapping[str, float] | None = None  # Where the test is on other instruments
+    # Under `selection.top`, the next best cells with their scores. The mean of all their targets is traded.
+    others: Sequence[tuple[Parameters, float]] = ()
     scale: float = field(default=1.0, kw_only=True)  # Multiplies the size
     # A model's targets, as runs that each start at a bar. A rule's are computed when it is traded.
     targets: Sequence[tuple[int, Array]] | None = field(default=None, kw_only=True)
+
+    @property
+    def cells(self) -> list[Parameters]:
+        """All that it trades, best first."""
+        return [] if self.parameters is None else [self.parameters, *(cell for cell, _ in self.others)]
+
+    def singly(self) -> list["Choice"]:
+        """A choice for each cell that it trades."""
+        if not self.others:
+            return [self]
+        scored = [(self.parameters, self.train_score), *self.others]
+        return [replace(self, parameters=cell, train_score=score, others=()) for cell, score in scored]
 
     @property
     def is_traded(self) -> bool:

@@ -26,7 +26,7 @@ from wfo_dist.report.style import (
     label,
     line,
 )
-from wfo_dist.report.wording import fold_word, number, percent, whole, whole_percent
+from wfo_dist.report.wording import fold_word, number, percent, top_note, whole, whole_percent
 from wfo_dist.results.result import Result
 from wfo_dist.schemas import FoldDates, Summary
 
@@ -43,12 +43,15 @@ def folds(result: Result) -> ReportSection | None:
     summary, shown = result.summary, listed[:: -(-len(listed) // _MOST_FOLDS)]
     word, typical = fold_word(summary), typical_choices(result)
     note = f"{len(shown):,} of {len(listed):,} {word}s are shown." * (len(shown) < len(listed))
+    drawn = timeline(result, shown, note)
+    if top := top_note(summary):
+        note = f"{note} {top} Only the best is shown here, and top_cells.parquet has them all.".lstrip()
     table = None  # K-fold has its own.
     if "cpcv" in summary:
         table = _split_table(summary, shown, typical, note)
     elif "held_out" not in listed[0]:
         table = _table(summary, shown, typical, note)
-    elements = [timeline(result, shown, note), choices_chart(result, typical), _held_up(summary), table]
+    elements = [drawn, choices_chart(result, typical), _held_up(summary), table]
     return ReportSection(f"{word.capitalize()}s", "Did the choices hold up?", elements)
 
 

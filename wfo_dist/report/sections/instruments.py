@@ -105,6 +105,8 @@ def instrument_table(result: Result, symbols: Sequence[str]) -> Table:
             row["profit"] = result.summary["instruments"][symbol]["profit"]
         if (coming := result.next.get(symbol)) is not None:
             row["next"] = "flat" if coming["parameters"] is None else assignments(coming["parameters"])
+            if others := coming.get("top_cells", [])[1:]:
+                row["next"] += f", with {len(others):,} more"
     columns = {
         "symbol": Column("Symbol"),
         "sessions": Column("Sessions", whole),
@@ -238,7 +240,8 @@ def own_choices(result: Result, symbols: Sequence[str], most: int) -> Table | No
     return Table(
         "instrument_choices",
         "One instrument's choices",
-        f"The parameters that it traded in each {word}.",
+        f"The parameters that it traded in each {word}."
+        + " Only the best cell is shown." * ("top_cells" in result.tables),
         [*shown.values(), Column("Parameters")],
         list(zip(*values, strict=True)),
         by_instrument=ByInstrument(

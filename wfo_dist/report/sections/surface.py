@@ -6,7 +6,7 @@ from wfo_dist.report.columns import varied
 from wfo_dist.report.elements import ReportSection, Tiles
 from wfo_dist.report.heat_map import heat_map
 from wfo_dist.report.style import Varying
-from wfo_dist.report.wording import count, fold_names, fold_word, objective, whole_percent
+from wfo_dist.report.wording import count, fold_names, fold_word, objective, top_note, whole_percent
 from wfo_dist.results.result import Result
 from wfo_dist.schemas import Summary
 
@@ -21,14 +21,14 @@ def surface(result: Result) -> ReportSection | None:
     sampled = settings["search"]["sampler"] != "grid"
     drawn = heat_map(
         scores,
-        result.tables["folds"],
+        result.tables.get("top_cells", result.tables["folds"]),
         scales,
         fold_names(summary),
         TILES,
         sampled=sampled,
         word=fold_word(summary),
     )
-    notes = []
+    notes = [top_note(summary)] if top_note(summary) else []
     if settings["selection"]["scope"] == "instrument" and (many := len(summary["instruments"])) > 1:
         notes.append(
             f"Scores are averaged over {count(many, 'instrument')}, each of which chooses on its own."
