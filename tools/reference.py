@@ -24,6 +24,7 @@ from wfo_dist.nightly import orders
 from wfo_dist.nightly.night import Night
 from wfo_dist.report.comparison import RunComparison
 from wfo_dist.report.explanation import Explanation
+from wfo_dist.report.matrix import Matrix
 from wfo_dist.report.reported import Reported
 from wfo_dist.report.swept import Swept
 from wfo_dist.strategies import built_ins
@@ -32,7 +33,7 @@ from wfo_dist.study.execution import RULES
 from wfo_dist.study.section import Section
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
-RETURNED = (Reported, Swept, Explanation, RunComparison, Night, orders.OrderList)
+RETURNED = (Reported, Swept, Matrix, Explanation, RunComparison, Night, orders.OrderList)
 DOCUMENTS = {
     "summary.json": (
         schemas.Summary,

@@ -1,6 +1,6 @@
 """Looking into a study, and setting results side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +18,10 @@ from wfo_dist.study.study import StudySource
 if TYPE_CHECKING:
     from wfo_dist.report.comparison import RunComparison
     from wfo_dist.report.explanation import Explanation
+    from wfo_dist.report.matrix import Matrix
     from wfo_dist.report.swept import Swept
+
+Lengths = Iterable[int | str] | int | str
 
 
 def sweep(
@@ -58,6 +61,58 @@ def sweep(
     found = signed(Swept(*sweep_study(request)), "sweep", study, data, request)
     write_out(found, out)
     return found
+
+
+def matrix(
+    study: StudySource,
+    data: Data = None,
+    store: Place = None,
+    *,
+    train: Lengths = (),
+    test: Lengths = (),
+    out: Place = None,
+    ray: str = "auto",
+    workers: int | None = None,
+    budget: float | None = None,
+    price: float | None = None,
+    task_timeout: Duration = None,
+    progress: Listener | None = None,
+) -> "Matrix":
+    """Walk a study forward with every pair of some training and test lengths, on common dates. Each is counted.
+
+    The result has `.entries`, `.efficiency` and `.returns` as DataFrames, `.summary`, and `.figure()` for the heat map.
+
+    Args:
+        study: The path of a study file, the same tables as a dict, or a `Study`.
+        data: Bars to use in place of `data.path`: a path, a DataFrame, or a dict of DataFrames by symbol.
+        store: The folder or s3:// URI of the store. The default is that of the commands' `--store`.
+        train: Training lengths, in sessions or as text like "3y". By default, five around the study's own.
+        test: Test lengths, in the same way.
+        out: A folder or an s3:// URI for the result's files. Without it, none are written.
+        ray: Where tasks run: "auto", "off" (in this process), "local", or a Ray cluster's address.
+        workers: The most workers to use, each with one CPU.
+        budget: The most to spend, in the money of `price`.
+        price: What a CPU-hour costs.
+        task_timeout: Stop if one task takes longer than this: seconds, or text like "10m".
+        progress: Called as the work goes on, with an object that has `stage`, `done` and `total`.
+    """
+    from wfo_dist.engine.matrix import matrix_study
+    from wfo_dist.report.matrix import Matrix
+
+    meter = Meter(Budget(budget, price), progress, task_timeout)
+    request = request_of(study, data, store, meter, ray, workers, out)
+    found = Matrix(*matrix_study(request, _listed(train), _listed(test)))
+    tried = found.summary["settings"]["validation"]
+    lengths = [f"--{name}={','.join(map(str, tried[name]))}" for name in ("train", "test")]
+    signed(found, "matrix", study, data, request, *lengths)
+    write_out(found, out)
+    return found
+
+
+def _listed(lengths: Lengths) -> list[int | str]:
+    """Text may have several, with commas between them."""
+    given = [lengths] if isinstance(lengths, int | str) else lengths
+    return [part for length in given for part in str(length).split(",")]
 
 
 def compare(*results: Result | str | Path) -> "RunComparison":

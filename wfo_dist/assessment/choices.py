@@ -13,7 +13,7 @@ from wfo_dist.evidence import walk_forward_efficiency
 from wfo_dist.job import Job
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.study.axes import Axis, Interval, is_numeric
-from wfo_dist.validation.split import Choice
+from wfo_dist.validation.split import Choice, length
 
 _PLATEAU = 0.7  # The share of a cell's score that its neighbourhood must keep
 
@@ -23,21 +23,29 @@ def efficiency(job: Job, outcome: Outcome) -> dict[str, Any]:
     if job.splitter.held_out:  # Such schemes compare training and testing themselves.
         return {"walk_forward_efficiency": math.nan, "growth_by_fold": []}
     if job.study.selection.scope == "portfolio":
-        traded = [(_choosers(job, outcome)[0], outcome.first, outcome.returns)]
-    else:
-        choices = outcome.selection.choices
-        traded = [
-            (choices.get(each.symbol, []), each.origin, each.record.returns) for each in outcome.accounts
-        ]
-    rows = []
-    for own, origin, returns in traded:
-        growth = np.concatenate(([1.0], 1 + returns)).cumprod().item
-        for choice in filter(lambda choice: -1 < choice.train_return < math.inf, _traded(own)):
-            fold = choice.split
-            start, end = max(fold.testing[0] - origin, 0), fold.testing[1] - origin
-            share = (end - start) / (fold.training[1] - fold.training[0])
-            rows.append((choice.train_return, share, growth(start), growth(end), fold.number, end - start))
-    trained, share, before, after, numbers, sessions = np.array(rows).reshape(-1, 6).T
+        return efficiency_of(job, growth_rows(_choosers(job, outcome)[0], outcome.first, outcome.returns))
+    choices = outcome.selection.choices
+    own = (
+        growth_rows(choices.get(each.symbol, []), each.origin, each.record.returns)
+        for each in outcome.accounts
+    )
+    return efficiency_of(job, np.vstack([*own]))
+
+
+def growth_rows(choices: Sequence[Choice], origin: int, returns: Floats) -> Floats:
+    """A row for each fold that an account traded. Its returns start at session `origin`."""
+    growth, rows = np.concatenate(([1.0], 1 + returns)).cumprod().item, []
+    for choice in filter(lambda choice: -1 < choice.train_return < math.inf, _traded(choices)):
+        fold = choice.split
+        start, end = max(fold.testing[0] - origin, 0), max(fold.testing[1] - origin, 0)
+        share = (end - start) / length(fold.train)
+        rows.append((choice.train_return, share, growth(start), growth(end), fold.number, end - start))
+    return np.array(rows).reshape(-1, 6)
+
+
+def efficiency_of(job: Job, rows: Floats) -> dict[str, Any]:
+    """From the `growth_rows` of all the accounts."""
+    trained, share, before, after, numbers, sessions = rows.T
     solvent = after > 0
     trained, tested = np.log1p(trained) * share, np.full(len(rows), np.nan)
     tested[solvent] = np.log(after[solvent] / before[solvent])
@@ -48,9 +56,9 @@ def efficiency(job: Job, outcome: Outcome) -> dict[str, Any]:
     return {
         "walk_forward_efficiency": walk_forward_efficiency(trained, tested) if solvent.all() else math.nan,
         "growth_by_fold": [
-            {"fold": fold, "train": train[fold] / length, "test": test[fold] / length}
-            for fold, length in enumerate(years)
-            if length > 0
+            {"fold": fold, "train": train[fold] / tested_for, "test": test[fold] / tested_for}
+            for fold, tested_for in enumerate(years)
+            if tested_for > 0
         ],
     }
 

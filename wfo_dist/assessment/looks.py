@@ -1,7 +1,7 @@
 """An outcome as the verdict tests it, and as the ledger keeps it for later verdicts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,13 +9,12 @@ from wfo_dist import evidence
 from wfo_dist.arrays import Floats, scattered
 from wfo_dist.assessment.benchmarks import Benchmarks
 from wfo_dist.assessment.series import Series
-from wfo_dist.assessment.significance import sketch_of
 from wfo_dist.evidence.looks import mean_correlation
 from wfo_dist.evidence.timing import Traded, is_cash
 from wfo_dist.hashing import digest
-from wfo_dist.job import identity
+from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger, Shown
-from wfo_dist.results.outcome import Account, Outcome
+from wfo_dist.results.outcome import Outcome
 
 _COSTS = ("cost_bps", "cost_per_unit", "slippage", "slippage_ticks", "borrow_rate")
 _SAMPLED_INSTRUMENTS = 32
@@ -24,7 +23,11 @@ _SAMPLED_INSTRUMENTS = 32
 def series_of(outcome: Outcome, benchmarks: Benchmarks | None = None) -> Series:
     """A fund that only earns interest is cash, so no choice of when to hold it counts as timing."""
     job = outcome.job
-    cash = [account.symbol for account in outcome.accounts if _is_cash(outcome, account)]
+    cash = [
+        account.symbol
+        for account in outcome.accounts
+        if only_earns_cash(job, account.symbol, account.start, account.held)
+    ]
     groups, shares = outcome.plan.shares(np.arange(len(outcome.accounts)))
     if job.is_portfolio_strategy:  # Each instrument's own account already has its weight.
         shares = np.ones(shares.shape)
@@ -64,19 +67,38 @@ def record_look(
 
     `cell_correlation` is that of returns beyond holding. `series` is the outcome's, if the caller has it already.
     """
-    job, settings = outcome.job, identity.recorded_settings(outcome.job)
+    rows = sampled_instruments(len(outcome.accounts))
+    series = series or series_of(outcome)
+    timed = [_timed(outcome, row) for row in rows]
+    record_series(ledger, look, outcome.job, series.returns, series.timing.fitted, timed, cell_correlation)
+
+
+def record_series(
+    ledger: Ledger,
+    look: str,
+    job: Job,
+    returns: Floats,
+    timing: Floats,
+    timed: Sequence[Floats],
+    cell_correlation: float | None = None,
+) -> None:
+    """The series end with the calendar. `timing` is the return beyond holding, and `timed` some instruments' own."""
+    settings, sessions = identity.recorded_settings(job), job.calendar[-len(returns) :]
     execution = dict(settings["execution"])
     costs = [execution.pop(name) or 0 for name in _COSTS]
     bars = {symbol: member.entry.fingerprint() for symbol, member in job.members.items()}
-    others = digest(job.strategy_code, settings | {"execution": execution}, bars, str(outcome.sessions[0]))
+    others = digest(job.strategy_code, settings | {"execution": execution}, bars, str(sessions[0]))
     correlations = {} if cell_correlation is None else {"cells": cell_correlation}
-    if len(outcome.accounts) > 1:
-        rows = scattered(len(outcome.accounts), _SAMPLED_INSTRUMENTS).tolist()
-        correlations["symbols"] = mean_correlation(np.array([_timed(outcome, row) for row in rows]))
-    series = series or series_of(outcome)
+    if timed:
+        correlations["symbols"] = mean_correlation(np.array(timed))
     ledger.record_series(
-        look, Shown(series.sessions, series.returns, sketch_of(series), others, costs, correlations)
+        look, Shown(sessions, returns, evidence.sketch(sessions, timing), others, costs, correlations)
     )
+
+
+def sampled_instruments(count: int) -> list[int]:
+    """The places of those whose correlation is measured."""
+    return scattered(count, _SAMPLED_INSTRUMENTS).tolist() if count > 1 else []
 
 
 def _timed(outcome: Outcome, row: int) -> Floats:
@@ -88,10 +110,10 @@ def _timed(outcome: Outcome, row: int) -> Floats:
     return evidence.beyond_holding(*(each * outcome.counted[row] for each in own))
 
 
-def _is_cash(outcome: Outcome, account: Account) -> bool:
+def only_earns_cash(job: Job, symbol: str, start: int, held: Floats) -> bool:
     """Sizing scales the returns of holding, so they only say whose prices are worth reading."""
-    job, held = outcome.job, account.held[max(account.start - account.origin, 0) :]
-    member, root = job.members[account.symbol], math.sqrt(job.sessions_per_year)
+    member, root = job.members[symbol], math.sqrt(job.sessions_per_year)
+    held = held[max(start - member.origin, 0) :]
     if (
         not len(held)
         or member.entry.legs
@@ -99,4 +121,4 @@ def _is_cash(outcome: Outcome, account: Account) -> bool:
     ):
         return False
     sessions, closes = job.panel.seen(member, len(job.calendar)).session_closes()
-    return is_cash(closes[sessions >= job.panel.days[account.start]], job.sessions_per_year)
+    return is_cash(closes[sessions >= job.panel.days[start]], job.sessions_per_year)

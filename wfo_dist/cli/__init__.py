@@ -13,7 +13,7 @@ from wfo_dist.cli.compile import compile
 from wfo_dist.cli.data import data
 from wfo_dist.cli.init import init
 from wfo_dist.cli.orders import orders
-from wfo_dist.cli.research import compare, explain, export, sweep
+from wfo_dist.cli.research import compare, explain, export, matrix, sweep
 from wfo_dist.cli.revalidate import revalidate, runs
 from wfo_dist.cli.store import store, trials
 from wfo_dist.cli.studies import backtest, holdout, plan, report, run
@@ -30,6 +30,7 @@ for command in (
     run,
     backtest,
     sweep,
+    matrix,
     revalidate,
     orders,
     runs,

@@ -1,4 +1,4 @@
-"""The commands that look into a study: `sweep`, `explain`, `compare` and `export`."""
+"""The commands that look into a study: `sweep`, `matrix`, `explain`, `compare` and `export`."""
 
 from typing import Annotated
 
@@ -42,6 +42,53 @@ def sweep(
                 progress=progress,
             )
     options.emit(found.summary, as_json, lambda summary: describe_sweep(summary, out))
+
+
+def matrix(
+    study: options.StudyFile,
+    train: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LENGTHS", help="Such as 1y,2y,3y or 250,500. Default: five around the study's"),
+    ] = None,
+    test: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LENGTHS", help="Such as 3m,6m,1y or 60,120. Default: five around the study's"),
+    ] = None,
+    store: options.StoreUri = None,
+    out: Annotated[
+        str | None, typer.Option(help="A folder or an s3:// URI for the results. Default: out/NAME-matrix")
+    ] = None,
+    data: options.DataPath = None,
+    ray: options.Ray = "auto",
+    workers: options.Workers = None,
+    budget: options.Budget = None,
+    price: options.Price = None,
+    task_timeout: options.TaskTimeout = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Walk a study forward with many training and test lengths. Each pair is counted."""
+    with options.working(ray, [budget, task_timeout]):
+        from wfo_dist import api
+        from wfo_dist.report.matrix import describe_matrix
+        from wfo_dist.report.progress import progress_display
+
+        out = out or f"{options.default_out(study)}-matrix"
+        with progress_display() as progress:
+            found = api.matrix(
+                study,
+                data,
+                store,
+                train=train or (),
+                test=test or (),
+                out=out,
+                ray=ray,
+                workers=workers,
+                budget=budget,
+                price=price,
+                task_timeout=task_timeout,
+                progress=progress,
+            )
+    options.emit(found.summary, as_json, lambda summary: describe_matrix(summary, out))
 
 
 def export(

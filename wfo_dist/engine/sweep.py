@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from wfo_dist.assessment import choices, record_look
 from wfo_dist.assessment.in_sample import in_sample
@@ -16,6 +15,7 @@ from wfo_dist.execution import executor_for
 from wfo_dist.execution.runner import BudgetedRunner
 from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger
+from wfo_dist.machine import one_thread
 from wfo_dist.results import tables
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.summary import Tabulated, about_study
@@ -68,7 +68,7 @@ def _sweep(request: Request, job: Job, notes: list[str]) -> Tabulated:
         # The chosen cells are traded, since the ledger weighs a look by its returns.
         outcome = walk.run(runner)
         noise = run_noise(job, planned.noise, outcome.selection.sweeps, runner)
-        with threadpool_limits(1, "blas"):
+        with one_thread():
             excess = outcome.by_account(lambda account: outcome.excess(account, account.record.returns))
             searched = in_sample(job, outcome, excess, ledger.counts(), runner)
             record_look(ledger, look, outcome, (searched["in_sample"] or {}).get("cell_correlation"))

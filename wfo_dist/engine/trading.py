@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -208,41 +208,60 @@ def wanted_targets(
     return Wanted(targets, account_params, row_of_bar), past
 
 
+class JoinedInstrument:
+    """An instrument that takes part from session `start`. `resizes` are the shared account's."""
+
+    def __init__(self, loaded: LoadedInstrument, start: int, resizes: Array) -> None:
+        member, market = loaded.member, loaded.market
+        self.loaded, self.start, self.resizes, self._opens = loaded, start, resizes, loaded.bar(start)
+        self._may_hold = np.arange(len(member.live)) >= start
+        self._may_hold &= True if member.listed is None else member.listed
+        self._barred = ~self._may_hold[market.session + member.origin]
+        ones, plain = np.full(market.close.shape, 1 / len(market.close)), holding_params(loaded.job)
+        # For a target of 1: its orders, and the returns of an account that trades it alone.
+        self.holding = instrument_orders(market, [one_cell(market, ones)], plain, self._may_hold, resizes)
+        self.held = follow_returns(market, ones, plain, self._opens, self._barred)
+
+    def follow(self, wanted: Wanted) -> tuple[Record, InstrumentOrders]:
+        """The account that trades it alone, and its orders for the shared one."""
+        loaded, market, (targets, params, row_of_bar) = self.loaded, self.loaded.market, wanted
+        if not loaded.job.gives_orders and (params[:, SIZE] != 1).any():
+            # With the size in the target, a fold that changes only the size still trades.
+            targets, params = targets * params[:, SIZE].take(row_of_bar), params.copy()
+            params[:, SIZE] = 1
+        record = follow(market, targets, params, row_of_bar, self._opens, self._barred)
+        if loaded.has_final_bar:
+            record = carried_to_last_close(record, market.close[0])
+        orders = instrument_orders(
+            market,
+            [one_cell(market, targets)],
+            params,
+            self._may_hold,
+            self.resizes,
+            row_of_bar=row_of_bar,
+            times=loaded.instrument.time,
+        )
+        return record, replace(orders, closes=self.holding.closes)  # One copy of the closes will do.
+
+
 def settle(loaded: LoadedInstrument, paths: Sequence[Wanted], start: int, resizes: Array) -> Account:
-    """Follow each path's targets, and a target of 1, from session `start`. `resizes` are the shared account's."""
-    job, member, market = loaded.job, loaded.member, loaded.market
-    is_lone, opens = (
-        len(job.members) == 1 and job.account_plan([], np.empty((0, 0), bool)).is_lone,
-        loaded.bar(start),
-    )
-    may_hold = np.arange(len(member.live)) >= start
-    may_hold &= True if member.listed is None else member.listed
-    barred = ~may_hold[market.session + member.origin]
-
-    def orders_of(targets: Floats, params: Floats, **options: Any) -> InstrumentOrders:
-        return instrument_orders(market, [one_cell(market, targets)], params, may_hold, resizes, **options)
-
-    ones, plain = np.full(market.close.shape, 1 / len(market.close)), holding_params(job)
-    holding, records, followed = orders_of(ones, plain), [], []
-    for targets, params, row_of_bar in paths:
-        sized, unsized = targets, params.copy()
-        if (
-            not job.gives_orders
-        ):  # With the size in the target, a fold that changes only the size still trades.
-            sized, unsized[:, SIZE] = targets * params[:, SIZE].take(row_of_bar), 1
-        record = follow(market, sized, unsized, row_of_bar, opens, barred)
-        records.append(carried_to_last_close(record, market.close[0]) if loaded.has_final_bar else record)
-        orders = orders_of(sized, unsized, row_of_bar=row_of_bar, times=loaded.instrument.time)
-        bars = records[-1].fills[:, BAR].astype(np.int64)
-        alone = (records[-1], market.session[bars], loaded.instrument.time[bars]) if is_lone else None
-        orders = replace(orders, closes=holding.closes)  # One copy of the closes will do.
+    """Follow each path's targets, and a target of 1, from session `start`."""
+    job, member, joined = loaded.job, loaded.member, JoinedInstrument(loaded, start, resizes)
+    is_lone = len(job.members) == 1 and job.account_plan([], np.empty((0, 0), bool)).is_lone
+    records, followed = [], []
+    for record, orders in map(joined.follow, paths):
+        records.append(record)
+        bars = record.fills[:, BAR].astype(np.int64)
+        alone = (record, loaded.market.session[bars], loaded.instrument.time[bars]) if is_lone else None
         followed.append(Followed(orders, order_bars(loaded.instrument, orders.times), alone))
-    held, (targets, params, row_of_bar) = follow_returns(market, ones, plain, opens, barred), paths[0]
+    targets, params, row_of_bar = paths[0]
     is_followed = row_of_bar[-1] >= 0 and member.live[-1]
     coming = last_bar(
         loaded, targets[:, -1], params[row_of_bar[-1]] if is_followed else None, followed[0].orders
     )
-    return Account(member.symbol, member.origin, start, _mean(records), held, followed, holding, coming)
+    return Account(
+        member.symbol, member.origin, start, _mean(records), joined.held, followed, joined.holding, coming
+    )
 
 
 def holding_params(job: Job) -> Floats:

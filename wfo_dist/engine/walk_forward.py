@@ -13,7 +13,7 @@ from wfo_dist.results.outcome import Outcome
 from wfo_dist.scoring.scorer import RuleScorer, Scorer
 from wfo_dist.search.by_split_schedule import SampledRuleSchedule
 from wfo_dist.search.one_pass_schedule import OnePassSchedule
-from wfo_dist.search.schedule import Estimate, Schedule
+from wfo_dist.search.schedule import Estimate, Schedule, Selection
 from wfo_dist.search.search import search_for
 from wfo_dist.study.study import Study
 
@@ -69,7 +69,9 @@ class WalkForward:
 
     def run(self, runner: BudgetedRunner) -> Outcome:
         """Called after `plan`, and after the trials are recorded."""
-        selection = self.schedule.run(runner)
+        return self.trade(self.schedule.run(runner), runner)
+
+    def trade(self, selection: Selection, runner: BudgetedRunner) -> Outcome:
         stage, first = self._trading_stage(), self.splitter.first_test
         if self.job.is_portfolio_strategy:
             from wfo_dist.engine.portfolio_trading import by_split, portfolio_outcome

@@ -18,7 +18,7 @@ from wfo_dist.report.fills import action, fill_rows
 from wfo_dist.report.page import document, framed
 from wfo_dist.report.reported import plotly_figure
 from wfo_dist.report.style import BLUE, GREY, INK, ORANGE, Spec, axis, dots, label, line
-from wfo_dist.report.terminal import layout
+from wfo_dist.report.terminal import aligned, layout
 from wfo_dist.report.wording import assignments, count, moment, number, precise, setting
 
 if TYPE_CHECKING:
@@ -101,16 +101,6 @@ class Explanation:
 def describe_explanation(summary: Document) -> str:
     times, values = _values(summary)
     grid = [("", *times), *((name, *map(_value, row)) for name, row in values.items())]
-    widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
-    lines = [
-        "  ".join(
-            [
-                name.ljust(widths[0]),
-                *(cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)),
-            ]
-        )
-        for name, *cells in grid
-    ]
     leaders = [
         (
             "" if place else "Leaders",
@@ -124,8 +114,7 @@ def describe_explanation(summary: Document) -> str:
         *_fill_rows(summary),
     ]
     rows += [("Chart", summary["chart"])] if "chart" in summary else []
-    table = layout("\n".join(f"  {line}" for line in lines), []).rstrip()  # As a title, it is not wrapped.
-    return layout(f"{summary['name']}: {_subject(summary)}", rows) + f"\n\n{table}"
+    return layout(f"{summary['name']}: {_subject(summary)}", rows) + f"\n\n{aligned(grid)}"
 
 
 def _subject(summary: Document) -> str:

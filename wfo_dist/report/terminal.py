@@ -4,7 +4,7 @@ import re
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from wfo_dist.report.wording import (
@@ -199,6 +199,15 @@ def layout(title: str, rows: Iterable[tuple[str, str]]) -> str:
         for label, text in rows
     ]
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "", "\n".join([title, "", *lines]))
+
+
+def aligned(grid: Sequence[Sequence[str]]) -> str:
+    """A table whose first column has names, and the others figures."""
+    widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
+    lines = (
+        "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in grid
+    )
+    return layout("\n".join(lines), []).rstrip()  # As a title, it is not wrapped.
 
 
 def store_rows(work: WorkDone) -> list[tuple[str, str]]:

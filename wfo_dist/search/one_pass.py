@@ -127,7 +127,7 @@ def sweep_pieces(scores: ScoreCache, job: Job, pieces: list[tuple[GroupWork, Spa
 
 def choose_part(scores: ScoreCache, keep: bool, job: Job, works: list[GroupWork]) -> list[tuple[Part, int]]:
     """Finish some groups' sweeps and choose for them. Returns their one part, and the units computed."""
-    shape = (2, len(job.splitter.splits), len(job.grid))
+    shape = (2, len(job.splitter.splits), len(job.grid) * job.splitter.has_surface)
     sums, counts = np.zeros(shape), np.zeros(shape, np.int32)
     part, computed = {}, 0
     for work in works:
@@ -184,7 +184,7 @@ def _choose_and_add(job: Job, group: SelectionGroup, found: Scores, sums: Array,
     for some in (slice(first, first + step) for first in range(0, len(numbers), step)):
         scores = found.scores[some]
         means = neighbourhood_scores(job.grid, scores)
-        for kind, values in enumerate((scores, means)):
+        for kind, values in enumerate((scores, means) if sums.size else ()):
             add_defined(values, numbers[some], sums[kind], counts[kind])
         eligible = found.eligible[some]
         if selection.shared_peak:
@@ -218,7 +218,7 @@ def _score(
 ) -> tuple[dict[str, Array], int]:
     """The arrays of `Scores` for some of a group's cells, and the units that took."""
     job, works = sweep.job, (work, *work.companions)
-    periods = [pbo_periods(each.group) for each in works]
+    periods = [pbo_periods(each.group) if job.splitter.has_surface else [] for each in works]
     found = sweep.score(job.grid.cells.take(slice(*cells)), [period for own in periods for period in own])
     arrays, splits, moments = [], slice(0), slice(0)
     for each, own in zip(works, periods, strict=True):

@@ -34,7 +34,7 @@ class OnePassSchedule(Schedule):
     def __init__(self, search: Search, scorer: Scorer) -> None:
         super().__init__(search, scorer)
         job, splits = self.job, self.job.splitter.splits
-        scores = digest(scorer.key(), scorer.cell_key(job.grid.cells))
+        scores = digest(scorer.key(), scorer.cell_key(job.grid.cells), job.splitter.has_surface)
         written = {name: repr(axis) for name, axis in job.axes.items()}  # Choices are stored as written.
         picking = job.study.selection.pick, job.study.selection.shared_peak, job.study.selection.top
         first_test = job.panel.days[splits[0].testing[0]]
@@ -49,7 +49,9 @@ class OnePassSchedule(Schedule):
         self.promised: set[str] = set()  # Scores that another variation will store before this one runs
         self._scores = len(job.grid) * len(splits)
         self._score_bytes = len(job.grid) * (len(splits) * _SCORE_BYTES + _MOMENT_BYTES)
-        self.keeps_scores = self._score_bytes * len(self.works) <= _MOST_KEPT_BYTES
+        self.keeps_scores = (
+            job.splitter.has_surface and self._score_bytes * len(self.works) <= _MOST_KEPT_BYTES
+        )
 
     def survey(self, probe_seconds: float) -> None:
         job = self.job

@@ -43,14 +43,14 @@ class Period:
         return min(first + (day - month.astype("M8[D]")), following - 1) + self.days
 
 
-def _length(value: Any) -> int | str:
+def parse_length(value: Any) -> int | str:
     text = str(value).strip().lower().replace(" ", "")
     if not (match := re.fullmatch(r"0*([1-9]\d{0,5})([ymwd]?)", text)):
         raise ValueError('give a number of sessions from 1 up, or a length such as "3y", "6m", "2w" or "10d"')
     return match[1] + match[2] if match[2] else int(match[1])
 
 
-Length = Annotated[int | str, PlainValidator(_length)]
+Length = Annotated[int | str, PlainValidator(parse_length)]
 
 
 def measure(length: int | str) -> int | Period:

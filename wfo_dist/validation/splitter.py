@@ -51,6 +51,7 @@ class Splitter(ABC):
     trains_on_past = True  # Whether each test follows all of its training. Only then can a study pass.
     is_sequential = False  # Whether all instruments go through the same tests, back to back
     idle_reason = "Too short a history"  # For an instrument that takes no part
+    has_surface = True  # Whether anything but the choices is wanted of the search
     portfolios = 1  # How many whole portfolios its instruments add up to. The series is their mean.
 
     def __init__(self, study: Study, panel: Panel, signals: Signals) -> None:

@@ -1,0 +1,177 @@
+"""Trading a matrix's entries. Each instrument is loaded once, and its chosen cells' targets are computed once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from wfo_dist.arrays import Array, Floats
+from wfo_dist.assessment import choices as judging
+from wfo_dist.assessment.looks import only_earns_cash, record_look, record_series, sampled_instruments
+from wfo_dist.engine.portfolio_trading import by_split
+from wfo_dist.engine.trading import JoinedInstrument, chosen_targets, own_seconds, shared_plan, wanted_targets
+from wfo_dist.engine.walk_forward import WalkForward
+from wfo_dist.evidence import beyond_holding
+from wfo_dist.execution.runner import BudgetedRunner
+from wfo_dist.execution.stages import Stage
+from wfo_dist.job import Job
+from wfo_dist.ledger import Ledger
+from wfo_dist.scoring.instrument import LoadedInstrument
+from wfo_dist.search.schedule import Review, Selection
+from wfo_dist.simulation.order_book import InstrumentOrders
+from wfo_dist.simulation.shared_record import shared_returns
+from wfo_dist.validation.matrix import MatrixSplitter
+from wfo_dist.validation.split import Choice
+
+_SHARE_OF_A_WHOLE_ACCOUNT = 0.3
+
+
+class _Joining(NamedTuple):
+    """How an instrument takes part in one entry."""
+
+    start: int
+    resizes: Array
+    shares: Floats  # By [session, group]
+    group: int
+    is_sampled: bool  # For the ledger's correlation between instruments
+
+
+_Unit = tuple[
+    str, Sequence[Choice], Mapping[int, _Joining]
+]  # A symbol, its choices, and its place in each entry
+
+
+@dataclass
+class _Parts:
+    """What some instruments bring to one entry. Their own returns are not kept, since they would fill the memory."""
+
+    timing: Floats  # Their shares of the return beyond holding, added up
+    orders: list[InstrumentOrders] = field(default_factory=list)
+    growth: list[Floats] = field(default_factory=list)
+    timed: list[Floats] = field(default_factory=list)
+
+
+def trade_entries(
+    job: Job, selection: Selection, entries: Mapping[str, WalkForward], runner: BudgetedRunner, ledger: Ledger
+) -> Iterator[tuple[Floats, float]]:
+    """Each entry's returns and walk-forward efficiency. The ledger keeps the returns under the entry's identity."""
+    splitter = cast(MatrixSplitter, job.splitter)
+    if not job.is_portfolio_strategy and len(job.members) > 1:
+        yield from _trade_lightly(job, selection.choices, entries, runner, ledger)
+        return
+    # One account's whole record costs little more than its returns.
+    followed = {symbol: splitter.by_entry(own) for symbol, own in selection.choices.items()}
+    for place, (identity, walk) in enumerate(entries.items()):
+        choices = {symbol: own[place] for symbol, own in followed.items()}
+        outcome = walk.trade(replace(selection, choices=choices, review=Review()), runner)
+        record_look(ledger, identity, outcome)
+        yield outcome.returns, judging.efficiency(walk.job, outcome)["walk_forward_efficiency"]
+
+
+def _trade_lightly(
+    job: Job,
+    choices: Mapping[str, Sequence[Choice]],
+    entries: Mapping[str, WalkForward],
+    runner: BudgetedRunner,
+    ledger: Ledger,
+) -> Iterator[tuple[Floats, float]]:
+    splitter = cast(MatrixSplitter, job.splitter)
+    symbols, first, plans = sorted(job.members), splitter.first_test, []
+    joining: dict[str, dict[int, _Joining]] = {symbol: {} for symbol in symbols}
+    for place, walk in enumerate(entries.values()):
+        starts = {
+            symbol: max(joined[0].testing[0], int(job.members[symbol].live.argmax()))
+            for symbol in symbols
+            if (joined := walk.splitter.joined(symbol)) and not joined[0].is_pending
+        }
+        plans.append(plan := shared_plan(job, starts))
+        sampled, (groups, shares) = sampled_instruments(len(starts)), plan.shares(np.arange(len(starts)))
+        for row, (symbol, start) in enumerate(starts.items()):
+            joining[symbol][place] = _Joining(start, plan.resizes, shares, groups[row], row in sampled)
+    seconds = [each * _SHARE_OF_A_WHOLE_ACCOUNT * len(entries) for each in own_seconds(job)]
+    stage = Stage(
+        "Trading",
+        partial(_trade_some, len(entries)),
+        symbols,
+        seconds,
+        "the out-of-sample accounts of {}".format,
+    )
+    traded = stage.run(runner, job, lambda symbol: (symbol, choices[symbol], joining[symbol]))
+
+    shared_choices = splitter.by_entry(by_split(choices)) if splitter.is_portfolio else []
+    for place, ((identity, walk), plan) in enumerate(zip(entries.items(), plans, strict=True)):
+        parts = [some[place] for some in traded]
+        returns = shared_returns(plan, [orders for each in parts for orders in each.orders], first)[first:]
+        timing, timed = (
+            np.sum([each.timing for each in parts], axis=0),
+            [one for each in parts for one in each.timed],
+        )
+        record_series(ledger, identity, walk.job, returns, timing, timed)
+        if splitter.is_portfolio:
+            growth = judging.growth_rows(shared_choices[place], first, returns)
+        else:
+            growth = np.vstack([rows for each in parts for rows in each.growth])
+        yield returns, judging.efficiency_of(job, growth)["walk_forward_efficiency"]
+
+
+def _trade_some(entries: int, job: Job, units: list[_Unit]) -> list[list[_Parts]]:
+    parts = [_Parts(np.zeros(len(job.calendar) - job.splitter.first_test)) for _ in range(entries)]
+    for symbol, choices, joining in units:
+        if joining:
+            _add_instrument(
+                LoadedInstrument(job, job.members[symbol], len(job.calendar)), choices, joining, parts
+            )
+    return [parts]
+
+
+def _add_instrument(
+    loaded: LoadedInstrument,
+    choices: Sequence[Choice],
+    joining: Mapping[int, _Joining],
+    parts: Sequence[_Parts],
+) -> None:
+    job, member = loaded.job, loaded.member
+    splitter = cast(MatrixSplitter, job.splitter)
+    known, followed, first = (
+        _targets_by_split(loaded, choices),
+        splitter.by_entry(choices),
+        splitter.first_test,
+    )
+    joined: JoinedInstrument | None = None
+    for place, (start, resizes, shares, group, is_sampled) in joining.items():
+        if joined is None or joined.start != start or not np.array_equal(joined.resizes, resizes):
+            joined = JoinedInstrument(loaded, start, resizes)
+            is_cash = only_earns_cash(job, member.symbol, start, joined.held)
+        record, orders = joined.follow(wanted_targets(loaded, followed[place], start, known=known)[0])
+        parts[place].orders.append(replace(orders, times=None))
+        parts[place].growth.append(judging.growth_rows(followed[place], member.origin, record.returns))
+
+        # As the verdict has it: from the first session on which it counts to the last.
+        timed, counted = np.zeros(len(job.calendar)), start + np.flatnonzero(member.live[start:-1])
+        if len(counted):
+            own = slice(counted[0], counted[-1] + 1)
+            excess = (
+                each[own.start - member.origin : own.stop - member.origin] - job.rates[own]
+                for each in (record.returns, joined.held)
+            )
+            timed[own] = beyond_holding(*(each * member.live[own] for each in excess))
+        if not is_cash:
+            parts[place].timing += timed[first:] * shares[first:, group]
+        if is_sampled:
+            parts[place].timed.append(timed[first:])
+
+
+def _targets_by_split(loaded: LoadedInstrument, choices: Sequence[Choice]) -> dict[int, Array]:
+    """Splits that chose the same cells share their targets, unless something was fitted to each."""
+    is_fitted = loaded.job.strategy.is_fitted or bool(loaded.job.study.model)
+    keys = {
+        choice: choice.split.number if is_fitted else tuple(tuple(cell.values()) for cell in choice.cells)
+        for choice in choices
+        if choice.parameters is not None
+    }
+    distinct = {key: choice for choice, key in keys.items()}
+    computed = chosen_targets(loaded, list(distinct.values())) if distinct else ()
+    targets = {key: wanted.copy() for key, wanted in zip(distinct, computed, strict=True)}
+    return {choice.split.number: targets[key] for choice, key in keys.items()}
