@@ -66,7 +66,7 @@ def _lengths(study: Study, name: str, given: Sequence[Length]) -> list[Length]:
         if (own := getattr(study.validation, name)) is None:
             raise InputError(f"Give the lengths to try, as in --{name} 6m,1y,2y, or set validation.{name}.")
         given = [_scaled(measure(own), factor) for factor in _USUAL[name]]
-    lengths = {}
+    lengths: dict[int | Period, Length] = {}
     for value in given:
         try:
             lengths.setdefault(measure(parse_length(value)), parse_length(value))
@@ -154,7 +154,7 @@ def _matrix(request: Request, entries: list[Job]) -> Tabulated:
                 "last_session": str(sessions[-1]),
             }
             ledger.record_outcome(identity, outcome | {"verdict": None})
-    summary = about_study(job, "matrix", selection.trials, ledger) | {
+    summary: dict[str, Any] = about_study(job, "matrix", selection.trials, ledger) | {
         "first_session": sessions[0],
         "last_session": sessions[-1],
         "sessions": len(sessions),

@@ -291,8 +291,8 @@ def chosen_targets(loaded: LoadedInstrument, choices: Sequence[Choice]) -> Itera
     if choices[0].targets is not None:
         for choice in choices:
             wanted = np.zeros(loaded.market.close.shape, np.int8)
-            for first, run in choice.targets or ():
-                wanted[:, first : first + len(run)] = run
+            for first, values in choice.targets or ():
+                wanted[:, first : first + len(values)] = values
             yield wanted
         return
     for run in [[choice] for choice in choices] if loaded.job.strategy.is_fitted else [choices]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wfo_dist.report import style
-from wfo_dist.report.elements import UNDEFINED, Chart, Column, ReportSection, Sentences, Table, Tiles
+from wfo_dist.report.elements import UNDEFINED, Chart, Column, Element, ReportSection, Sentences, Table, Tiles
 from wfo_dist.report.reported import Findings
 from wfo_dist.report.terminal import aligned, closing_rows, layout, title_of, trials_row
 from wfo_dist.report.wording import PERFORMANCE, count, dates, number, whole, whole_percent
@@ -79,7 +79,7 @@ class Matrix(Findings):
             **{name: column for name, column in PERFORMANCE.items() if name != "sessions"},
             "efficiency": Column("Efficiency", whole_percent),
         }
-        elements = [
+        elements: list[Element] = [
             Tiles(tiles),
             _heat_map(
                 summary,
