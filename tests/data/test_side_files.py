@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import wfo_dist
 from tests.data.files import daily, market
 from wfo_dist.data.dated import read_dates, read_universe
 from wfo_dist.errors import DataError
@@ -44,6 +45,26 @@ def test_a_value_dated_at_its_period_s_start_waits_for_the_end(desk, rhythm, per
     np.testing.assert_array_equal(
         seen(desk, series[:"2018"], lag=f"{lag}d", **settings)[:1000], expected[:1000]
     )
+
+
+def test_a_rule_earns_nothing_from_the_mean_of_the_month_that_it_is_in(desk):
+    @wfo_dist.strategy(warmup=0)
+    def toward_the_mean(bars):
+        return np.sign(np.nan_to_num(bars["x"] - bars.close))
+
+    def backtest(means, **settings):
+        series = {"x": {"path": desk.write("x.csv", means.rename("x").to_csv()), "lag": "1d", **settings}}
+        study = {
+            "strategy": {"use": toward_the_mean},
+            "data": {"series": series},
+            "execution": {"cost_bps": 0},
+        }
+        return wfo_dist.backtest(study, {}, BARS, desk.store.uri)
+
+    firsts, lasts = (BARS.close.resample(rule).mean() for rule in ("MS", "ME"))
+    honest = backtest(firsts)
+    pd.testing.assert_series_equal(honest.oos, backtest(lasts).oos)
+    assert honest.summary["oos"]["sharpe"] < 1 < 3 < backtest(firsts, stamped="end").summary["oos"]["sharpe"]
 
 
 @pytest.mark.parametrize(

@@ -134,16 +134,21 @@ def _on_closed_days(rows: Rows, copies: Ints, at: Ints, size: int) -> Bools:
     """For the rows `at`: whether copies have filled the days on which nearly every market is shut."""
     if size > DAY or len(copies) < 2:
         return np.zeros(len(at), bool)
-    days = rows.wall // DAY
-    new_years = new_years_days(days[0], days[-1] + 7)
+    new_years = new_years_days(rows.wall[0] // DAY, rows.wall[-1] // DAY + 7)
     holidays = np.append(new_years, new_years - 7)  # With Christmas Day.
-    day = weekday(days)
-    closed = (day == SATURDAY) | np.isin(days, holidays)
+
+    def is_closed(days: Ints) -> Bools:
+        return np.asarray((weekday(days) == SATURDAY) | np.isin(days, holidays))
+
+    if not is_closed(rows.wall[copies] // DAY).any():
+        return np.zeros(len(at), bool)
+    days = rows.wall // DAY
+    closed = is_closed(days)
 
     def so_far(among: Bools) -> tuple[Ints, Ints]:
         copied = copies[among[copies]]
         return copied.searchsorted(at, "right"), np.flatnonzero(among).searchsorted(at, "right")
 
-    (copied, count), (others, of) = so_far(closed), so_far(~closed & (day < FRIDAY))
+    (copied, count), (others, of) = so_far(closed), so_far(~closed & (weekday(days) < FRIDAY))
     usual = (others + 1) / (of + 2)
     return np.asarray((count - copied < count * (1 - usual) / 4) & (copied * np.log(usual) < np.log(0.02)))
