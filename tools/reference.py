@@ -109,8 +109,11 @@ def default(field: FieldInfo) -> str:
     return f"`{json.dumps(field.default)}`" if isinstance(field.default, str | int | float) else ""
 
 
-def settings(section: type[Section] = wfo_dist.Study, path: str = "") -> Blocks:
-    described, rows, inner = field_descriptions(section), [], {}
+def settings(
+    section: type[Section] = wfo_dist.Study, path: str = "", shown: set[type] | None = None
+) -> Blocks:
+    """A table that several settings take is shown under the first."""
+    described, rows, inner, shown = field_descriptions(section), [], {}, shown or set()
     for name in sorted(section.model_fields, key=list(described).index):
         field, key = section.model_fields[name], f"{path}.{name}".lstrip(".")
         text = required(described[name], key) + choices(field.annotation)
@@ -118,12 +121,13 @@ def settings(section: type[Section] = wfo_dist.Study, path: str = "") -> Blocks:
             text += " It may be an axis in `[params]`."
         rows.append((f"`{name}`", default(field), text))
         for part in parts(field.annotation):
-            if inspect.isclass(part) and issubclass(part, Section):
+            if inspect.isclass(part) and issubclass(part, Section) and part not in shown:
+                shown.add(part)
                 inner[key + ".NAME" * (get_origin(field.annotation) is dict)] = part
     yield f"## `[{path}]`" if path else "## The top of the file"
     yield table(("Setting", "Default", "Meaning"), rows)
     for key, part in inner.items():
-        yield from settings(part, key)
+        yield from settings(part, key, shown)
 
 
 def tables() -> Blocks:

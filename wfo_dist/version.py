@@ -66,6 +66,11 @@ MENDS = (
         "after an exit a rule waits for a new signal, and after flat_at_close for the next session",
         _has_any_exit,
     ),
+    Mend(
+        "resampled bids and asks keep their opens, highs and lows",
+        lambda settings, _: settings["data"]["resample"],
+        moves=("bars",),
+    ),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

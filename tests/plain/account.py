@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from tests.plain.costs import yearly_rate
+from tests.plain.costs import commission, funding, half_spread, yearly_rate
 from tests.plain.orders import trade_orders
 from tests.plain.sizing import in_whole_lots, known_at_each_bar, tradable, units_per_equity, within_volume
 
@@ -51,7 +51,7 @@ class Venue:
 
     def in_fractions(self):
         other = copy(self)
-        other.terms = [terms | {"whole_units": False} for terms in self.terms]
+        other.terms = [terms | {"whole_units": False, "min_commission": 0} for terms in self.terms]
         return other
 
     def starts_period(self, period, previous, bar):
@@ -88,6 +88,7 @@ class Account:
             0 for _ in self.legs
         ]  # Of what is wanted and has not been exited, even if it is too dear
         self.is_new, self.resizing, self.entries = True, False, 0
+        self.is_maker = False  # For the fill that is being made
         self.exited = None  # The bar and the reason, until the target may be acted on again
 
     def resize_is_due(self, previous, bar):
@@ -108,10 +109,15 @@ class Account:
     def terms_of_fill(self, leg, units, price, quote):
         """The price after slippage, and the cost."""
         terms, extreme = self.venue.terms[leg], quote.high if units > 0 else quote.low
+        half = half_spread(terms, quote.row, quote.rolled_from or price)
         price += terms.get("slippage", 0) * (extreme - price)
-        price += sign(units) * terms.get("slippage_ticks", 0) * terms.get("tick", 0)
-        per_unit = terms.get("cost_per_unit", 0) / terms.get("multiplier", 1)
-        return price, abs(units) * (terms["cost_bps"] / 10_000 * abs(price) + per_unit)
+        price += sign(units) * (terms.get("slippage_ticks", 0) * terms.get("tick", 0) + half)
+        return price, commission(terms, units, price, self.is_maker)
+
+    def pay_funding(self, bar):
+        for units, quote, terms in zip(self.units, bar.legs, self.venue.terms, strict=True):
+            if bar.pays_funding:
+                self.cash -= funding(terms, units, quote.row, bar.ends_session, self.venue.per_year)
 
     def trade(self, bar, changes, prices, quotes, reason):
         for leg, units in changes.items():
@@ -137,7 +143,7 @@ class Account:
                 self.trade(bar, {leg: -units}, prices, quotes, "roll")
                 prices[leg], quotes[leg] = (
                     old.close + gap,
-                    old._replace(high=old.high + gap, low=old.low + gap),
+                    old._replace(high=old.high + gap, low=old.low + gap, rolled_from=old.close),
                 )
                 self.trade(bar, {leg: units}, prices, quotes, "roll")
                 self.stops = [level + gap for level in self.stops]
@@ -195,7 +201,7 @@ class Account:
             for leg in trading:
                 if units := wanted(leg, max(after, 0)) - self.units[leg]:
                     price, cost = self.terms_of_fill(leg, units, prices[leg], quotes[leg])
-                    left -= units * (price - prices[leg]) + cost
+                    left -= units * (price - prices[leg]) + max(cost, 0)
             if left == after:
                 break
             after = left
@@ -248,7 +254,9 @@ class Account:
             self.leave(bar, [side * stop if at_level else quote.close], "stop")
         elif beyond(side * best, profit):
             at_level = has_best and not beyond(side * worst, profit)
+            self.is_maker = at_level
             self.leave(bar, [side * profit if at_level else quote.close], "take_profit")
+            self.is_maker = False
         self.trail(bar, best)
 
     def step(self, previous, bar, targets, rules):
@@ -316,6 +324,7 @@ class Account:
             self.leave(bar, closes, "session_end")
 
     def mark(self, bar):
+        self.pay_funding(bar)
         closes = [quote.close * bar.recovery for quote in bar.legs]
         if bar.ends_session:
             earning = self.equity(closes) if self.venue.futures else self.cash

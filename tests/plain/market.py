@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from tests.plain.costs import with_gaps
+
 
 class Quote(NamedTuple):
     """One leg's bar. `open` is None where there is no usable one."""
@@ -16,6 +18,8 @@ class Quote(NamedTuple):
     # Whether the file really gives them.
     has_high: bool = False
     has_low: bool = False
+    row: dict | None = None  # All its columns
+    rolled_from: float | None = None  # The old contract's close, on the second side of a roll
 
 
 class Bar(NamedTuple):
@@ -28,6 +32,7 @@ class Bar(NamedTuple):
     recovery: float = 1.0
     # False on the bar that stands for a delisting after the last real one.
     takes_orders: bool = True
+    pays_funding: bool = True  # Not on the bar of a delisting
 
 
 def calendar_of(frames):
@@ -37,7 +42,7 @@ def calendar_of(frames):
 def quotes_of(frame, roll_column):
     """Highs and lows are copies if they are equal, or from the fifth bar in a row that moves without a wick."""
     straight = 0
-    for row in frame.to_dict("records"):
+    for row in with_gaps(frame).to_dict("records"):
         high, low = row.get("high", math.nan), row.get("low", math.nan)
         ends = [price for price in (row.get("open", math.nan), row["close"]) if not math.isnan(price)]
         straight = 0 if high > max(ends) or low < min(ends) else straight + (max(ends) > min(ends))
@@ -57,6 +62,7 @@ def quote_of(row, roll_column):
         close=close,
         volume=row.get("volume", math.nan),
         roll_gap=row.get(roll_column, 0.0),
+        row=row,
     )
 
 

@@ -43,11 +43,15 @@ def delisted(bars, calendar, last, loss):
     """The bars up to the day `last`, with the loss on the first session that is not before it."""
     *earlier, final = [bar for bar in bars if calendar[bar.session] <= last]
     if calendar[final.session] == last:
-        return [*earlier, final._replace(recovery=1 + loss)]
+        return [*earlier, final._replace(recovery=1 + loss, pays_funding=False)]
     price = final.legs[0].close * (1 + loss)
     quote = Quote(price, price, price, price, 0.0, 0.0)
     due = bisect_left(calendar, last)
-    return [*earlier, final, Bar(final.number + 1, due, False, True, [quote], takes_orders=False)]
+    return [
+        *earlier,
+        final,
+        Bar(final.number + 1, due, False, True, [quote], takes_orders=False, pays_funding=False),
+    ]
 
 
 class Member:

@@ -57,10 +57,10 @@ class Path:
             return names
         return sorted(names, key=lambda name: (SIDES.get(name) == self.side, EVENTS.index(name)))[:1]
 
-    def after(self, name, price, quote, is_late=False):
+    def after(self, name, price, quote, is_late=False, is_maker=False):
         path, side = copy(self), SIDES.get(name, 0)
         path.orders = {other: order for other, order in self.orders.items() if other != name}
-        path.events = [*self.events, (name, price, quote)]
+        path.events = [*self.events, (name, price, quote, is_maker)]
         if side and side == self.side:
             path.entries += 1
         else:
@@ -87,7 +87,9 @@ class Path:
         if not due:
             path = copy(self)
             path.events = (
-                [*self.events, ("resize", price, quote)] if market and self.is_first_holding else self.events
+                [*self.events, ("resize", price, quote, False)]
+                if market and self.is_first_holding
+                else self.events
             )
             yield path
         for name in self.first_of(due):
@@ -114,13 +116,14 @@ class Path:
                 yield from late.through(quote.close, {1: quote.close, -1: quote.close}, False)
             else:
                 at = price if here else order.price
-                yield from path.after(name, at, quote).through(at, extremes, False)
+                rested = order.kind == "limit" and not here
+                yield from path.after(name, at, quote, is_maker=rested).through(at, extremes, False)
         if not nearest or (
             len(path.seen) == 2
             and not here
             and not any(reached(quote.close, *each) for each in resting.values())
         ):
-            path.events = [*path.events, ("trail", path.unsure_from, quote)]
+            path.events = [*path.events, ("trail", path.unsure_from, quote, False)]
             yield path
 
 
@@ -159,8 +162,9 @@ def trade_orders(account, previous, bar, given, rules, timing):
     if timing == "close" and rules.get("flat_at_close") and bar.ends_session:
         given = {k: order for k, order in given.items() if k not in SIDES or order.kind != "market"}
         is_due = False
-    for name, price, quote in worst_path(account, previous, bar, given, rules, timing).events:
+    for name, price, quote, is_maker in worst_path(account, previous, bar, given, rules, timing).events:
         side, account.resizing, account.exited = SIDES.get(name, 0), False, None
+        account.is_maker = is_maker
         if name == "trail":
             if side := account.sides[0]:
                 account.age += 1
@@ -177,6 +181,7 @@ def trade_orders(account, previous, bar, given, rules, timing):
             account.acted_on, account.entries = [0.0], 1
             account.follow(bar, [side * size], rules, [price], [quote])
             open_exits(account, bar, side, price, quote, given, rules)
+    account.is_maker = False
     account.acted_on = [account.sides[0] * account.entries * size]
 
 
@@ -190,7 +195,7 @@ def add(account, bar, target, price, quote):
     before = after = account.equity([price])
     for _ in range(100):
         paid, cost = account.terms_of_fill(0, per_equity * after, price, quote)
-        after = before - per_equity * after * (paid - price) - cost
+        after = before - per_equity * after * (paid - price) - max(cost, 0)
     units = in_whole_lots(within_volume(account.units[0] + per_equity * after, known, terms), terms)
     changes = {0: units - account.units[0]} if units != account.units[0] else {}
     account.trade(bar, changes, [price], [quote], "signal")

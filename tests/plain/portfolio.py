@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pandas as pd
 
-from tests.plain.costs import yearly_rate
+from tests.plain.costs import commission, funding, half_spread, with_gaps, yearly_rate
 
 EXITS = ("stop_loss", "take_profit", "trailing_stop", "max_bars", "flat_at_close")
 
@@ -37,7 +37,7 @@ class Market:
                 for session in self.session
             ]
             days = frame.index.normalize()
-            frame = frame.assign(
+            frame = with_gaps(frame).assign(
                 mean_volume=frame["volume"].rolling(30).mean().shift(),
                 last=~days.duplicated(keep="last"),
             )
@@ -85,11 +85,14 @@ class Account:
     def equity(self, prices):
         return self.cash + sum(units * prices[symbol] for symbol, units in self.units.items() if units)
 
-    def paid(self, symbol, units, price, row):
+    def terms(self, symbol):
+        return self.execution | self.execution.get("instruments", {}).get(symbol, {})
+
+    def paid(self, symbol, units, price, row, is_maker=False):
         """For buying so many units, and the price that they got."""
         got = price + self.term(symbol, "slippage") * ((row.high if units > 0 else row.low) - price)
-        fee = self.term(symbol, "cost_bps") / 1e4 * got + self.term(symbol, "cost_per_unit")
-        return units * got + abs(units) * fee, got
+        got += half_spread(self.terms(symbol), row._asdict(), price) * (1 if units > 0 else -1)
+        return units * got + commission(self.terms(symbol), units, got, is_maker), got
 
     def timing(self, symbol, bar):
         row, fill = self.market.bars[symbol][bar], self.execution.get("fill", "next_open")
@@ -164,9 +167,9 @@ class Account:
             "bars": bars + at_close if bars else math.inf,
         }
 
-    def leave(self, symbol, price, row):
+    def leave(self, symbol, price, row, is_maker=False):
         side = math.copysign(1, self.units[symbol])
-        self.cash -= self.paid(symbol, -self.units[symbol], price, row)[0]
+        self.cash -= self.paid(symbol, -self.units[symbol], price, row, is_maker)[0]
         self.units[symbol], self.fills = 0.0, self.fills + 1
         if side * self.acted_on.get(symbol, 0) > 0:
             self.shut[symbol] = side
@@ -186,7 +189,8 @@ class Account:
             elif worst <= exits["stop"]:
                 self.leave(symbol, side * exits["stop"] if best >= exits["stop"] else row.close, row)
             elif best > exits["profit"]:
-                self.leave(symbol, side * exits["profit"] if worst <= exits["profit"] else row.close, row)
+                rested = worst <= exits["profit"]
+                self.leave(symbol, side * exits["profit"] if rested else row.close, row, rested)
             elif trail := self.execution.get("trailing_stop"):
                 exits["stop"] = max(exits["stop"], best - trail * abs(best))
 
@@ -225,6 +229,12 @@ class Account:
     def mark(self, bar):
         market = self.market
         self.latest |= {symbol: bars[bar].close for symbol, bars in market.bars.items() if bars[bar]}
+        for symbol, row in self.held(bar):
+            left, loss = market.spells.get(symbol, (None, None))
+            if loss is None or not (row.last and row.Index.normalize() == left):
+                self.cash -= funding(
+                    self.terms(symbol), self.units[symbol], row._asdict(), row.last, self.year
+                )
         if market.session[bar + 1 : bar + 2] == [market.session[bar]]:
             return
         day = market.days[market.session[bar]]

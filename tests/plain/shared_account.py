@@ -180,6 +180,7 @@ def trade_session(member, position, today):
     for bar, order in today:
         if bar.number:
             position.step(venue.bars[bar.number - 1], bar, *order)
+        position.pay_funding(bar)
     position.closes = [quote.close * bar.recovery for quote in bar.legs]
     if member.is_delisted and bar is venue.bars[-1]:
         position.sides = [0]

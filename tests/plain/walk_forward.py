@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tests.plain.account import simulate
 from tests.plain.choice import axes_of, cells_of, choose, neighbourhood_score
+from tests.plain.costs import with_dated_rates, yearly_rate
 from tests.plain.folds import folds_of
 from tests.plain.market import calendar_of
 from tests.plain.members import Member
@@ -37,8 +38,9 @@ class WalkForward:
     """`rule(*legs, **parameters)` gives the targets. Sessions are the dates of the frames' times."""
 
     def __init__(self, study, frames, rule, per_year=252):
-        self.study, self.selection, self.per_year = study, study.get("selection", {}), per_year
         self.calendar = calendar_of(frames.values())
+        study = with_dated_rates(study, self.calendar)
+        self.study, self.selection, self.per_year = study, study.get("selection", {}), per_year
         self.axes = axes_of(study["params"])
         self.cells = cells_of(self.axes, study.get("search", {}).get("where", "True"))
         groups = study.get("data", {}).get("legs") or {symbol: [symbol] for symbol in frames}
@@ -70,7 +72,7 @@ class WalkForward:
         for place in self.cells:
             record = member.records[place] if member else self.portfolios[place]
             returns = [record.returns.get(session, 0.0) for session in window]
-            risk_free = self.study["execution"].get("risk_free", 0)
+            risk_free = [yearly_rate(self.study["execution"], session) for session in window]
             scores[place] = None if min(returns) <= -1 else objective(returns, self.per_year, risk_free)
             fills[place] = member.fills(place, window) if member else record.fills_within(window)
         self.surfaces.setdefault(number, []).append(

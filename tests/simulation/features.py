@@ -99,6 +99,52 @@ def dated_interest(case, rng, folder):
     case.study["execution"]["risk_free"] = {"series": "rate", "unit": "percent"}
 
 
+def spreads(case, rng, folder):
+    noise = np.random.default_rng(rng.randrange(1000))
+    for frame in case.frames.values():
+        frame["width"] = noise.integers(0, 30, len(frame)) * 1.0
+        for role in ("Open", "Close"):
+            half = noise.uniform(0, 0.003, len(frame)) * frame["close"]
+            frame[f"Bid{role}"], frame[f"Ask{role}"] = frame["close"] - half, frame["close"] + half
+    forms = ["quotes", "quotes", {"series": "width", "unit": "ticks"}, {"value": 25, "unit": "bp"}]
+    case.study["execution"] |= {"spread": rng.choice(forms), "tick": 0.01}
+
+
+def funding(case, rng, folder):
+    """Payments every four hours, and a swap for each side. The twin reads each bar's payments from a column."""
+    noise, first = np.random.default_rng(rng.randrange(1000)), min(f.index[0] for f in case.frames.values())
+    times = pd.date_range(
+        first.date() - timedelta(1),
+        max(f.index[-1] for f in case.frames.values()).date() + timedelta(1),
+        freq="4h",
+    )
+    rates = pd.Series(noise.normal(0.005, 0.1, len(times)).round(4), times.rename("time"), name="rate")
+    rates.to_csv(folder / "funding.csv")
+    totals = np.append(0, rates.cumsum())
+    for frame in case.frames.values():
+        length = timedelta(1) if frame.index.normalize().is_unique else timedelta(minutes=130)
+        frame["paid"] = np.diff(totals[times.searchsorted(frame.index + length)], prepend=0)
+        frame["swap"] = noise.normal(0.03, 0.05, len(frame)).round(3)
+    series = {"path": str(folder / "funding.csv"), "lag": "0d", "payments": True}
+    case.study["data"].setdefault("series", {})["funding"] = series
+    case.study["execution"] |= {
+        "funding_rate": rng.choice([*[{"series": "funding"}] * 3, {"value": -0.02, "per": "8h"}])
+        | {"unit": "percent"},
+        "funding_long": rng.choice([0.3, {"series": "swap", "unit": "price", "per": "day"}]),
+        "funding_short": rng.choice([-0.01, {"series": "swap", "unit": "fraction", "per": "year"}]),
+    }
+
+
+def maker_fees(case, rng, folder):
+    case.study["execution"] |= {"cost_bps": 30, "maker_bps": rng.choice([-5, 10]), "take_profit": 0.015}
+
+
+def minimum_commission(case, rng, folder):
+    """About what a usual order pays anyway, so that only some pay the minimum."""
+    execution = case.study["execution"]
+    execution["min_commission"] = execution.setdefault("capital", 10_000) * rng.choice([0.0004, 0.002])
+
+
 def volume_floor(case, rng, folder):
     case.study["execution"] |= {"min_volume": 1e6, "volume_bars": 5}
 
@@ -237,7 +283,7 @@ FEATURES = [
     *(resizing, rebalancing, whole_units, weights, summed, target_volatility, atr_trail_and_profit, reentry),
 ]
 # Not among FEATURES, whose seeded mixes would change.
-COSTS = [dated_interest]
+COSTS = [dated_interest, spreads, funding, maker_fees, minimum_commission]
 # The engine sizes a leg as if a capped leg beside it had paid for its whole order; the twin does not.
 # And the two settings that need `capital` each set their own.
 EXCLUDES = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -86,19 +87,38 @@ def record_series(
     settings, sessions = identity.recorded_settings(job), job.calendar[-len(returns) :]
     execution = dict(settings["execution"])
     costs = [execution.pop(name) or 0 for name in _COSTS]
+    further = _further_costs(execution)
     bars = {symbol: member.entry.fingerprint() for symbol, member in job.members.items()}
     others = digest(job.strategy_code, settings | {"execution": execution}, bars, str(sessions[0]))
     correlations = {} if cell_correlation is None else {"cells": cell_correlation}
     if timed:
         correlations["symbols"] = mean_correlation(np.array(timed))
     ledger.record_series(
-        look, Shown(sessions, returns, evidence.sketch(sessions, timing), others, costs, correlations)
+        look,
+        Shown(sessions, returns, evidence.sketch(sessions, timing), others, costs, correlations, further),
     )
 
 
 def sampled_instruments(count: int) -> list[int]:
     """The places of those whose correlation is measured."""
     return scattered(count, _SAMPLED_INSTRUMENTS).tolist() if count > 1 else []
+
+
+def _further_costs(execution: dict[str, Any]) -> dict[str, float]:
+    """Take out the later settings that can only hurt as they rise. Amounts compare only in one unit and period.
+
+    `funding_rate` stays, as does a series of funding, since either may pay the trader.
+    """
+    found = {}
+    for name in ("maker_bps", "min_commission", "spread", "funding_long", "funding_short"):
+        given = execution.get(name)
+        if isinstance(given, dict) and given["value"] is not None:
+            found[f"{name} in {given['unit']} per {given.get('per')}"] = execution.pop(name)["value"]
+        elif isinstance(given, int | float):
+            found[name] = execution.pop(name)
+        elif given and name == "spread":
+            found[f"spread from {execution.pop(name)}"] = 1
+    return found
 
 
 def _timed(outcome: Outcome, row: int) -> Floats:

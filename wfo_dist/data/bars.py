@@ -9,6 +9,7 @@ from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.data.clocks import DAY
 
 ROLL_GAP = "roll_gap"
+PAID = ": total paid"  # Ends the name of a series' running total of payments, which only the accounts see.
 
 
 class Events(NamedTuple):

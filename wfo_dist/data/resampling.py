@@ -10,6 +10,7 @@ from wfo_dist.data.bars import ROLL_GAP, SymbolBars, runs
 from wfo_dist.data.calendar import next_trading_day
 from wfo_dist.data.clocks import DAY, SECOND, weekday
 from wfo_dist.data.dating import MONTH
+from wfo_dist.data.reading.names import quoted_role
 from wfo_dist.data.sessions import size_name, strictly_increasing
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings, Weekday, seconds_in
@@ -84,7 +85,8 @@ def _merged(bars: SymbolBars, lasts: Ints) -> SymbolBars:
         return merged
     firsts = np.concatenate(([0], lasts[:-1] + 1))
     columns = {
-        name: _combined(name, values[: lasts[-1] + 1], firsts) for name, values in bars.columns.items()
+        name: _combined(quoted_role(name) or name, values[: lasts[-1] + 1], firsts)
+        for name, values in bars.columns.items()
     }
     return replace(merged, columns=columns, fill_open=bars.fill_open[firsts])
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from wfo_dist.arrays import Array, Floats, Ints
-from wfo_dist.data.bars import SymbolBars
+from wfo_dist.data.bars import PAID, SymbolBars
 from wfo_dist.data.cleaning import in_order
 from wfo_dist.data.clocks import (
     DAY,
@@ -37,6 +37,7 @@ _PACES = (7, 14, *(months * _DAYS_IN_MONTH for months in (1, 3, 6, 12)))  # Days
 _ROWS_JUDGED = 12
 _LONGEST_CLOSURE = 15 * DAY
 _PERIODS_OVERDUE = 3
+_PAYMENTS_OVERDUE = 3 * DAY
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,22 @@ class OutsideSeries:
             )
         return values, notes
 
+    def paid_through(self, bars: SymbolBars) -> Floats:
+        """The total of the rows dated before each bar's end. NaN before the first, and where they have stopped.
+
+        A payment is made at its own time, whenever it is published.
+        """
+        stamps, starts = self.wall, bars.time
+        if bars.intraday and self.utc is not None and bars.utc is not None:
+            stamps, starts = self.utc, bars.utc
+        ends = starts + bars.size * (not bars.end_stamped) if bars.intraday else (starts // DAY + 1) * DAY
+        paid = ~np.isnan(self.values)
+        stamps = np.maximum.accumulate(stamps[paid])
+        count = np.searchsorted(stamps, ends)
+        life = seconds_in(self.settings.hold) * SECOND if self.settings.hold else _PAYMENTS_OVERDUE
+        totals = np.concatenate(([np.nan], np.cumsum(self.values[paid])))[count]
+        return np.where(ends - np.concatenate(([0], stamps))[count] > life, np.nan, totals)
+
     def _lives(self, wall: Ints) -> Ints:
         """How long each value holds if no row follows. Only rows that have kept a steady pace can be overdue."""
         if self.settings.hold:
@@ -153,6 +170,8 @@ def with_series(
         absent = np.full(len(bars.time), np.nan), [f"series.{name} has no rows for these, and is NaN"]
         columns[name], said = own.known_at(bars) if own else absent
         notes += said
+        if next(iter(by_symbol.values())).settings.payments:
+            columns[name + PAID] = own.paid_through(bars) if own else columns[name]
     return replace(bars, columns=columns, notes=tuple(notes))
 
 

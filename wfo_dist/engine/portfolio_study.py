@@ -33,6 +33,7 @@ _HONOURED = {
         "tick",
         "instruments",
     ),
+    *("maker_bps", "min_commission", "spread", "funding_rate", "funding_long", "funding_short"),
     *("fill", "risk_free", "sectors", "resize", "rebalance", "band", "size"),
     *("stop_loss", "take_profit", "trailing_stop", "atr_stop", "atr_bars", "max_bars", "flat_at_close"),
     *("target_volatility", "volatility_bars", "max_leverage"),

@@ -13,7 +13,7 @@ from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import InstrumentEntry, load_dataset
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
-from wfo_dist.engine.cost_checks import yearly_rates
+from wfo_dist.engine.cost_checks import check_costs, yearly_rates
 from wfo_dist.engine.price_checks import check_columns, check_prices
 from wfo_dist.engine.walk_forward import scorer_type
 from wfo_dist.errors import StrategyError, StudyError
@@ -114,6 +114,7 @@ def prepare(
     doubtful = check_prices(loaded, store, entries, dataset.bad_prices)
     check_terms(loaded, entries)
     check_columns(loaded, store, entries)
+    check_costs(study, store, entries)
     study = with_model_defaults(loaded, oldest, store, walks)
 
     if (warmup := study.validation.warmup) is None:

@@ -72,6 +72,9 @@ def counted_settings(table: str, section: Section, defaults: Defaults | None = N
             del found[name]
         elif is_file:
             found[name] = value is not None
+    for terms in found["instruments"].values() if table == "execution" else ():
+        for name in [name for name in terms if terms[name] is None and name not in _FIELDS[table]]:
+            del terms[name]
     return found
 
 

@@ -23,8 +23,8 @@ from wfo_dist.store import Store
 class Shown:
     """A result's returns. The journal keeps only its `sketch`, which is all that a verdict needs of a rival.
 
-    Results with the same `but_for_costs` differ in nothing but their `costs`. `correlations` has the mean one
-    between its "symbols" and between its "cells", where measured.
+    Results with the same `but_for_costs` differ in nothing but their `costs` and `further_costs`.
+    `correlations` has the mean one between its "symbols" and between its "cells", where measured.
     """
 
     sessions: Days
@@ -33,6 +33,7 @@ class Shown:
     but_for_costs: str
     costs: Sequence[float]
     correlations: Mapping[str, float] = field(default_factory=dict)
+    further_costs: Mapping[str, float] = field(default_factory=dict)
 
 
 class Rivals(NamedTuple):
@@ -67,6 +68,7 @@ def record(store: Store, identity: str, shown: Shown) -> str:
         "sketch": _text(shown.sketch.tobytes()),
         "but_for_costs": shown.but_for_costs,
         "costs": list(shown.costs),
+        **({"further_costs": dict(shown.further_costs)} if shown.further_costs else {}),
         "correlations": dict(shown.correlations),
         BULK: {"sessions": _text(steps), "returns": _text(returns[known:].tobytes()), "follows": follows},
     }
@@ -145,12 +147,20 @@ def find_rivals(
 def _without_dearer(series: Sequence[Record], identity: str) -> list[Record]:
     """Higher costs can only hurt, so nobody would pick a result for having them."""
     cheapest: dict[str, list[list[float]]] = defaultdict(list)
-    kept = []
-    for one in sorted(series, key=lambda one: one["costs"]):
-        twins = cheapest[one["but_for_costs"]]
-        is_dearer = any(costs != one["costs"] and all(map(le, costs, one["costs"])) for costs in twins)
+    names, kept = sorted({name for one in series for name in one.get("further_costs", ())}), []
+
+    def costs_of(one: Record) -> list[float]:
+        further = {
+            "maker_bps": one["costs"][0],
+            **one.get("further_costs", {}),
+        }  # By default it is `cost_bps`.
+        return [*one["costs"], *(further.get(name, 0) for name in names)]
+
+    for one in sorted(series, key=costs_of):
+        twins, own = cheapest[one["but_for_costs"]], costs_of(one)
+        is_dearer = any(costs != own and all(map(le, costs, own)) for costs in twins)
         if not is_dearer:
-            twins.append(one["costs"])
+            twins.append(own)
         if not is_dearer or one["identity"] == identity:
             kept.append(one)
     return kept

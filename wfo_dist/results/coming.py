@@ -12,7 +12,8 @@ from wfo_dist.data.adjustments import TRADED_CLOSE
 from wfo_dist.job import Job
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.simulation import fills
-from wfo_dist.simulation.market import FEE_RATE, roll_factors, tradable
+from wfo_dist.simulation.costs import AT_CLOSE
+from wfo_dist.simulation.market import FEE_RATE, MAKER_RATE, MIN_FEE, roll_factors, tradable
 from wfo_dist.simulation.order_book import InstrumentOrders
 from wfo_dist.simulation.schedule import NEW_MEMBER, NEW_PERIOD, period_starts
 from wfo_dist.simulation.shared_record import SharedRecord
@@ -50,6 +51,7 @@ class LastBar:
     holdings: Mapping[int, Holding]  # By number under `max_positions`. Otherwise the only one is number 0
     bars: int
     closes: Floats
+    half_spreads: Floats
     to_traded: Floats  # The traded close over the account's, which may be adjusted
     exposure: Floats | None
     most_units: Floats
@@ -149,6 +151,7 @@ def last_bar(
         holdings=holdings | {int(state[-1]): Holding(*state[:5]) for state in listed.open_holdings.tolist()},
         bars=bars,
         closes=closes,
+        half_spreads=market.half_spread[AT_CLOSE, :, -1] if len(market.half_spread) else flat,
         to_traded=np.divide(traded, closes, out=np.ones(len(closes)), where=closes * traded > 0),
         exposure=market.exposure[:, -1].copy() if market.exposure.size else None,
         most_units=market.cap[:, -1].copy() if market.cap.size else flat + np.inf,
@@ -225,6 +228,7 @@ class _Sizer:
         equity: float,
     ) -> None:
         self.settings, self._own, self._costs = job.study.execution, own, costs
+        self._least = costs[:, MIN_FEE] / equity if equity > 0 else units * 0
         self._share, self._scale, self.held = share, scale, units / equity if equity > 0 else units * 0
 
     def per_equity(self, targets: Floats, prices: Floats) -> Floats:
@@ -234,13 +238,17 @@ class _Sizer:
             wanted = np.clip(np.nan_to_num(wanted * own.exposure), -most, most)
         return np.divide(wanted, prices, out=wanted, where=(wanted != 0) & (self.settings.sizing != "atr"))
 
-    def units(self, per_equity: Floats, prices: Floats, replaced: Floats) -> Floats:
-        """With its share of the account, and after the fee on the value traded."""
+    def units(self, per_equity: Floats, prices: Floats, replaced: Floats, is_maker: bool = False) -> Floats:
+        """With its share of the account, and after the spread and the fee on the value traded."""
         if self._scale is not None and (gross := np.abs(per_equity * prices).sum()):
             per_equity = per_equity * min(self._scale, self.settings.max_leverage / gross)
         wanted = per_equity * self._share
-        fees = self._costs[:, FEE_RATE] * np.abs(prices) * np.sign(wanted - replaced)
-        return wanted * (1 + fees @ replaced) / (1 + fees @ wanted)
+        ways, half = np.sign(wanted - replaced), self._own.half_spreads
+        rates = np.maximum(self._costs[:, MAKER_RATE if is_maker else FEE_RATE], 0)
+        fees = rates * np.abs(prices + ways * half)
+        is_least = (fees * np.abs(wanted - replaced) < self._least) & (ways != 0)
+        costs = (np.where(is_least, 0, fees) + half) * ways
+        return wanted * (1 + costs @ replaced - self._least @ is_least) / (1 + costs @ wanted)
 
 
 def _legs(
@@ -304,14 +312,16 @@ def _given(sizer: _Sizer, own: LastBar, holding: Holding) -> Iterator[Order]:
         if name in ("sell", "cover"):
             yield from [Order("exit", kind, price, 0.0)] if side == holding.side else ()
         elif side != holding.side:
-            units = sizer.units(sizer.per_equity(np.array([side]), at), at, sizer.held)
+            units = sizer.units(sizer.per_equity(np.array([side]), at), at, sizer.held, kind == "limit")
             purpose = "reversal" if holding.side else "entry"
             yield Order(purpose, kind, price, float(units[0]), *_levels(own, side, at[0]))
         elif holding.entries <= own.params[fills.MAX_ADDS]:
             before, after = (
                 sizer.per_equity(np.array([side * n]), at) for n in (holding.entries, holding.entries + 1)
             )
-            yield Order("add", kind, price, float(sizer.units(after - before, at, 0 * at)[0]))
+            yield Order(
+                "add", kind, price, float(sizer.units(after - before, at, 0 * at, kind == "limit")[0])
+            )
 
 
 def _levels(own: LastBar, side: float, price: float) -> tuple[float | None, float | None, int | None]:

@@ -11,7 +11,7 @@ from wfo_dist.simulation.fills import CARRY, ROLL
 from wfo_dist.simulation.market import BORROW
 from wfo_dist.simulation.order_book import InstrumentOrders
 from wfo_dist.simulation.record import BAR, COST, LEG, POSITION, PRICE, REASON, UNITS
-from wfo_dist.simulation.shared_record import InstrumentPart, last_close, values_held
+from wfo_dist.simulation.shared_record import InstrumentPart, funding_after, last_close, values_held
 
 # Columns of a trip. The first two are rows of the fills, and EXIT is -1 while it is open.
 ENTRY, EXIT, TRIP_LEG, LARGEST, BARS_HELD, PROFIT, BEST, WORST = range(8)
@@ -37,7 +37,7 @@ def order_bars(instrument: Instrument, times: Times | None) -> OrderBars:
 
 
 def round_trips(part: InstrumentPart, own: InstrumentOrders, bars: OrderBars, sessions: int) -> Floats:
-    """A row for each holding of each leg. Its profit is after its costs and borrowing fees."""
+    """A row for each holding of each leg. Its profit is after its costs, funding and borrowing fees."""
     quoted = np.append(part.quoted, part.fills[len(part.quoted) :, PRICE])
     places = np.minimum(bars.times.searchsorted(part.times), len(bars.times) - 1)
     trips = _pair(part.fills, quoted, places, bars.prices, last_close(own, sessions))
@@ -49,6 +49,12 @@ def round_trips(part: InstrumentPart, own: InstrumentOrders, bars: OrderBars, se
         entry, last, leg = trips[:, [ENTRY, EXIT, TRIP_LEG]].T.astype(int)
         days = np.append(part.fills[:, BAR], sessions).astype(int)
         trips[:, PROFIT] += paid[leg, days[last]] - paid[leg, days[entry]]
+    if own.payments is not None and len(trips):
+        paid = funding_after(own.payments, part.fills, part.times, sessions)
+        by_leg = paid * (part.fills[:, LEG] == np.arange(len(own.costs))[:, None])
+        totals = np.pad(np.cumsum(by_leg, axis=1), ((0, 0), (1, 0)))  # Before each fill, and after the last
+        entry, last, leg = trips[:, [ENTRY, EXIT, TRIP_LEG]].T.astype(int)
+        trips[:, PROFIT] -= totals[leg, last] - totals[leg, entry]
     return trips
 
 

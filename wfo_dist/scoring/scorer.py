@@ -123,7 +123,7 @@ class RuleScorer(Scorer):
         tiles = Evaluator(loaded.strategy, bars, training=slice(0)).tiles(loaded.strategy_cells(cells))
         if loaded.gives_orders:  # What lasts is the position. These bars have no gaps at rolls.
             columns = {name: values for name, values in bars.columns.items() if name != "roll_gap"}
-            execution, sessions = loaded.study.execution, np.unique(bars.session)
+            execution, sessions = loaded.study.execution.without_funding(), np.unique(bars.session)
             market = build_market(
                 replace(bars, columns=columns), sessions, execution, 1, with_atr=True, with_orders=True
             )

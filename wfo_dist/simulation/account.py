@@ -11,6 +11,7 @@ from wfo_dist.arrays import Floats, Ints
 from wfo_dist.bits import Tile
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.changes import Targets, changes_before, room_for_changes
+from wfo_dist.simulation.costs import LONG, SHORT
 from wfo_dist.simulation.fills import (
     RUIN,
     FillLog,
@@ -20,6 +21,7 @@ from wfo_dist.simulation.fills import (
     carry,
     differ,
     fill_order,
+    funding_due,
     interest_on,
     is_in_range,
     open_log,
@@ -209,6 +211,8 @@ def _mark(
 
     for bar in range(first, last + one):
         prices = prices_at(market.mark, bar, flat)
+        for leg in range(len(units) if len(market.funding) else 0):
+            cash -= funding_due(units[leg], market.funding[LONG, leg, bar], market.funding[SHORT, leg, bar])
         if ends_session(market, bar):
             earned, rate = 0.0, interest_on(market.interest, market.origin + market.session[bar])
             for leg in range(len(units)):  # Futures are not paid for, so their value earns interest too.

@@ -105,6 +105,12 @@ def triggered(
 
 
 @inline
+def has_rested(market: Market, bar: Any, reason: int, price: float, profit: float) -> bool:
+    """Whether an exit that was `triggered` filled at the `profit` level, and not at the bar's open or close."""
+    return (reason == PROFIT) & (price == profit) & (price != market.open[0, bar])
+
+
+@inline
 def first_touch(
     market: Market, start: int, end: int, side: float, stop: float, profit: float, trail: Trail
 ) -> tuple[int, float]:

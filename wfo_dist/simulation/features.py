@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats
+from wfo_dist.study.costs import FUNDING
 from wfo_dist.study.execution import PRICE_EXITS, RULES, ExecutionSettings
 
 
@@ -19,6 +20,9 @@ class Feature(IntEnum):
     INTEREST = auto()
     INTEREST_ON_FUTURES = auto()
     BORROWING = auto()
+    FUNDING = auto()
+    MAKER_FEES = auto()
+    MINIMUM_FEES = auto()
     PRICE_EXITS = auto()
     TIME_EXITS = auto()
     FLAT_AT_CLOSE = auto()
@@ -45,11 +49,14 @@ _FEATURE_OF: dict[str, Feature | None] = {
     ),  # Only the shared account has these.
     "resize": None,  # Its default depends on the sizing, so the market says whether it is RESIZING.
     **dict.fromkeys(("atr_bars", "volatility_bars", "volume_bars", "max_leverage")),
-    **dict.fromkeys(("cost_per_unit", "slippage", "slippage_ticks"), Feature.EXTRA_COSTS),
+    **dict.fromkeys(("cost_per_unit", "slippage", "slippage_ticks", "spread"), Feature.EXTRA_COSTS),
     **dict.fromkeys(PRICE_EXITS, Feature.PRICE_EXITS),
     **dict.fromkeys(("min_volume", "max_volume_share"), Feature.VOLUME_LIMITS),
     "risk_free": Feature.INTEREST,
     "borrow_rate": Feature.BORROWING,
+    **dict.fromkeys(FUNDING, Feature.FUNDING),
+    "maker_bps": Feature.MAKER_FEES,
+    "min_commission": Feature.MINIMUM_FEES,
     "max_bars": Feature.TIME_EXITS,
     "flat_at_close": Feature.FLAT_AT_CLOSE,
     "reentry": Feature.REENTRY,

@@ -7,7 +7,18 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.jit import inline, tuple_setitem
-from wfo_dist.simulation.market import BORROW, FEE_RATE, FIXED_SLIP, LOT, RANGE_SLIP, UNIT_FEE, Market
+from wfo_dist.simulation.costs import AT_CLOSE, AT_OPEN
+from wfo_dist.simulation.market import (
+    BORROW,
+    FEE_RATE,
+    FIXED_SLIP,
+    LOT,
+    MAKER_RATE,
+    MIN_FEE,
+    RANGE_SLIP,
+    UNIT_FEE,
+    Market,
+)
 from wfo_dist.study.cells import Cells
 from wfo_dist.study.execution import RULES, ExecutionSettings, period_code
 
@@ -36,6 +47,8 @@ ENTRY_ORDER, HANDOVER = ADD + 1, ADD + 2
 NO_DEADLINE = 1 << 40
 # Fields of `Orders.numbers`. AMOUNT is the units wanted for each unit of equity, or a roll's gap.
 PRICE, AMOUNT, LOW, HIGH, MOST_UNITS, HOLDING = range(6)
+# The last two are the funding that a long and a short unit have paid so far in the session.
+HALF_SPREAD, IS_MAKER, LONG_FUNDED, SHORT_FUNDED = range(6, 10)
 # `when` is a bar, or a session in a shared account. `legs` has a bit for each leg that the strategy or an exit
 # trades; a resize trades the others too. An order with none is no fill for `min_fills`.
 TAG = np.dtype([("when", "i4"), ("cell", "u2"), ("reason", "u1"), ("legs", "u1")], align=True)
@@ -46,6 +59,7 @@ PerLeg = tuple[float, ...]
 DUST = 1e-14
 NARROWEST_BAND = 1e-12  # A position this near its weight is off it only by rounding.
 _RESCALE = 2.0**300
+MOST_GUESSES = 50  # At an order's size, where its costs depend on that
 
 
 class Orders(NamedTuple):
@@ -61,6 +75,8 @@ class Quote(NamedTuple):
     prices: PerLeg
     lows: PerLeg
     highs: PerLeg
+    half_spreads: PerLeg
+    is_maker: bool  # It rested, and fills at its own price
 
 
 class FillTerms(NamedTuple):
@@ -106,7 +122,20 @@ def prices_at(prices: Array, bar: Any, like: PerLeg) -> PerLeg:
 
 @inline
 def quote_at(market: Market, bar: Any, prices: PerLeg) -> Quote:
-    return Quote(prices, prices_at(market.low, bar, prices), prices_at(market.high, bar, prices))
+    halves = zeros_like(prices)
+    for leg in range(len(prices) if len(market.half_spread) else 0):
+        halves = tuple_setitem(halves, leg, half_spread_at(market, leg, bar, prices[leg]))
+    return Quote(
+        prices, prices_at(market.low, bar, prices), prices_at(market.high, bar, prices), halves, False
+    )
+
+
+@inline
+def half_spread_at(market: Market, leg: int, bar: Any, price: float) -> float:
+    """The open's or the close's for a fill at that price, and the wider for one that may be anywhere in the bar."""
+    opening, closing = market.half_spread[AT_OPEN, leg, bar], market.half_spread[AT_CLOSE, leg, bar]
+    is_open, is_close = price == market.open[leg, bar], price == market.close[leg, bar]
+    return max(opening, closing) if is_open == is_close else opening if is_open else closing
 
 
 @inline
@@ -140,16 +169,36 @@ def differ(one: PerLeg, other: PerLeg) -> bool:
 
 @inline
 def price_and_fee(costs: Floats, extras: bool, quote: Quote, leg: int, buying: bool) -> tuple[float, float]:
-    """The price after slippage, and the fee for each unit.
+    """The price after slippage and the spread, and the fee for each unit.
 
     `extras` is a constant. Without it the fee rate is the only cost, and the rest is compiled away.
     """
     price = quote.prices[leg]
     if not extras:
         return price, costs[leg, FEE_RATE] * price
-    worst, fixed = quote.highs[leg] if buying else quote.lows[leg], costs[leg, FIXED_SLIP]
+    worst, fixed = (
+        quote.highs[leg] if buying else quote.lows[leg],
+        costs[leg, FIXED_SLIP] + quote.half_spreads[leg],
+    )
     got = price + costs[leg, RANGE_SLIP] * (worst - price) + (fixed if buying else -fixed)
-    return got, costs[leg, FEE_RATE] * abs(got) + costs[leg, UNIT_FEE]
+    return got, costs[leg, MAKER_RATE if quote.is_maker else FEE_RATE] * abs(got) + costs[leg, UNIT_FEE]
+
+
+@inline
+def commission(terms: FillTerms, leg: int, bought: float, fee: float) -> float:
+    """For a whole fill, given the `fee` for each unit."""
+    least = terms.costs[leg, MIN_FEE] * terms.scale if terms.extras else 0.0
+    return max(abs(bought) * fee, least) if least and bought else abs(bought) * fee
+
+
+@inline
+def cost_of_trade(terms: FillTerms, quote: Quote, leg: int, bought: float) -> tuple[float, float]:
+    """What a trade of about this size takes from the equity: so much for each unit bought, and a fixed sum."""
+    got, fee = price_and_fee(terms.costs, True, quote, leg, bought > 0)
+    fee, least = max(fee, 0.0), terms.costs[leg, MIN_FEE] * terms.scale
+    if abs(bought) * fee < least:
+        return got - quote.prices[leg], least
+    return got - quote.prices[leg] + (fee if bought > 0 else -fee), 0.0
 
 
 @inline
@@ -167,6 +216,7 @@ def equity_after_costs(
         for leg in range(len(units)):
             buying, price = directions >> leg & 1 == 1, quote.prices[leg]
             got, fee = price_and_fee(costs, extras, quote, leg, buying)
+            fee = max(fee, 0.0) if extras else fee  # A rebate is not invested.
             cost = (got - price if extras else -0.0) + (fee if buying else -fee)
             cost = cost if len(units) == 1 or legs >> leg & 1 else 0.0
             above += (price + cost) * units[leg]
@@ -177,17 +227,39 @@ def equity_after_costs(
 
 
 @inline
+def _after_minimums(
+    terms: FillTerms, quote: Quote, cash: float, units: PerLeg, per_equity: PerLeg, legs: int, left: float
+) -> float:
+    """Corrects what `equity_after_costs` has `left`, for the legs that pay a minimum commission."""
+    has_minimum = False
+    for leg in range(len(units)):
+        has_minimum |= terms.costs[leg, MIN_FEE] != 0
+    for _ in range(MOST_GUESSES if has_minimum else 0):
+        above, below = worth(cash, units, quote.prices), 1.0
+        for leg in range(len(units)):
+            if legs >> leg & 1 and (units[leg] or per_equity[leg]):
+                cost, fixed = cost_of_trade(terms, quote, leg, per_equity[leg] * left - units[leg])
+                above, below = above + cost * units[leg] - fixed, below + cost * per_equity[leg]
+        guess, left = left, above / below if below > 0 else 0.0
+        if left == guess or not left > 0:
+            break
+    return left
+
+
+@inline
 def read_order(orders: Orders, extras: bool, row: Any, flat: PerLeg) -> tuple[Quote, PerLeg, PerLeg]:
     """An order's quote, its amounts, and the most units that each leg may hold."""
-    prices = amounts = lows = highs = most = flat
+    prices = amounts = lows = highs = most = halves = flat
     numbers, has_extras = orders.numbers, extras and orders.numbers.shape[1] > LOW
+    has_all = extras and numbers.shape[1] > HALF_SPREAD
     for leg in range(len(flat)):
         prices = tuple_setitem(prices, leg, numbers[row, PRICE, leg])
         amounts = tuple_setitem(amounts, leg, numbers[row, AMOUNT, leg])
         lows = tuple_setitem(lows, leg, numbers[row, LOW, leg] if has_extras else prices[leg])
         highs = tuple_setitem(highs, leg, numbers[row, HIGH, leg] if has_extras else prices[leg])
         most = tuple_setitem(most, leg, numbers[row, MOST_UNITS, leg] if has_extras else np.inf)
-    return Quote(prices, lows, highs), amounts, most
+        halves = tuple_setitem(halves, leg, numbers[row, HALF_SPREAD, leg] if has_all else 0.0)
+    return Quote(prices, lows, highs, halves, has_all and numbers[row, IS_MAKER, 0] != 0), amounts, most
 
 
 @inline
@@ -205,7 +277,7 @@ def fill_order(
     if not is_sized(tag):
         flat = zeros_like(units)
         if tag.reason == ROLL:
-            return roll_over(terms.costs, quote, cash, units, amounts, entry), units, True
+            return roll_over(terms, quote, cash, units, amounts, entry), units, True
         if tag.reason == DELISTING:
             return write_off(quote.prices, cash, units, entry, DELISTING), flat, True
         return trade(terms, quote, cash, units, flat, entry, tag.reason), flat, True
@@ -219,6 +291,8 @@ def fill_order(
     if tag.reason == ADD:
         kept, free, replaced = units, worth(cash, units, quote.prices), flat
     left = equity_after_costs(terms.costs, terms.extras, quote, free, replaced, amounts, legs)
+    if terms.extras:
+        left = _after_minimums(terms, quote, free, replaced, amounts, legs, left)
     if not left > 0:
         return cash, units, False
     wanted = units
@@ -270,6 +344,12 @@ def carry(costs: Floats, leg: int, value: float, rate: float) -> float:
 
 
 @inline
+def funding_due(units: float, long: float, short: float) -> float:
+    """What a position pays, given what a unit on each side does."""
+    return units * (long if units > 0 else -short)
+
+
+@inline
 def is_in_range(equity: float) -> bool:
     return (equity > 1 / _RESCALE) & (equity < _RESCALE)
 
@@ -288,24 +368,26 @@ def trade(
     for leg in range(len(units)):
         bought = wanted[leg] - units[leg]
         got, fee = price_and_fee(terms.costs, terms.extras, quote, leg, bought > 0)
-        cash -= bought * got + abs(bought) * fee
+        paid = commission(terms, leg, bought, fee)
+        cash -= bought * got + paid
         if terms.extras and bought != 0:
-            _record(entry, (leg, bought, got, abs(bought) * fee, reason, wanted[leg]))
+            _record(entry, (leg, bought, got, paid, reason, wanted[leg]))
     return cash
 
 
 @inline
 def roll_over(
-    costs: Floats, quote: Quote, cash: float, units: PerLeg, gaps: PerLeg, entry: LogEntry
+    terms: FillTerms, quote: Quote, cash: float, units: PerLeg, gaps: PerLeg, entry: LogEntry
 ) -> float:
     """The cash after closing the old contract at the quote and opening the new one the gap away. Both sides pay."""
     for leg in range(len(units)):
         if units[leg] != 0 and gaps[leg] != 0:
             for bought, gap, held in ((-units[leg], 0.0, 0.0), (units[leg], gaps[leg], units[leg])):
-                got, fee = price_and_fee(costs, True, quote, leg, bought > 0)
-                fee += costs[leg, FEE_RATE] * (abs(got + gap) - abs(got))
-                cash -= bought * (got + gap) + abs(bought) * fee
-                _record(entry, (leg, bought, got + gap, abs(bought) * fee, ROLL, held))
+                got, fee = price_and_fee(terms.costs, True, quote, leg, bought > 0)
+                fee += terms.costs[leg, FEE_RATE] * (abs(got + gap) - abs(got))
+                paid = commission(terms, leg, bought, fee)
+                cash -= bought * (got + gap) + paid
+                _record(entry, (leg, bought, got + gap, paid, ROLL, held))
     return cash
 
 

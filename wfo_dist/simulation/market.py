@@ -5,16 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Days, Floats, Ints
+from wfo_dist.data.bars import PAID
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.indicators import atr, realised_volatility, sma
 from wfo_dist.indicators.decorators import frozen
+from wfo_dist.simulation.costs import funding, half_spreads
 from wfo_dist.simulation.features import Feature, as_bits, features_of
 from wfo_dist.study.execution import ExecutionSettings
 
 # When an order fills: the close before the bar, the bar's open, or its close.
 PREVIOUS_CLOSE, OPEN, CLOSE = range(3)
 # Columns of `Market.costs`. Positions are multiples of a LOT of units, unless it is 0.
-FEE_RATE, UNIT_FEE, RANGE_SLIP, FIXED_SLIP, BORROW, LOT = range(6)
+FEE_RATE, UNIT_FEE, RANGE_SLIP, FIXED_SLIP, BORROW, MAKER_RATE, MIN_FEE, LOT = range(8)
 REACH = 16  # Bars that the search for an exit can skip at once
 _COPIES_IN_A_ROW = 5
 _LONGEST_USUAL_GAP = 7  # Sessions: a weekly instrument among ones that trade every day
@@ -40,6 +42,8 @@ class Market(NamedTuple):
     has_extreme: Bools  # [low or high, bar]: whether the data really gives it. Empty without stops
     roll_gap: Floats
     costs: Floats  # [leg, column]
+    half_spread: Floats  # [open or close, leg, bar]
+    funding: Floats  # [kind, leg, bar], for each unit held
     timing: Array  # By bar: when an order fills
     session: Ints  # Of each bar
     last_bar: Ints  # At or before each session
@@ -54,7 +58,7 @@ class Market(NamedTuple):
     interest: Floats  # By session of the study's whole calendar. Empty if there is none
     financed: float  # 1 if a position is paid for; 0 for futures, which leave the equity earning interest
     by_value: bool  # Positions are shares of equity. Otherwise `exposure` gives their units
-    accrues: bool  # There is interest or a borrowing fee
+    accrues: bool  # There is interest, funding or a borrowing fee
     dense: bool  # Every session has exactly one bar
     intraday: bool  # Some session has several
     fee_only: bool  # A trade has no cost but the fee rate
@@ -133,6 +137,7 @@ def build_market(
         Feature.BARS_BEYOND_CALENDAR: session[-1] >= len(last_bar),
     }
     features = {feature for feature, used in in_data.items() if used}.union(*map(features_of, terms))
+    delisted = final_bar or delisting_return is not None
     return Market(
         open=opens,
         high=high,
@@ -146,13 +151,15 @@ def build_market(
         has_extreme=_has_extreme(legs[0]) if with_stops or with_atr else np.empty((2, 0), bool),
         roll_gap=roll_gap,
         costs=costs,
+        half_spread=half_spreads(legs, terms),
+        funding=funding(legs, terms, sessions_per_year, delisted),
         timing=_timing(settings.fill, np.asarray(np.isnan(opens).any(axis=0)), session),
         session=session,
         last_bar=last_bar,
         days=np.array(calendar.view(np.int64)),
         origin=int(origin),
         final_bar=final_bar,
-        delisted=final_bar or delisting_return is not None,
+        delisted=delisted,
         resize=settings.resize_code(shared=False),
         band=float(settings.band),
         reentry=settings.reentry_code(),
@@ -160,10 +167,10 @@ def build_market(
         interest=np.array(rates if settings.risk_free else ()),
         financed=0.0 if futures else 1.0,
         by_value=settings.sizing != "atr",
-        accrues=not features.isdisjoint({Feature.INTEREST, Feature.BORROWING}),
+        accrues=not features.isdisjoint({Feature.INTEREST, Feature.BORROWING, Feature.FUNDING}),
         dense=dense,
         intraday=intraday,
-        fee_only=Feature.EXTRA_COSTS not in features,
+        fee_only=features.isdisjoint({Feature.EXTRA_COSTS, Feature.MAKER_FEES, Feature.MINIMUM_FEES}),
         features=as_bits(features),
     )
 
@@ -180,7 +187,8 @@ def fill_prices(market: Market) -> Floats:
 def can_sell_for_nothing(market: Market) -> bool:
     """Whether the costs of selling the first leg could ever take all of its price."""
     costs = market.costs[0]
-    return bool((market.low[0].min() - costs[FIXED_SLIP]) * (1 - costs[FEE_RATE]) <= costs[UNIT_FEE])
+    slip = costs[FIXED_SLIP] + market.half_spread.max(initial=0)
+    return bool((market.low[0].min() - slip) * (1 - costs[FEE_RATE]) <= costs[UNIT_FEE])
 
 
 def tradable(market: Market) -> Bools | None:
@@ -193,7 +201,7 @@ def without_roll_gaps(instrument: Instrument) -> Instrument:
 
     Scaling forward uses no later roll, and keeps percentage moves true.
     """
-    columns = dict(instrument.columns)
+    columns = {name: values for name, values in instrument.columns.items() if not name.endswith(PAID)}
     if (gap := columns.get("roll_gap")) is not None:
         factor = roll_factors(columns["close"], gap)
         columns["traded_close"] = columns["close"]
@@ -272,6 +280,8 @@ def _costs(terms: ExecutionSettings, sessions_per_year: float) -> tuple[float, .
         terms.slippage,
         terms.slippage_ticks * (terms.tick or 0.0),
         terms.borrow_rate / sessions_per_year,
+        (terms.cost_bps if terms.maker_bps is None else terms.maker_bps) / 10_000,
+        terms.min_commission / (terms.capital or 1),
         terms.lot * terms.multiplier / terms.capital if terms.whole_units and terms.capital else 0.0,
     )
 

@@ -11,6 +11,7 @@ from wfo_dist.bits import Tile
 from wfo_dist.jit import kernel, lean_kernel
 from wfo_dist.order_rows import OrderTile
 from wfo_dist.simulation.changes import Targets, room_for_changes
+from wfo_dist.simulation.costs import LONG_EARLIER, NONE
 from wfo_dist.simulation.fills import HIGH, LOW, MOST_UNITS, PRICE, TAG, Orders, PerLeg
 from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.orders import (
@@ -32,6 +33,14 @@ _U = np.uint64
 _CELLS_OWN_ROW = np.empty(0, np.int64)
 
 
+class Payments(NamedTuple):
+    """The bars on which an instrument's funding is due."""
+
+    times: Times
+    sessions: Ints  # Of the calendar
+    totals: Floats  # [long or short, leg, payment]: what a unit has paid before each, and after the last
+
+
 @dataclass(frozen=True, eq=False)
 class InstrumentOrders:
     """One instrument's orders for some cells, by session of the calendar, then by cell, then in time."""
@@ -40,6 +49,8 @@ class InstrumentOrders:
     cells: int
     first: int  # The session of the first row of `closes`
     closes: Floats  # [session, leg], up to its last bar. NaN where it has none
+    funding: Floats  # [session, long or short, leg]: for each unit, beside `closes`. Empty if there is none
+    payments: Payments | None  # Like `times`, only for one cell
     costs: Floats
     interest: Floats
     financed: float
@@ -58,6 +69,7 @@ class OrderBook(NamedTuple):
     orders: Orders
     order_bounds: Ints  # Where each instrument's start, and the last one's end
     closes: Floats
+    funding: Floats
     close_bounds: Ints
     first: Ints
     costs: Floats  # [instrument, leg, column]
@@ -109,6 +121,11 @@ def instrument_orders(
     last_bar = market.last_bar[first:end]
     closes = market.mark.T[last_bar]
     closes[market.session[last_bar] != np.arange(first, first + len(last_bar))] = np.nan
+    funding = market.funding
+    if len(funding):
+        funding = (funding[:LONG_EARLIER, :, last_bar] + funding[LONG_EARLIER:, :, last_bar]).transpose(
+            2, 0, 1
+        )
     by_session = room_for_orders(market, row)
     _sort_by_session(listed, market.session, market.origin, by_session)
     return InstrumentOrders(
@@ -116,6 +133,8 @@ def instrument_orders(
         cells=cell,
         first=int(market.origin + first),
         closes=closes,
+        funding=funding,
+        payments=_payments(market, times) if times is not None and len(market.funding) else None,
         costs=market.costs,
         interest=market.interest,
         financed=market.financed,
@@ -123,6 +142,12 @@ def instrument_orders(
         open_holdings=states[1, states[1, :, -1] > 0],
         times=None if times is None else times[np.append(np.sort(listed.tags["when"][:row]), -1)],
     )
+
+
+def _payments(market: Market, times: Times) -> Payments:
+    bars = np.flatnonzero(market.funding[:LONG_EARLIER].any(axis=(0, 1)))
+    totals = np.pad(np.cumsum(market.funding[:LONG_EARLIER, :, bars], axis=-1), ((0, 0), (0, 0), (1, 0)))
+    return Payments(times[bars], market.origin + market.session[bars], totals)
 
 
 def _doubled(market: Market, orders: Orders, rows: int) -> Orders:
@@ -140,6 +165,9 @@ def order_book(instruments: list[InstrumentOrders], *, consume: bool = False) ->
         orders=Orders(np.empty(order_bounds[-1], TAG), np.zeros((order_bounds[-1], fields, legs))),
         order_bounds=order_bounds,
         closes=np.zeros((close_bounds[-1], legs)),
+        funding=np.zeros((close_bounds[-1], 2, legs))
+        if any(len(own.funding) for own in instruments)
+        else NONE,
         close_bounds=close_bounds,
         first=np.array([own.first for own in instruments], np.int64),
         costs=np.zeros((len(instruments), legs, instruments[0].costs.shape[1])),
@@ -155,10 +183,12 @@ def order_book(instruments: list[InstrumentOrders], *, consume: bool = False) ->
         (own_fields, own_legs), numbers = own.orders.numbers.shape[1:], book.orders.numbers[rows]
         book.orders.tags.view(np.int64)[rows] = own.orders.tags.view(np.int64)  # Far faster than by field.
         numbers[:, :own_fields, :own_legs] = own.orders.numbers
-        if own_fields < fields:
+        if own_fields == LOW < fields:
             numbers[:, LOW] = numbers[:, HIGH] = numbers[:, PRICE]
             numbers[:, MOST_UNITS] = np.inf
         book.closes[close_bounds[place] : close_bounds[place + 1], :own_legs] = own.closes
+        if len(own.funding):
+            book.funding[close_bounds[place] : close_bounds[place + 1], :, :own_legs] = own.funding
         book.costs[place, :own_legs] = own.costs
     return book
 

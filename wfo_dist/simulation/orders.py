@@ -11,14 +11,27 @@ import numpy as np
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, tuple_setitem
 from wfo_dist.simulation.changes import Targets, targets_at
-from wfo_dist.simulation.exits import NO_EXIT, Trail, deadline_of, first_touch, levels, trail_of, triggered
+from wfo_dist.simulation.costs import LONG_EARLIER, SHORT_EARLIER
+from wfo_dist.simulation.exits import (
+    NO_EXIT,
+    Trail,
+    deadline_of,
+    first_touch,
+    has_rested,
+    levels,
+    trail_of,
+    triggered,
+)
 from wfo_dist.simulation.fills import (
     AMOUNT,
     DELISTING,
     EVERY_LEG,
     FLAT_AT_CLOSE,
+    HALF_SPREAD,
     HIGH,
     HOLDING,
+    IS_MAKER,
+    LONG_FUNDED,
     LOW,
     MAX_LEVERAGE,
     MOST_UNITS,
@@ -29,6 +42,7 @@ from wfo_dist.simulation.fills import (
     RESIZE_IF_SMALLER,
     ROLL,
     SESSION_END,
+    SHORT_FUNDED,
     SIGNAL,
     SIZE,
     TAG,
@@ -36,13 +50,14 @@ from wfo_dist.simulation.fills import (
     Orders,
     PerLeg,
     differ,
+    half_spread_at,
     price_and_fee,
     prices_at,
     quote_at,
     worth,
     zeros_like,
 )
-from wfo_dist.simulation.market import CLOSE, OPEN, PREVIOUS_CLOSE, RANGE_SLIP, Market
+from wfo_dist.simulation.market import CLOSE, FEE_RATE, MAKER_RATE, OPEN, PREVIOUS_CLOSE, RANGE_SLIP, Market
 from wfo_dist.simulation.schedule import (
     BARRED,
     FROZEN,
@@ -99,6 +114,9 @@ def nothing_listed(flat: PerLeg) -> ListingState:
 def room_for_orders(market: Market, orders: int) -> Orders:
     has_extras = market.cap.size or market.costs[:, RANGE_SLIP].any()
     fields = HOLDING + 1 if market.has_places else MOST_UNITS + 1 if has_extras else LOW
+    has_makers = (market.costs[:, MAKER_RATE] != market.costs[:, FEE_RATE]).any()
+    if has_makers or len(market.half_spread) or len(market.funding):
+        fields = SHORT_FUNDED + 1
     return Orders(np.empty(orders, TAG), np.empty((orders, fields, len(market.close))))
 
 
@@ -336,6 +354,7 @@ def _watch_levels(
         return row, sides, with_levels(exits, level, exits.profit), pause
     flat = zeros_like(sides)
     row = write_order(market, bar, bar, reason, EVERY_LEG, tuple_setitem(flat, 0, level), flat, orders, row)
+    note_maker(orders, row, has_rested(market, bar, reason, level, exits.side * exits.profit))
     return row, flat, no_exits(), _pause_after(market, int(np.int64(bar)), params, reason)
 
 
@@ -360,7 +379,26 @@ def write_order(
         if numbers.shape[1] > LOW:
             numbers[at, LOW, leg], numbers[at, HIGH, leg] = market.low[leg, quoted], market.high[leg, quoted]
             numbers[at, MOST_UNITS, leg] = market.cap[leg, bar - _U(1)] if market.cap.size else np.inf
+            if numbers.shape[1] > HALF_SPREAD:
+                _write_spread_and_funding(market, bar, quoted, leg, numbers[at, :, leg])
     return row + 1
+
+
+@inline
+def _write_spread_and_funding(market: Market, bar: Any, quoted: Any, leg: int, fields: Floats) -> None:
+    fields[HALF_SPREAD] = fields[IS_MAKER] = fields[LONG_FUNDED] = fields[SHORT_FUNDED] = 0.0
+    if len(market.half_spread):
+        fields[HALF_SPREAD] = half_spread_at(market, leg, quoted, fields[PRICE])
+    if len(market.funding):
+        fields[LONG_FUNDED] = market.funding[LONG_EARLIER, leg, bar]
+        fields[SHORT_FUNDED] = market.funding[SHORT_EARLIER, leg, bar]
+
+
+@inline
+def note_maker(orders: Orders, next_row: int, is_maker: bool) -> None:
+    """Whether the order that was just written rested, and fills at its own price."""
+    if orders.numbers.shape[1] > IS_MAKER:
+        orders.numbers[_U(next_row - 1), IS_MAKER, 0] = is_maker
 
 
 @inline

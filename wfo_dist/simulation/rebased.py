@@ -36,6 +36,7 @@ from wfo_dist.simulation.vectors import BURST, write_worth
 
 REBASED = Shortcut(
     supports=frozenset({Feature.EXTRA_COSTS, Feature.INTEREST, Feature.SIZE, Feature.LEGS, Feature.INTRADAY})
+    | {Feature.MAKER_FEES}  # Without exits or Orders, nothing rests.
 )
 _U = np.uint64
 _NEVER = np.iinfo(np.int64).max

@@ -13,10 +13,13 @@ import numpy as np
 from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.jit import inline, kernel, lean_kernel, tuple_setitem
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
+from wfo_dist.simulation.costs import LONG, SHORT
 from wfo_dist.simulation.fills import (
     DUST,
+    LONG_FUNDED,
     LOW,
     RESIZE,
+    SHORT_FUNDED,
     SIGNAL,
     FillLog,
     FillTerms,
@@ -24,6 +27,7 @@ from wfo_dist.simulation.fills import (
     carry,
     differ,
     fill_order,
+    funding_due,
     interest_on,
     is_in_range,
     is_sized,
@@ -35,7 +39,7 @@ from wfo_dist.simulation.fills import (
     trade,
     worth,
 )
-from wfo_dist.simulation.market import BORROW, FIXED_SLIP, LOT, UNIT_FEE
+from wfo_dist.simulation.market import BORROW, FIXED_SLIP, LOT, MIN_FEE, UNIT_FEE
 from wfo_dist.simulation.order_book import OrderBook
 from wfo_dist.simulation.places import admit
 from wfo_dist.simulation.shares import AccountPlan
@@ -136,7 +140,7 @@ def run_shared(
     )
     if settings.target_volatility:
         unscaled, in_fractions = asked._replace(gross=np.zeros(shape)), book.costs.copy()
-        in_fractions[..., LOT] = 0
+        in_fractions[..., [LOT, MIN_FEE]] = 0
         _run(book._replace(costs=in_fractions), unscaled)
         wanted = settings.target_volatility / plan.sessions_per_year**0.5
         scales, limited = volatility_scales(
@@ -178,7 +182,7 @@ def _run(book: OrderBook, asked: SharedPass) -> None:
         *np.zeros((6, book.cells)),
     )
     uses = asked.log.rows, asked.scales, asked.gross, book.orders.numbers[:1, LOW:]
-    extras = any(each.size for each in uses) or book.costs[..., [UNIT_FEE, FIXED_SLIP, LOT]].any()
+    extras = any(each.size for each in uses) or book.costs[..., [UNIT_FEE, FIXED_SLIP, MIN_FEE, LOT]].any()
     _run_sessions(book, asked, accounts, (0.0,) * legs, bool(extras))
 
 
@@ -200,6 +204,8 @@ def _run_sessions(
                         _fill_orders(book, asked, accounts, False, _U(member), session, flat)
                     for leg in range(len(flat)):
                         accounts.marks[leg, _U(member)] = book.closes[_U(row), leg]
+                    if len(book.funding):
+                        _pay_funding(book.funding[_U(row)], accounts.units[_U(member)], 1.0, accounts.cash)
                 _mark(book, asked, accounts, _U(member), session, has_bar, flat)
         _close_session(book, asked, accounts, _U(session))
         if asked.is_real and accounts.ruins[0]:
@@ -237,11 +243,14 @@ def _fill_orders(
             amounts = _levered(amounts, quote.prices, asked.scales[cell, _U(session)], asked.max_leverage)
         amounts = scaled(amounts, share if is_sized(tag) else 1.0)
         terms = FillTerms(costs, asked.band, accounts.scale[cell], shrank, extras)
-        after, units, solvent = fill_order(terms, tag, quote, amounts, most, cash, was, entry)
+        # The close charges the whole session's funding on what is then held. Each fill corrects that for the past.
+        free = cash - _funded(book, row, was) if extras else cash
+        after, units, solvent = fill_order(terms, tag, quote, amounts, most, free, was, entry)
         if (
             not solvent
         ):  # It has lost all the equity by itself. The close will show whether the others make up.
-            after, units = trade(terms, quote, cash, was, flat, entry, SIGNAL if tag.legs else RESIZE), flat
+            after, units = trade(terms, quote, free, was, flat, entry, SIGNAL if tag.legs else RESIZE), flat
+        after = after + _funded(book, row, units) if extras else after
 
         accounts.cash[cell] += after - cash
         is_fill = differ(units, was) & (tag.legs != 0)
@@ -259,6 +268,23 @@ def _fill_orders(
             asked.too_dear[member] += _bought_none(tag, amounts, most, units)
         cash, row = after, row + _U(1)
     accounts.next_row[member] = row
+
+
+@inline
+def _funded(book: OrderBook, row: Any, units: PerLeg) -> float:
+    """What these units would have paid in an order's session, before its bar."""
+    numbers, due = book.orders.numbers, 0.0
+    for leg in range(len(units) if len(book.funding) else 0):
+        due += funding_due(units[leg], numbers[row, LONG_FUNDED, leg], numbers[row, SHORT_FUNDED, leg])
+    return due
+
+
+@inline
+def _pay_funding(funding: Floats, held: Floats, factor: float, money: Floats) -> None:
+    """Charge each cell for a session's `funding[long or short, leg]` on `held[leg, cell]`."""
+    for leg in range(len(held)):
+        for cell in range(len(money)):
+            money[cell] -= factor * funding_due(held[leg, cell], funding[LONG, leg], funding[SHORT, leg])
 
 
 @inline
@@ -459,6 +485,8 @@ def _parts(
         place = book.close_bounds[member] + session - book.first[member]
         has_bar = session >= book.first[member] and place < book.close_bounds[member + 1]
         has_bar = has_bar and not np.isnan(book.closes[place, 0])
+        if has_bar and len(book.funding):
+            _pay_funding(book.funding[place], held, growth, part)
         for leg in range(legs):
             marks = tuple_setitem(marks, leg, book.closes[place, leg] if has_bar else marks[leg])
             units, price, diluted = held[leg], marks[leg], dilution[session]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Floats, Ints, Times
+from wfo_dist.simulation.costs import LONG, SHORT
 from wfo_dist.simulation.fills import (
     AMOUNT,
     CARRY,
@@ -18,8 +19,8 @@ from wfo_dist.simulation.fills import (
     SIGNAL,
 )
 from wfo_dist.simulation.market import BORROW
-from wfo_dist.simulation.order_book import InstrumentOrders, order_book
-from wfo_dist.simulation.record import BAR, COST, LEG, POSITION, UNITS
+from wfo_dist.simulation.order_book import InstrumentOrders, Payments, order_book
+from wfo_dist.simulation.record import BAR, COST, LEG, POSITION, REASON, UNITS
 from wfo_dist.simulation.record import PRICE as PAID
 from wfo_dist.simulation.shared_account import run_shared
 from wfo_dist.simulation.shares import AccountPlan
@@ -43,7 +44,7 @@ class InstrumentPart:
     fills: Floats  # Rows of LOG_COLUMNS, with the session in place of the bar
     times: Times  # Of the fills
     quoted: Floats  # Their prices before slippage. The last fills may have none
-    profit: float  # After its costs and borrowing fees, without interest, for an account that starts at 1
+    profit: float  # After its costs, funding and borrowing fees, without interest, for an account that starts at 1
     position: Floats  # Units of each leg at the end
     too_dear: int  # Orders that could not afford one lot
     at_max_leverage: float  # The share of its orders that sizing by volatility would have made larger
@@ -159,6 +160,8 @@ def _part(
         has_bar = ~np.isnan(own.closes[: end - own.first, 0])
         shorts = np.minimum(values_held(own, fills, end)[:, own.first :][:, : len(has_bar)], 0) @ has_bar
         fees = -float(own.costs[:, BORROW] @ shorts)
+    if own.payments is not None:
+        fees += float(funding_after(own.payments, fills, times, end).sum())
     if is_ruined and position.any():
         held = np.flatnonzero(position)
         closing = np.array([[end - 1, leg, -position[leg], closes[leg], 0.0, RUIN, 0.0] for leg in held])
@@ -168,6 +171,19 @@ def _part(
         fills, times, quoted, profit - fees, position, too_dear, _at_max_leverage(plan, own)
     )
     return _with_carry(plan, own, part, end, fees) if fees else part
+
+
+def funding_after(payments: Payments, fills: Floats, times: Times, end: int) -> Floats:
+    """By fill: what the position that it leaves pays, up to its leg's next fill or else the session `end`."""
+    last, paid = payments.sessions.searchsorted(end), np.zeros(len(fills))
+    # A fill comes before its bar's payment, and a ruin after it.
+    before, through = (payments.times.searchsorted(times, side) for side in ("left", "right"))
+    made = np.minimum(np.where(fills[:, REASON] == RUIN, through, before), last)
+    for leg in range(payments.totals.shape[1]):
+        own = fills[:, LEG] == leg
+        each, units = np.diff(payments.totals[:, leg, np.append(made[own], last)]), fills[own, POSITION]
+        paid[own] = np.abs(units) * np.where(units > 0, each[LONG], each[SHORT])
+    return paid
 
 
 def _with_carry(

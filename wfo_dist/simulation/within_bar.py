@@ -17,6 +17,7 @@ from wfo_dist.simulation.orders import (
     Exits,
     exits_of_entry,
     no_exits,
+    note_maker,
     units_per_equity,
     with_levels,
     write_order,
@@ -150,7 +151,7 @@ def _follow(
             place = _next_stage(place, opening, close)
             continue
 
-        trigger, is_late = triggers[event], False
+        trigger, is_late, moves = triggers[event], False, False
         if place.stage == _IN_RANGE:
             moves = trigger.direction * (trigger.price - place.price) > 0
             # Without the open or the extreme, nothing shows that the price was to be had. The close stands in.
@@ -181,6 +182,7 @@ def _follow(
                 is_unsure = is_late or (place.seen_high if side > 0 else place.seen_low)
                 best = max(side * place.price, side * close) if is_unsure else high if side > 0 else -low
             triggers = (triggers[_BUY], triggers[_SHORT], no_trigger(), _stop_of(exits), _profit_of(exits))
+        note_maker(orders, row, trigger.is_limit and moves and not is_late)
         gain += (was - exits.side * entries) * place.price - _COST_OF_A_FILL * abs(close)
 
 

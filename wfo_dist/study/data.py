@@ -96,6 +96,9 @@ class SeriesSettings(Spelling):
     timezone: Zone | None = None
     """The zone of the series' own market. Give it if that is not the intraday bars' market, or if the stamps
     are its midnights on another clock."""
+    payments: bool = False
+    """Each row is one payment, as in an exchange's history of 8-hourly funding rates. The funding settings then
+    charge each row once, on the bar in which it falls."""
 
     @model_validator(mode="before")
     @classmethod

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from wfo_dist.study.costs import RiskFree
+from wfo_dist.study.costs import FUNDING, FundingRate, RiskFree, SideFunding, SpreadSetting
 from wfo_dist.study.section import Section
 
 # Settings that may instead be axes in [params]. Zero switches off any but the size.
@@ -42,6 +42,7 @@ _PERIODS = {"never": NEVER, "1mo": MONTHLY, "1w": WEEKLY}
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 BasisPoints = Annotated[float, Field(ge=0, le=2000)]
+FeeOrRebate = Annotated[float, Field(ge=-100, le=2000)]
 
 
 def period_code(period: int | str) -> int:
@@ -75,6 +76,18 @@ class InstrumentTerms(Section):
     """Replaces `execution.slippage_ticks` for this symbol."""
     borrow_rate: NonNegativeFloat | None = None
     """Replaces `execution.borrow_rate` for this symbol."""
+    maker_bps: FeeOrRebate | None = None
+    """Replaces `execution.maker_bps` for this symbol."""
+    min_commission: NonNegativeFloat | None = None
+    """Replaces `execution.min_commission` for this symbol."""
+    spread: SpreadSetting | None = None
+    """Replaces `execution.spread` for this symbol. 0 is none."""
+    funding_rate: FundingRate | None = None
+    """Replaces `execution.funding_rate` for this symbol. 0 is none."""
+    funding_long: SideFunding | None = None
+    """Replaces `execution.funding_long` for this symbol."""
+    funding_short: SideFunding | None = None
+    """Replaces `execution.funding_short` for this symbol."""
     multiplier: PositiveFloat | None = None
     """Replaces `execution.multiplier` for this symbol."""
     tick: PositiveFloat | None = None
@@ -94,6 +107,22 @@ class ExecutionSettings(Section):
     """A fill's price moves against you by this many times `tick`."""
     borrow_rate: NonNegativeFloat = 0.0
     """The yearly fee on the closing value of a short position, as a fraction. It is paid each session."""
+    maker_bps: FeeOrRebate | None = None
+    """Replaces `cost_bps` for a limit order or a profit level that rests and then fills at its own price. A
+    negative number is a rebate. By default such fills pay `cost_bps` too."""
+    min_commission: NonNegativeFloat = 0.0
+    """The least money that a fill pays for `cost_bps` and `cost_per_unit` together. It needs `capital`."""
+    spread: SpreadSetting = 0.0
+    """The distance from the bid to the ask, of which each fill pays half. `"quotes"` takes it from the file's bids
+    and asks. Otherwise give `{ value = 2, unit = "bp" }` or `{ series = "spread", unit = "ticks" }`."""
+    funding_rate: FundingRate = 0.0
+    """What longs pay and shorts receive, as on a perpetual future: `{ value = 0.01, unit = "percent", per = "8h" }`
+    or `{ series = "funding", unit = "fraction" }`. When it is negative, shorts pay longs."""
+    funding_long: SideFunding = 0.0
+    """What a long position pays for being held, such as a swap: a yearly fraction of its value, or a table as for
+    `funding_rate`. A negative amount is received."""
+    funding_short: SideFunding = 0.0
+    """What a short position pays for being held, in the same forms as `funding_long`."""
     multiplier: PositiveFloat = 1.0
     """The money that one contract gains when its price rises by one point."""
     tick: PositiveFloat | None = None
@@ -179,8 +208,10 @@ class ExecutionSettings(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        for name in ("max_volume_share", "whole_units"):
-            if getattr(self, name) and not self.capital:
+        for name in ("max_volume_share", "whole_units", "min_commission"):
+            if not self.capital and any(
+                getattr(own, name, None) for own in (self, *self.instruments.values())
+            ):
                 raise ValueError(f"{name} needs `capital`: the money that the account starts with")
         if not self.whole_units and (self.lot != 1 or any(own.lot for own in self.instruments.values())):
             raise ValueError("lot needs whole_units = true")
@@ -194,7 +225,15 @@ class ExecutionSettings(Section):
 
     def for_symbol(self, symbol: str) -> "ExecutionSettings":
         own = self.instruments.get(symbol)
-        return self.model_copy(update=own.model_dump(exclude_none=True)) if own else self
+        return (
+            self.model_copy(update={name: value for name, value in own if value is not None}) if own else self
+        )
+
+    def without_funding(self) -> "ExecutionSettings":
+        instruments = {
+            name: own.model_copy(update=dict.fromkeys(FUNDING)) for name, own in self.instruments.items()
+        }
+        return self.model_copy(update={**dict.fromkeys(FUNDING, 0.0), "instruments": instruments})
 
     def rules(self) -> dict[str, Any]:
         """As numbers."""

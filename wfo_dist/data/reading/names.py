@@ -67,3 +67,13 @@ def quoted_role(name: str) -> str:
     rest, found = _SIDE.subn("", plain(name), count=1)
     role = ROLES.get(rest, ("", 0))[0]
     return role if found and role in PRICES else ""
+
+
+def quote_of(name: str) -> tuple[str, str]:
+    """A column's side, "bid" or "ask", and the price that it quotes. A bare side is that at the close."""
+    side = _SIDE.search(key := plain(name))
+    return (
+        (side[0].replace("offer", "ask"), "close" if side[0] == key else quoted_role(name))
+        if side
+        else ("", "")
+    )

@@ -11,18 +11,20 @@ import numpy as np
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
+from wfo_dist.simulation.costs import LONG, SHORT
 from wfo_dist.simulation.fills import (
     DUST,
     REBALANCE,
     RUIN,
     SIZE,
     carry,
+    funding_due,
     interest_on,
     open_log,
     rescaling,
     write_off,
 )
-from wfo_dist.simulation.market import CLOSE, LOT
+from wfo_dist.simulation.market import CLOSE, LOT, MIN_FEE
 from wfo_dist.simulation.portfolio.prices import NO_FILL, TIMING, TRADED_TODAY, Prices
 from wfo_dist.simulation.portfolio.state import (
     ACCOUNT,
@@ -50,7 +52,7 @@ from wfo_dist.study.execution import ExecutionSettings
 _U = np.uint64
 _ABSENT, _NO_EDGES = np.empty((0, 0)), np.empty(0, np.int64)
 _STRETCH = 48  # Bars
-_EXTRA_TERMS = ("cost_per_unit", "slippage", "slippage_ticks")
+_EXTRA_TERMS = ("cost_per_unit", "slippage", "slippage_ticks", "spread", "min_commission")
 _EXTRA_SETTINGS = ("band", "whole_units", "min_volume", "max_volume_share")
 
 
@@ -96,7 +98,7 @@ def run_portfolio(
     limited = 0
     if settings.target_volatility:
         unscaled, in_fractions = run._replace(gross=np.zeros(shape)), prices.costs.copy()
-        in_fractions[..., LOT] = 0
+        in_fractions[..., [LOT, MIN_FEE]] = 0
         _run(prices._replace(costs=in_fractions), targets, unscaled)
         wanted = settings.target_volatility / sessions_per_year**0.5
         scales, limited = volatility_scales(
@@ -132,6 +134,7 @@ def _run(prices: Prices, targets: Targets, run: Run) -> Accounts:
         orders=np.zeros(1, np.int64),
         marks=np.zeros(MARKED_AT_ONCE + LANES),
         fees=np.zeros(MARKED_AT_ONCE),
+        funding=np.zeros(MARKED_AT_ONCE),
     )
     run.returns[:, : prices.session[run.start]] = 0
     _run_bars(prices, targets, run, accounts, scratch)
@@ -208,7 +211,7 @@ def _next_bar(prices: Prices, targets: Targets, run: Run, accounts: Accounts, ce
 
 @inline
 def _mark(prices: Prices, accounts: Accounts, scratch: Scratch, cell: Any, first: Any, bars: Any) -> None:
-    """The positions' value at each of some closes, and the fee for borrowing the shorts if a session ends there."""
+    """The positions' value at each of some closes, their funding, and the fee for borrowing if a session ends there."""
     positions, listed, marks = accounts.positions[cell], accounts.listed[cell], scratch.marks
     count, stride = _U(accounts.totals[cell].count), _U(prices.stride)
     if bars == 1:
@@ -221,6 +224,14 @@ def _mark(prices: Prices, accounts: Accounts, scratch: Scratch, cell: Any, first
         while done < bars:
             write_values(marks, done, positions, listed[:count], prices.close, stride, first + done)
             done += _U(LANES)
+    if len(prices.funding):
+        for lane in range(bars):
+            scratch.funding[lane] = 0.0
+        for place in range(count):
+            units, at = positions[listed[place]].units, listed[place] * stride + first
+            for lane in range(bars):
+                long, short = prices.funding[LONG, 0, at + lane], prices.funding[SHORT, 0, at + lane]
+                scratch.funding[lane] += funding_due(units, long, short)
     if prices.borrows:
         for lane in range(bars):
             scratch.fees[lane] = 0.0
@@ -244,6 +255,8 @@ def _close_bars(
         bar, value = _U(first) + lane, scratch.marks[lane]
         session = prices.session[bar]
         ends_session = session != prices.session[bar + _U(1)]
+        if len(prices.funding):
+            cash -= scratch.funding[lane]
         if accrues and ends_session:
             rate = interest_on(prices.interest, session)
             earned = rate * (cash + (1 - prices.financed) * value)  # Futures are not paid for.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.simulation.costs import LONG_EARLIER, NONE
 from wfo_dist.simulation.market import BORROW, CLOSE, FEE_RATE, LOT, OPEN, PREVIOUS_CLOSE, Market
 from wfo_dist.simulation.vectors import LANES
 from wfo_dist.study.execution import ExecutionSettings
@@ -34,6 +35,8 @@ class Prices(NamedTuple):
     atr: Floats  # As of the instrument's bar before, like `cap`
     cap: Floats
     roll_gap: Floats
+    half_spread: Floats  # [open or close, 0, place]
+    funding: Floats  # [long or short, 0, place]
     flags: Array
     stride: int
     costs: Floats  # [symbol, 0, column]
@@ -71,6 +74,8 @@ def lay_out(
     delisted_at, last_prices, events = np.full(count, -1), np.zeros(count), np.zeros(bars + 1, bool)
     session_ends = np.flatnonzero(np.diff(session, append=-1))
 
+    pairs: dict[str, Floats] = {}
+
     def row(name: str, symbol: int) -> Floats:
         if name not in series:
             series[name] = np.zeros((count, stride))
@@ -94,6 +99,10 @@ def lay_out(
         for name, known in (("atr", market.atr), ("cap", market.cap)):
             if known.size:
                 row(name, symbol)[places[1:]] = known[0, :-1]
+        for name, pair in (("half_spread", market.half_spread), ("funding", market.funding[:LONG_EARLIER])):
+            if len(pair):
+                pairs[name] = pairs[name] if name in pairs else np.zeros((2, count, stride))
+                pairs[name][:, symbol, own] = pair[:, 0]
         if market.roll_gap.size:
             row("roll_gap", symbol)[own] = market.roll_gap[0]
             events[places[market.roll_gap[0] != 0]] = True
@@ -115,7 +124,8 @@ def lay_out(
             delisted_at[symbol], last_prices[symbol], events[last] = last, market.mark[0, -1], True
         costs[symbol] = market.costs
 
-    flat = {name: values.reshape(1, -1) for name, values in series.items()}
+    flat: dict[str, Floats] = {name: values.reshape(1, -1) for name, values in series.items()}
+    flat |= {name: values.reshape(2, 1, -1) for name, values in pairs.items()}
     events[-1] = True
     return Prices(
         close=flat["close"],
@@ -127,6 +137,8 @@ def lay_out(
         atr=flat.get("atr", _ABSENT),
         cap=flat.get("cap", _ABSENT),
         roll_gap=flat.get("roll_gap", _ABSENT),
+        half_spread=flat.get("half_spread", NONE),
+        funding=flat.get("funding", NONE),
         flags=flags.reshape(-1),
         stride=stride,
         costs=costs,

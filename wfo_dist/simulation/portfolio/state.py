@@ -86,3 +86,4 @@ class Scratch(NamedTuple):
     orders: Ints  # One number: how many have been taken up
     marks: Floats  # By bar
     fees: Floats  # By bar
+    funding: Floats  # By bar

@@ -10,12 +10,13 @@ import numpy as np
 
 from wfo_dist.arrays import Floats
 from wfo_dist.jit import inline
-from wfo_dist.simulation.exits import NO_EXIT, Trail, levels, triggered
+from wfo_dist.simulation.exits import NO_EXIT, Trail, has_rested, levels, triggered
 from wfo_dist.simulation.fills import (
     DELISTING,
     DUST,
     FLAT_AT_CLOSE,
     MAX_BARS,
+    MOST_GUESSES,
     NARROWEST_BAND,
     REBALANCE,
     RESIZE,
@@ -25,8 +26,10 @@ from wfo_dist.simulation.fills import (
     TRAILING_STOP,
     FillTerms,
     Quote,
+    cost_of_trade,
     in_lots,
     price_and_fee,
+    quote_at,
     roll_over,
     trade,
     write_off,
@@ -36,7 +39,6 @@ from wfo_dist.simulation.portfolio.prices import BARRED, ENDS_SESSION, HAS_BAR, 
 from wfo_dist.simulation.portfolio.state import SETTLED, TO_FOLLOW, Accounts, Run, Scratch, Targets
 
 _U = np.uint64
-_MOST_GUESSES = 50
 
 
 @inline
@@ -99,7 +101,7 @@ def trade_at_once(prices: Prices, accounts: Accounts, scratch: Scratch, cell: An
         above, below = above + rate * values[place], below + rate * weights[place]
         invested += weights[place]
     left = above / below
-    for _ in range(_MOST_GUESSES):
+    for _ in range(MOST_GUESSES):
         wrong = 0
         for place in range(count):
             wrong += rates[place] * (weights[place] * left - values[place]) < 0
@@ -191,7 +193,7 @@ def _roll_and_leave(prices: Prices, run: Run, accounts: Accounts, cell: Any, bar
                 before -= 1
             quote = _quote(prices, before, prices.close[0, before])
             account.cash = roll_over(
-                prices.costs[symbol], quote, account.cash, (units,), (gap,), (run.log, at)
+                _terms(prices, symbol, account.scale), quote, account.cash, (units,), (gap,), (run.log, at)
             )
             if run.with_exits:
                 accounts.exits[cell, symbol].stop += np.sign(units) * gap
@@ -258,7 +260,13 @@ def _fill(
         quote = _quote(prices, at - (timing == PREVIOUS_CLOSE), scratch.prices[place])
         reason = SIGNAL if scratch.changed[place] == TO_FOLLOW else RESIZE
         account.cash = trade(
-            _terms(prices, symbol), quote, account.cash, (was,), (units,), (run.log, at), reason
+            _terms(prices, symbol, account.scale),
+            quote,
+            account.cash,
+            (was,),
+            (units,),
+            (run.log, at),
+            reason,
         )
         account.fills += (reason == SIGNAL) & (units != was)
         run.too_dear[symbol] += (size != 0) & (units == 0)
@@ -285,16 +293,16 @@ def _equity_left(
 ) -> float:
     """After the costs of the first `count` trades in the scratch. One at its volume limit has a known size."""
     left = equity
-    for _ in range(_MOST_GUESSES):
+    for _ in range(MOST_GUESSES):
         above, below = equity, 1.0
         for place in range(count):
             symbol, amount, price = scratch.symbols[place], scratch.amounts[place], scratch.prices[place]
             at, units = symbol * prices.stride + bar, accounts.positions[cell, symbol].units
             wanted = _limited(prices, at, amount * left, accounts.totals[cell].scale)
             quote = _quote(prices, at - (timing == PREVIOUS_CLOSE), price)
-            got, fee = price_and_fee(prices.costs[symbol], True, quote, 0, wanted > units)
-            cost, is_free = got - price + np.copysign(fee, (wanted > units) - 0.5), wanted == amount * left
-            above += cost * (units if is_free else units - wanted)
+            terms, is_free = _terms(prices, symbol, accounts.totals[cell].scale), wanted == amount * left
+            cost, fixed = cost_of_trade(terms, quote, 0, wanted - units)
+            above += cost * (units if is_free else units - wanted) - fixed
             below += cost * amount * is_free
         guess, left = left, above / below if below > 0 else 0.0
         if left == guess or not left > 0:
@@ -356,14 +364,18 @@ def _leave(
 ) -> None:
     account, position = accounts.totals[cell], accounts.positions[cell, symbol]
     quote, units, side = _quote(prices, at, price), (position.units,), np.sign(position.units)
-    account.cash = trade(_terms(prices, symbol), quote, account.cash, units, (0.0,), (run.log, at), reason)
+    is_maker = has_rested(prices, _U(at), reason, price, side * accounts.exits[cell, symbol].profit)  # type: ignore[arg-type]
+    quote = Quote(quote.prices, quote.lows, quote.highs, quote.half_spreads, is_maker)
+    account.cash = trade(
+        _terms(prices, symbol, account.scale), quote, account.cash, units, (0.0,), (run.log, at), reason
+    )
     accounts.exits[cell, symbol].left = side if side * position.weight > 0 else 0.0
     position.units, account.fills = 0.0, account.fills + 1
 
 
 @inline
 def _quote(prices: Prices, at: int, price: float) -> Quote:
-    return Quote((price,), (prices.low[0, _U(at)],), (prices.high[0, _U(at)],))
+    return quote_at(prices, _U(at), (price,))  # type: ignore[arg-type]
 
 
 @inline
@@ -373,6 +385,6 @@ def _limited(prices: Prices, at: int, units: float, scale: float) -> float:
 
 
 @inline
-def _terms(prices: Prices, symbol: Any) -> FillTerms:
+def _terms(prices: Prices, symbol: Any, scale: float) -> FillTerms:
     """For a trade whose size is settled."""
-    return FillTerms(costs=prices.costs[symbol], extras=True, band=0.0, scale=1.0, share_shrank=False)
+    return FillTerms(costs=prices.costs[symbol], extras=True, band=0.0, scale=scale, share_shrank=False)
