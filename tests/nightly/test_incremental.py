@@ -22,9 +22,9 @@ def spy(monkeypatch, module, name):
 def test_an_ordinary_night_parses_no_whole_file_and_evaluates_one_cell_each(tmp_path, monkeypatch):
     desk = Desk(tmp_path, market(3, 520))
     desk.deliver(500).night()
-    parsed, evaluated = spy(monkeypatch, ingest, "tables_in"), spy(monkeypatch, trading, "_targets")
+    parsed, evaluated = spy(monkeypatch, ingest, "tables_in"), spy(monkeypatch, trading, "chosen_targets")
     desk.deliver(501).night()
-    assert not parsed and [len(cells) for _, cells, _ in evaluated] == [1, 1, 1]
+    assert not parsed and [len(choices) for _, choices in evaluated] == [1, 1, 1]
 
 
 def test_one_bad_row_among_the_added_ones_is_refused_in_its_own_file(tmp_path):

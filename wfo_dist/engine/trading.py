@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -299,13 +299,14 @@ def chosen_targets(loaded: LoadedInstrument, choices: Sequence[Choice]) -> Itera
         if not loaded.can_trade(training := run[0].split.training):
             yield loaded.idle()  # Listed too late to be fitted.
             continue
-        cells = Cells.of([cell for choice in run for cell in choice.cells])
-        each = chain.from_iterable(loaded.tiles(cells, training))
-        for choice in run:
-            if choice.others:
-                yield _mean_target(np.array([next(each).copy() for _ in choice.cells]))
-            else:
-                yield next(each)
+        # A choice often lasts for several folds, and is then computed once.
+        lasting = [(cells, len(list(same))) for cells, same in groupby(choice.cells for choice in run)]
+        each = chain.from_iterable(
+            loaded.tiles(Cells.of([one for own, _ in lasting for one in own]), training)
+        )
+        for cells, folds in lasting:
+            wanted = _mean_target(np.array([next(each).copy() for _ in cells])) if cells[1:] else next(each)
+            yield from repeat(wanted, folds)
 
 
 def _mean_target(targets: Array) -> Floats:

@@ -38,8 +38,11 @@ def shuffle_sessions(
 
 def common_sources(sessions: Array, rng: np.random.Generator) -> Ints:
     """For each of a market's bars, given their sessions: the bar at the same place in a session whose move it takes."""
-    place_in_session = np.arange(len(sessions)) - np.searchsorted(sessions, sessions)
+    bars = np.arange(len(sessions))
+    place_in_session = bars - np.maximum.accumulate(bars * np.append(True, sessions[1:] != sessions[:-1]))
     place_in_session[0] = -1  # The first bar has no move.
+    if place_in_session.max() < 2**15:  # NumPy sorts these in linear time.
+        place_in_session = place_in_session.astype(np.int16)
     drawn = rng.permutation(len(sessions))
     source = np.empty(len(sessions), np.int64)
     drawn_by_place = drawn[np.argsort(place_in_session[drawn], kind="stable")]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
-from wfo_dist.jit import inline
+from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.fills import REBALANCE
 from wfo_dist.simulation.market import Market, tradable
 from wfo_dist.study.execution import MONTHLY, NEVER, WEEKLY
@@ -44,9 +44,9 @@ def build_schedule(
     if (allowed := tradable(market)) is not None:
         flags[1:][~allowed[:-1]] = UNTRADABLE
     if barred is not None:
-        flags[barred] |= BARRED
+        flags |= barred * np.uint8(BARRED)
     if (unfollowed := row_of_bar < 0).any():
-        flags[1:][unfollowed[:-1]] |= BARRED
+        flags[1:] |= unfollowed[:-1] * np.uint8(BARRED)
         row_of_bar = np.maximum(row_of_bar, 0)
     due[1:] = flags[1:] != flags[:-1]
     if market.roll_gap.size:
@@ -55,14 +55,14 @@ def build_schedule(
     if rebalances and len(row_of_bar):  # The period may change from one bar to the next.
         due[:] = True
 
-    if resizes is None:
+    if resizes is None and market.resize != NEVER:
         resizes = period_starts(market.days, market.origin, market.resize) * np.uint8(NEW_PERIOD)
-    sessions = np.flatnonzero(resizes[1 : market.session[-1] + 1]) + 1
-    np.bitwise_or.at(flags, market.last_bar[sessions - 1] + 1, resizes[sessions])
+    if resizes is not None:
+        sessions = np.flatnonzero(resizes[1 : market.session[-1] + 1] != 0) + 1
+        np.bitwise_or.at(flags, market.last_bar[sessions - 1] + 1, resizes[sessions])
     flags[-1] |= FROZEN * market.final_bar
-    next_due = np.array([_next_of(due), _next_of(due | (flags >= NEW_PERIOD))])
-    periods = [_next_of(period_starts(market.days, 0, code)) for code in (MONTHLY, WEEKLY) if rebalances]
-    return BarSchedule(start, flags, next_due, np.array(periods, np.int32, ndmin=2), row_of_bar)
+    periods = _next_of(*(period_starts(market.days, 0, code) for code in (MONTHLY, WEEKLY) if rebalances))
+    return BarSchedule(start, flags, _next_of(due, due | (flags >= NEW_PERIOD)), periods, row_of_bar)
 
 
 def period_starts(days: Ints, origin: int, period: int) -> Bools:
@@ -100,7 +100,16 @@ def next_period(market: Market, schedule: BarSchedule, period: float, bar: Any) 
     return market.last_bar[following - 1] + 1 if following < len(market.last_bar) else len(market.session)
 
 
-def _next_of(due: Bools) -> Array:
-    """For each place, the next later one that is due, else their number."""
-    places = np.append(np.flatnonzero(due), len(due)).astype(np.int32)
-    return places.repeat(np.diff(places, prepend=0))
+def _next_of(*due: Bools) -> Array:
+    """By [row, place]: the next later place that is due, else their number."""
+    following = np.empty((len(due), len(due[0]) if due else 0), np.int32)
+    for own, row in zip(due, following, strict=True):
+        _find_following(own, row)
+    return following
+
+
+@lean_kernel
+def _find_following(due: Bools, following: Array) -> None:
+    later = len(due)
+    for place in range(len(due) - 1, -1, -1):
+        following[np.uint64(place)], later = later, place if due[np.uint64(place)] else later

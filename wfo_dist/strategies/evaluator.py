@@ -144,7 +144,7 @@ class Evaluator:
             return
         if not all(self.gives(cell, targets) for cell, targets in samples):
             return
-        room = sweep.room(min(len(cells), cells_per_tile(sweep.cell_bytes)))
+        room = sweep.room(len(cells))
         for start in range(0, len(cells), len(room)):
             try:
                 tile = self._context.run(sweep.fill, room[: len(cells) - start], start)

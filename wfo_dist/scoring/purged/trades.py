@@ -25,6 +25,7 @@ from wfo_dist.simulation.schedule import bars_acted_on
 GROUP, UNTIL, ENDS_FLAT = range(3)
 _NEVER = np.iinfo(np.int32).max
 _U = np.uint64
+_UNPACKED_BARS = 1 << 21
 
 
 def watching(
@@ -45,6 +46,9 @@ def watching(
     allowed, sessions = tradable(market), market.session + loaded.member.origin
     bars, first = np.searchsorted(sessions, edges[:-1]), 0
     sessions, acted_on = np.maximum(sessions, joins), cache(partial(bars_acted_on, market))
+    if allowed is not None or periods.any():  # Unpacked, a large tile of bits would be far too large.
+        step = _UNPACKED_BARS // len(sessions) + 1
+        tiles = (tile[start : start + step] for tile in tiles for start in range(0, len(tile), step))
     for tile in tiles:
         own, own_periods = carried[first : first + len(tile)], periods[first : first + len(tile)]
         if isinstance(tile, OrderTile):

@@ -13,6 +13,7 @@ from wfo_dist.bits import LONG_OR_FLAT, WORD, Packed, Tile, packed, unpacked, wo
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
+from wfo_dist.strategies.targets import cells_per_tile
 from wfo_dist.strategies.tracing.graph import TraceNode
 from wfo_dist.strategies.tracing.interpreter import (
     LONGEST_SEGMENT,
@@ -27,7 +28,7 @@ from wfo_dist.study.cells import Parameters
 
 _LINE = 64
 _FEW_VALUES = 1 << 18
-_MOST_KEPT_BYTES = 256 << 20
+_PACKED_CELLS, _PACKED_BYTES = 2048, 32 << 20  # In a tile of bits
 _STREAMED_CELLS, _STREAMED_BYTES = 12, 2 << 20  # Computed at once: few enough to stay in the CPU's cache
 
 
@@ -40,13 +41,15 @@ class TracedSweep:
         self.length, self.memo, self.source = len(bars), memo, partial(source_of, bars, fitted)
         self.shape = (plan.width, words_for(len(bars)) if plan.dtype == BIT else len(bars))
         self._dtype, self.cell_bytes = plan.dtype, self.shape[0] * self.shape[1] * plan.dtype.itemsize
-        self.spare_bytes = min(memo.limit // 2, _MOST_KEPT_BYTES)
+        self.spare_bytes = memo.limit // 2
         self._runs = [_BoundProgram(self, group, program) for group, program in plan.programs]
         self._tables, self._table_of = self._tabulate(plan)
         self._is_long_flat = all(np.array_equal(table, LONG_OR_FLAT) for table in self._tables)
 
     def room(self, cells: int) -> Array:
-        return np.empty((cells, *self.shape), self._dtype)
+        """For a tile of at most so many cells. Bits are small, so many cells can share each read of an indicator."""
+        packed = min(_PACKED_CELLS, _PACKED_BYTES // self.cell_bytes) if self._dtype == BIT else 0
+        return np.empty((min(cells, max(cells_per_tile(self.cell_bytes), packed)), *self.shape), self._dtype)
 
     def fill(self, room: Array, first: int) -> Tile:
         """The targets of as many cells from number `first` on as there is room for."""
@@ -116,6 +119,13 @@ class _BoundProgram:
         self._streamed_leaves = NodeEvaluator(nodes, sweep.source, sweep.memo, group.is_wanted_again)
         own = sum(not group.is_shared(node) for node in nodes)
         self._at_once = min(_STREAMED_CELLS, _STREAMED_BYTES // (8 * sweep.length * own + 1) + 1)
+        rows = max((len(group.distinct(node.parameters)) for node in nodes), default=0)
+        if (
+            not own
+            and all(node.is_indicator for node in nodes)
+            and 8 * sweep.length * rows < sweep.memo.limit
+        ):
+            self._at_once = _PACKED_CELLS  # The memo holds them all, so more cells take no more memory.
 
     def _bind(self, slot: int, node: TraceNode, kind: np.dtype[Any]) -> None:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
