@@ -5,6 +5,7 @@ from collections import Counter
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import mul
 from typing import NamedTuple
 
 from tests.plain.costs import commission, funding, half_spread, yearly_rate
@@ -23,13 +24,14 @@ class Fill(NamedTuple):
 
 @dataclass
 class Record:
-    """What an account did. All but `fills` are keyed by session."""
+    """What an account did. All but the lists are keyed by session."""
 
     returns: dict = field(default_factory=dict)
     fill_counts: Counter = field(default_factory=Counter)
     holding: dict = field(default_factory=dict)
     ruins: set = field(default_factory=set)
     fills: list = field(default_factory=list)
+    orders: list = field(default_factory=list)  # The session, then the units and the equity before and after
 
 
 class Venue:
@@ -120,12 +122,15 @@ class Account:
                 self.cash -= funding(terms, units, quote.row, bar.ends_session, self.venue.per_year)
 
     def trade(self, bar, changes, prices, quotes, reason):
+        was, before = list(self.units), self.cash + sum(map(mul, self.units, prices))
         for leg, units in changes.items():
             price, cost = self.terms_of_fill(leg, units, prices[leg], quotes[leg])
             self.cash -= units * price + cost
             self.units[leg] += units
             self.record.fills.append(Fill(bar.number, leg, units, price, cost, reason))
         self.record.fill_counts[bar.session] += bool(changes) and reason not in ("roll", "resize")
+        if reason != "roll":
+            self.record.orders.append((bar.session, was, list(self.units), before, self.equity(prices)))
         self.equity(prices)
 
     def leave(self, bar, prices, reason, quotes=None):

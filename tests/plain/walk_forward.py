@@ -11,6 +11,7 @@ from tests.plain.market import calendar_of
 from tests.plain.members import Member
 from tests.plain.objectives import OBJECTIVES
 from tests.plain.shared_account import share
+from tests.plain.trades import TRADE_OBJECTIVES, trades_in
 
 DATES = ("train_start", "train_end", "test_start", "test_end")
 
@@ -67,14 +68,21 @@ class WalkForward:
 
     def train(self, number, window, member=None):
         """The cell that a member chooses, or else that all choose together, and its score."""
-        objective = OBJECTIVES[self.selection.get("objective", "sharpe")]
+        name, least = self.selection.get("objective", "sharpe"), self.selection.get("min_trades", 0)
         scores, fills = {}, {}
         for place in self.cells:
             record = member.records[place] if member else self.portfolios[place]
             returns = [record.returns.get(session, 0.0) for session in window]
             risk_free = [yearly_rate(self.study["execution"], session) for session in window]
-            scores[place] = None if min(returns) <= -1 else objective(returns, self.per_year, risk_free)
+            trades = self.trades(record, window, member) if least or name not in OBJECTIVES else []
+            if min(returns) <= -1:
+                scores[place] = None
+            elif name in OBJECTIVES:
+                scores[place] = OBJECTIVES[name](returns, self.per_year, risk_free)
+            else:
+                scores[place] = name(returns, trades) if callable(name) else TRADE_OBJECTIVES[name](trades)
             fills[place] = member.fills(place, window) if member else record.fills_within(window)
+            fills[place] = fills[place] if len(trades) >= least else -1
         self.surfaces.setdefault(number, []).append(
             [(score, neighbourhood_score(place, scores, self.axes)) for place, score in scores.items()]
         )
@@ -88,6 +96,22 @@ class WalkForward:
             if len(top) > 1:
                 each.orders[top] = mean_orders([each.orders[place] for place in top])
         return winner, scores.get(winner)
+
+    def trades(self, record, window, member=None):
+        """Their returns, in the order of their entries' sessions and then of the symbols."""
+        if min(record.returns.get(session, 0.0) for session in window) <= -1:
+            return []
+        if member:
+            rates = {at: yearly_rate(self.study["execution"], at) / self.per_year for at in record.returns}
+            excess = {at: change - rates[at] for at, change in record.returns.items()}
+            found = trades_in(window, record.orders, record.returns, lambda session: excess.get(session, 0.0))
+        else:
+            found = []
+            for symbol, own in record.accounts.items():
+                found += trades_in(
+                    window, own.orders, record.returns, lambda at, s=symbol: record.made[s, at]
+                )
+        return [change for _, change in sorted(found, key=lambda trade: trade[0])]
 
     def choices(self, folds):
         """(symbol, fold number, training window, cell's place, score) for every fold that a symbol has joined."""

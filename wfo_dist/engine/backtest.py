@@ -17,8 +17,6 @@ from wfo_dist.results.result import Result
 from wfo_dist.results.summary import build_result
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.scoring.scorer import open_sweep
-from wfo_dist.scoring.scoresheet import score_series
-from wfo_dist.scoring.sweep import job_scoring
 from wfo_dist.search.schedule import Selection, Surface, choices_by_symbol
 from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Value
@@ -88,7 +86,7 @@ def _backtest(request: Request, job: Job) -> Result:
     record_look(ledger, look, outcome)
     entries = {
         "parameters": cell[0],
-        "score": score_series(job_scoring(job).at(slice(outcome.first, None)), [outcome.returns])[0],
+        "score": outcome.figures(outcome.returns, [(0, (outcome.first, len(job.calendar)))])["objective"],
         "notes": [
             "A backtest is in-sample: nothing here was held out from the choice of its parameters.",
             *ledger.holdout_notes(job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item()),

@@ -1,8 +1,10 @@
 """From a study to a job: load the code and the bars, fill in the defaults, and refuse what cannot work."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,14 +58,22 @@ class NoWarmup(StudyError):
 
 @dataclass(frozen=True)
 class OwnObjective:
-    """A user's function of a window's session returns."""
+    """A user's function of a window's session returns and, if it has such an argument, of its `trades`."""
 
     source: UserCode
 
-    def __call__(self, returns: Floats) -> float:
+    @cached_property
+    def takes_trades(self) -> bool:
+        try:
+            return "trades" in list(inspect.signature(self.source.value).parameters)[1:]
+        except (TypeError, ValueError):  # A compiled function need have no signature.
+            return False
+
+    def __call__(self, returns: Floats, trades: Floats | None = None) -> float:
+        named = {} if trades is None else {"trades": trades}
         try:
             with np.errstate(all="ignore"), calling(f"the objective {self.source.name}"):
-                score = self.source.value(returns)
+                score = self.source.value(returns, **named)
             return np.nan if score is None else float(score)
         except Exception as error:
             failure = self.source.explain(error)
@@ -87,12 +97,12 @@ def prepare(
     if "scope" not in study.selection.model_fields_set:
         scope = "portfolio" if is_portfolio(strategy) else SCHEMES[study.validation.scheme].scope
         study = _with(study, "selection", scope=scope)
-    refuse_unsound(study, kind, strategy.name, walks)
     objective = code = study.selection.objective
     if callable(objective) or ":" in objective:
         objective = OwnObjective(load_user_code(objective, study.folder))
         code = continued_code(store, objective.source.code, objective.source.portable)
         study = _with(study, "selection", objective=objective.source.name)
+    refuse_unsound(study, kind, strategy.name, walks, getattr(objective, "takes_trades", False))
     study = _with(study, "strategy", use=strategy.name)
 
     dataset = load_dataset(study.data, store, frames=frames, before=before, verify=verify)

@@ -143,6 +143,7 @@ def scoring_key(job: Job) -> str:
         job.strategy.cache_key,
         study.execution.model_dump(mode="json", exclude=set(RULES)),
         (objective, job.sessions_per_year, study.selection.min_fills, study.selection.max_drawdown),
+        *[study.selection.min_trades] * bool(study.selection.min_trades),
         bool(study.data.adjustment or study.data.roll_column),
     )
 

@@ -84,7 +84,7 @@ class Job(LoadedStudy):
     """`study` has its defaults filled in, and names its code rather than holding it."""
 
     defaults: dict[str, Any]  # What was filled in, by "table.name"
-    objective: str | Callable[[Floats], float]
+    objective: str | Callable[..., float]
     objective_code: str
     strategy_code: str  # As the ledger knows it
     sessions_per_year: float

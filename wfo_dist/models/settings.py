@@ -60,6 +60,7 @@ def _with_choice(loaded: LoadedStudy, settings: ModelSettings) -> ModelSettings:
     needs = [f"params.{name}" for name in loaded.account_axes if len(np.unique(cells.column(name))) > 1]
     needs += ["selection.objective"] * ("objective" in selection.model_fields_set)
     needs += ["selection.min_fills"] * (selection.min_fills != 1)
+    needs += ["selection.min_trades"] * bool(selection.min_trades)
     needs += ["selection.max_drawdown"] * bool(selection.max_drawdown)
     if needs and "choose_by" not in settings.model_fields_set:
         settings = settings.model_copy(update={"choose_by": "trading"})

@@ -12,12 +12,14 @@ from wfo_dist.job import Job
 from wfo_dist.results.coming import Coming, LastBar, coming_by_symbol
 from wfo_dist.results.figures import performance
 from wfo_dist.results.round_trips import OrderBars
+from wfo_dist.scoring.round_trips import RoundTrips
 from wfo_dist.scoring.scoresheet import figures
 from wfo_dist.scoring.sweep import job_scoring
 from wfo_dist.search.schedule import Selection
 from wfo_dist.search.selector import local_maxima, shared_peak
-from wfo_dist.simulation.order_book import InstrumentOrders
+from wfo_dist.simulation.order_book import InstrumentOrders, order_book
 from wfo_dist.simulation.record import BAR, Record
+from wfo_dist.simulation.shared_account import run_shared
 from wfo_dist.simulation.shared_record import SharedRecord, shared_returns, trade_together
 from wfo_dist.simulation.shares import AccountPlan
 from wfo_dist.validation.split import Choice, Split, sessions_in
@@ -181,8 +183,21 @@ class Outcome:
     def performance(self, returns: Floats) -> Mapping[str, Any]:
         return performance(self.job, self.sessions, returns)
 
-    def figures(self, returns: Floats, spans: Sequence[Span]) -> dict[str, float]:
-        return figures(job_scoring(self.job).at(sessions_in(spans)), returns)
+    def figures(
+        self, returns: Floats, spans: Sequence[tuple[int, Span]], symbols: Sequence[str] | None = None
+    ) -> dict[str, float]:
+        """Of the `returns` that some paths' accounts made in these spans. `symbols` is as in `returns_of`."""
+        scoring = job_scoring(self.job).at(sessions_in([span for _, span in spans]))
+        if not scoring.scores_trades:
+            return figures(scoring, returns)
+        plan = self.plan if symbols is None else replace(self.plan, divisor=1)
+        members = None if symbols is None else np.flatnonzero(np.isin(plan.symbols, symbols))
+        start, trades = self.accounts[0].start if plan.is_lone else self.first, []
+        for path, span in spans:
+            book = order_book([account.paths[path].orders for account in self.accounts])
+            done = run_shared(plan, book, members=members, start=start, is_real=True, with_parts=True)
+            trades.append(RoundTrips.shared([(span,)], book, done, True).returns(0, 0))
+        return figures(scoring, returns, np.concatenate(trades))
 
     def peaks(self, splits: Sequence[Split]) -> list[dict[str, Any]]:
         """Two choices share a peak if they lie on one hill of the splits' mean surface. A sampler's has no hills."""

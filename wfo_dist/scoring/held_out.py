@@ -26,9 +26,8 @@ class HeldOutSweep(Sweep):
             accounts.append((whole, None))
         for some, book in self.books(cells, windows[0]):
             for sheet, members in accounts:
-                done = run_shared(self.plan, book, sheet.windows.edges, members=members)
-                sheet.add_returns(some.start, done.returns, done.tallies)
-            del book, done  # Before the next are made.
+                sheet.add_book(some.start, self.plan, book, members)
+            del book  # Before the next is made.
         row_of = {window: row for row, window in enumerate(windows)}
         places = [(sheets[split.test_symbols], row_of[split.training]) for split in self.splits]
         scores = np.array([sheet.scores[row] for sheet, row in places])
@@ -49,6 +48,13 @@ class HeldOutSweep(Sweep):
                         tested = {"held_out_volatility": figures(scoring, own[place])["volatility"]}
                         found[index] = others[place].copy(), figures(scoring, others[place]) | tested
         return found
+
+    def _accounts(self, splits: list[int]) -> list[tuple[Ints | None, list[int]]]:
+        return [
+            (others, own)
+            for held_out, (others, _) in self._sides.items()
+            if (own := [index for index in splits if self.splits[index].test_symbols == held_out])
+        ]
 
     @cached_property
     def _sides(self) -> dict[tuple[str, ...], tuple[Ints, Ints]]:

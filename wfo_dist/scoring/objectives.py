@@ -8,6 +8,7 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
+from wfo_dist.scoring import round_trips
 from wfo_dist.scoring.stretches import (
     ADDITIVE,
     EXTRA,
@@ -22,8 +23,9 @@ from wfo_dist.scoring.stretches import (
     TIMED_LOGS,
     merge_stretches,
 )
-from wfo_dist.study.selection import OBJECTIVES
+from wfo_dist.study.selection import OBJECTIVES, TRADE_OBJECTIVES
 
+# To the kernels, an objective of trades is like the user's OWN: its value is found before they run.
 SHARPE, SORTINO, TOTAL_RETURN, CALMAR, ROBUST_MAR, AVERAGE_DRAWDOWN, OWN = range(len(OBJECTIVES) + 1)
 SMALLEST_DENOMINATOR = 1e-12
 
@@ -32,15 +34,29 @@ SMALLEST_DENOMINATOR = 1e-12
 class Scoring:
     """How a window is scored, and what a cell needs to be chosen on it."""
 
-    objective: str | Callable[[Floats], float]
+    objective: str | Callable[..., float]
     sessions_per_year: float
     risk_free: float | Floats = 0.0  # Yearly if constant. Else each session's return, as `at` lines them up
     min_fills: int = 0
     max_drawdown: float | None = None
+    min_trades: int = 0
 
     @property
     def code(self) -> int:
-        return OBJECTIVES.index(self.objective) if isinstance(self.objective, str) else OWN
+        return OBJECTIVES.index(self.objective) if self.objective in OBJECTIVES else OWN
+
+    @property
+    def lists_trades(self) -> bool:
+        """Whether the objective is the user's own, and takes `trades`."""
+        return getattr(self.objective, "takes_trades", False)
+
+    @property
+    def scores_trades(self) -> bool:
+        return self.objective in TRADE_OBJECTIVES or self.lists_trades
+
+    @property
+    def needs_trades(self) -> bool:
+        return self.scores_trades or self.min_trades > 0
 
     @property
     def rate(self) -> float:
@@ -94,13 +110,30 @@ class Workings(NamedTuple):
     lengths: Ints
 
 
+def score_trades(objective: object, sums: Floats) -> Floats:
+    """The profit factor or the SQN, from `RoundTrips.sums`.
+
+    Both are undefined without a losing trade. A few like gains would otherwise make an SQN that beats every real one.
+    """
+    count, total, lost = sums[round_trips.COUNT], sums[round_trips.TOTAL], sums[round_trips.LOST]
+    with np.errstate(all="ignore"):
+        if objective == "profit_factor":
+            return np.where(lost >= SMALLEST_DENOMINATOR, np.maximum(total / lost + 1, 0), np.nan)
+        spread = sums[round_trips.SQUARES] - total * total / count
+        has_spread = (count > 1) & (
+            spread > 1e-9 * sums[round_trips.SQUARES]
+        )  # Equal returns leave rounding.
+        sqn = total / np.sqrt(count * spread / (count - 1))
+        return np.where(has_spread & (lost >= SMALLEST_DENOMINATOR), sqn, np.nan)
+
+
 @lean_kernel
 def score_windows(
     workings: Workings, criteria: Criteria, found: tuple[Floats, Bools, Array], first: int, cells: int
 ) -> None:
     """Fill that many cells from `first` on of the scores, eligibility and moments that are `found`.
 
-    The mean depth, or an own objective's value, waits in the scores.
+    The mean depth, or the value of an OWN objective, waits in the scores.
     """
     slots, held, merges, slot_of, first_edge, lengths = workings
     objective, with_paths, year, min_fills, max_drawdown = criteria

@@ -14,8 +14,10 @@ from wfo_dist.scoring.objectives import (
     Criteria,
     Scoring,
     Workings,
+    score_trades,
     score_windows,
 )
+from wfo_dist.scoring.round_trips import COUNT, RoundTrips, sums_of
 from wfo_dist.scoring.stretches import (
     ADDITIVE,
     STATISTICS,
@@ -28,6 +30,10 @@ from wfo_dist.scoring.windows import plan_windows
 from wfo_dist.simulation.candidates import BATCH_CELLS, Candidates
 from wfo_dist.simulation.long_flat import TransitionReturns
 from wfo_dist.simulation.market import Market
+from wfo_dist.simulation.order_book import OrderBook
+from wfo_dist.simulation.shared_account import run_shared
+from wfo_dist.simulation.shares import AccountPlan
+from wfo_dist.study.selection import TRADE_OBJECTIVES
 
 
 class Scoresheet:
@@ -39,7 +45,7 @@ class Scoresheet:
     def __init__(
         self, scoring: Scoring, spans: Sequence[Span], cells: int, blocks: Sequence[Span] = ()
     ) -> None:
-        self.scoring = scoring
+        self.scoring, self._spans = scoring, tuple((span,) for span in spans)
         self.windows = plan_windows((*spans, *blocks))
         self.scores = np.empty((len(spans), cells))
         self.eligible = np.empty((len(spans), cells), bool)
@@ -60,6 +66,17 @@ class Scoresheet:
 
         `kept[cell, session]` gets the returns, unless the candidates `may_look_up`.
         """
+        if self.scoring.needs_trades:
+            for first, returns, tallies, turns in candidates.batches_with_turns(
+                tiles, rules, self.windows.edges
+            ):
+                trips = RoundTrips.alone(
+                    self._spans, candidates.market, turns, returns, self.scoring.lists_trades
+                )
+                self.add_returns(first, returns, tallies, trips)
+                if kept is not None:
+                    kept[first : first + len(returns)] = returns
+            return
         tables: list[Tables] = []
 
         def sum_long_flat(transitions: TransitionReturns, first: int, bits: Words) -> None:
@@ -73,10 +90,24 @@ class Scoresheet:
             if kept is not None:
                 kept[first : first + len(returns)] = returns
 
-    def add_returns(self, first: int, returns: Floats, tallies: Floats) -> None:
-        """Score the cells from `first` on, by `returns[cell, session]` and their tallies at the windows' edges."""
+    def add_book(self, first: int, plan: AccountPlan, book: OrderBook, members: Ints | None = None) -> None:
+        """Score the cells from `first` on, each by the account that the instruments share."""
+        with_trades = self.scoring.needs_trades
+        done = run_shared(plan, book, self.windows.edges, members=members, with_parts=with_trades)
+        trips = RoundTrips.shared(self._spans, book, done, self.scoring.lists_trades) if with_trades else None
+        self.add_returns(first, done.returns, done.tallies, trips)
+
+    def add_returns(
+        self, first: int, returns: Floats, tallies: Floats, trips: RoundTrips | None = None
+    ) -> None:
+        """Score the cells from `first` on, by `returns[cell, session]` and their tallies at the windows' edges.
+
+        A scoring that `needs_trades` takes the same cells' `trips` in the same windows.
+        """
         scoring, windows, count = self.scoring, self.windows, len(self.scores)
-        starts, ends = windows.starts[:count], windows.ends[:count]
+        starts, ends, cells = windows.starts[:count], windows.ends[:count], slice(first, first + len(returns))
+        if trips and scoring.objective in TRADE_OBJECTIVES:
+            self.scores[:, cells] = score_trades(scoring.objective, trips.sums)
         for start in range(0, len(returns), self._lanes):
             batch, tally = returns[start : start + self._lanes], tallies[start : start + self._lanes]
             out = self.scores[:, first + start : first + start + len(batch)]
@@ -87,8 +118,15 @@ class Scoresheet:
                 out[:] = depths
             elif callable(scoring.objective):
                 for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-                    out[window] = [scoring.objective(row) for row in batch[:, begin:end].copy()]
+                    rows = batch[:, begin:end].copy()
+                    if trips and scoring.lists_trades:
+                        trades = (trips.returns(window, start + cell) for cell in range(len(rows)))
+                        out[window] = list(map(scoring.objective, rows, trades))
+                    else:
+                        out[window] = list(map(scoring.objective, rows))
             score_windows(self._workings, self._criteria, self._found, first + start, len(batch))
+        if trips:
+            self.eligible[:, cells] &= trips.sums[COUNT] >= scoring.min_trades
 
     def _tabulate(self, candidates: Candidates, transitions: TransitionReturns) -> Tables:
         edges, scoring = candidates.bar_edges(self.windows.edges)[:-1], self.scoring
@@ -134,14 +172,26 @@ def _score_long_flat(
         score_windows(workings, criteria, found, first + start, len(part))
 
 
-def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:
+def score_series(
+    scoring: Scoring, series: Sequence[Floats], trades: Sequence[Floats] | None = None
+) -> Floats:
     """The objective of each whole series of session returns. The same series always gives the same bits.
 
-    The `scoring` must be `at` their sessions, end to end.
+    The `scoring` must be `at` their sessions, end to end. An objective of trades is undefined without the returns
+    of each series' `trades`.
     """
     scores = np.full(len(series), np.nan)
     scored = [index for index, returns in enumerate(series) if len(returns)]
-    if scored:
+    if scoring.scores_trades:
+        for index in scored:
+            if trades is not None and series[index].min() > -1:
+                scores[index] = (
+                    scoring.objective(series[index].copy(), trades[index])
+                    if callable(scoring.objective)
+                    else score_trades(scoring.objective, sums_of(trades[index]))
+                )
+        scores[np.isinf(scores)] = np.nan
+    elif scored:
         # End to end, as the windows of one cell.
         edges = [0, *accumulate(len(series[index]) for index in scored)]
         sheet = Scoresheet(scoring, list(pairwise(edges)), 1)
@@ -151,7 +201,7 @@ def score_series(scoring: Scoring, series: Sequence[Floats]) -> Floats:
     return scores
 
 
-def figures(scoring: Scoring, returns: Floats) -> dict[str, float]:
+def figures(scoring: Scoring, returns: Floats, trades: Floats | None = None) -> dict[str, float]:
     """What training and testing are compared by. The regressed return is that of a line fitted to log equity."""
     equity, year = np.cumprod(np.append(1.0, 1 + np.maximum(returns, -1))), scoring.sessions_per_year
     slope = np.nan
@@ -159,7 +209,7 @@ def figures(scoring: Scoring, returns: Floats) -> dict[str, float]:
         centred = np.arange(len(returns)) - (len(returns) - 1) / 2
         slope = np.sum(centred * np.log(equity[1:])) / np.sum(centred**2)
     return {
-        "objective": float(score_series(scoring, [returns])[0]),
+        "objective": float(score_series(scoring, [returns], None if trades is None else [trades])[0]),
         "regressed_annual_return": float(np.expm1(slope * year)),
         "max_drawdown": float(np.max(1 - equity / np.maximum.accumulate(equity))),
         "volatility": float(returns.std(ddof=1) * year**0.5) if len(returns) > 1 else np.nan,

@@ -10,12 +10,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Bools, Floats, Span
+from wfo_dist.arrays import Array, Bools, Floats, Ints, Span
 from wfo_dist.bits import Packed, Tile
 from wfo_dist.evidence.overfitting import BLOCKS
 from wfo_dist.job import Job
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.scoring.objectives import Scoring
+from wfo_dist.scoring.round_trips import RoundTrips, Window
 from wfo_dist.scoring.scoresheet import Scoresheet, score_series
 from wfo_dist.simulation.account import total_return
 from wfo_dist.simulation.market import Market
@@ -70,9 +71,8 @@ def sharpe_scoring(job: Job) -> Scoring:
 
 def job_scoring(job: Job) -> Scoring:
     selection, risk_free = job.study.selection, sharpe_scoring(job).risk_free
-    return Scoring(
-        job.objective, job.sessions_per_year, risk_free, selection.min_fills, selection.max_drawdown
-    )
+    limits = selection.min_fills, selection.max_drawdown, selection.min_trades
+    return Scoring(job.objective, job.sessions_per_year, risk_free, *limits)
 
 
 def pbo_periods(group: SelectionGroup) -> list[Span]:
@@ -161,14 +161,17 @@ class Sweep:
             keys = {index: tuple((chosen[index] or {}).items()) for index in together}
             rows = {key: row for row, key in enumerate(dict.fromkeys(keys.values()))}
             cells, training = Cells.of([dict(key) for key in rows]), self.splits[together[0]].training
-            found = self._training_returns(cells, {index: rows[key] for index, key in keys.items()})
+            row_of = {index: rows[key] for index, key in keys.items()}
+            found = self._training_returns(cells, row_of)
+            trades = self._training_trades(cells, row_of) if self.scoring.scores_trades else None
             # A fit may take the start of the training for itself, and leave only the rest to be scored.
             scored = [sessions_in(self.splits[index].train)[-len(found[index][0]) :] for index in together]
-            scores = score_series(
-                self.scoring.at(np.concatenate(scored)), [found[index][0] for index in together]
-            ).tolist()
+            series = [found[index][0] for index in together]
+            scores = score_series(self.scoring.at(np.concatenate(scored)), series, trades).tolist()
             for index, score in zip(together, scores, strict=True):
-                picks[index] = Pick(chosen[index], score, total_return(found[index][0]), found[index][1])
+                returns, figures = found[index]
+                figures = figures and figures | {"objective": score}
+                picks[index] = Pick(chosen[index], score, total_return(returns), figures)
                 follows_trace = follows_trace and math.isclose(
                     score, swept[index], rel_tol=1e-9, abs_tol=1e-12
                 )
@@ -275,14 +278,44 @@ class Sweep:
             index: (returns[row, slice(*self.splits[index].training)], None) for index, row in rows.items()
         }
 
+    def _training_trades(self, cells: Cells, rows: dict[int, int]) -> list[Floats]:
+        """The returns of the trades that some splits are scored on, in the order of `rows`."""
+        training, found = self.splits[min(rows)].training, {}
+
+        def keep(first: int, trips: RoundTrips, splits: Sequence[int]) -> None:
+            for index in splits:
+                if 0 <= rows[index] - first < trips.sums.shape[2]:
+                    found[index] = trips.returns(index, rows[index] - first)
+
+        if self.group.is_portfolio:
+            for some, book in self.books(cells, training):
+                for members, splits in self._accounts(list(rows)):
+                    done = run_shared(self.plan, book, members=members, with_parts=True)
+                    keep(some.start, RoundTrips.shared(self._windows, book, done, True), splits)
+        else:
+            alone, params = self._alone, self.job.account_params(cells)
+            tiles, no_edges = alone.candidate_tiles(cells, training, exact=True), np.zeros(0, np.int64)
+            for first, returns, _, turns in alone.candidates.batches_with_turns(tiles, params, no_edges):
+                keep(first, RoundTrips.alone(self._windows, alone.market, turns, returns, True), list(rows))
+        return [found[index] for index in rows]
+
+    def _accounts(self, splits: list[int]) -> list[tuple[Ints | None, list[int]]]:
+        """The members of each shared account that some of these splits train on, None being all, and those splits."""
+        return [(None, splits)]
+
+    @cached_property
+    def _windows(self) -> list[Window]:
+        """Each split's training, in the sessions that its account counts."""
+        origin = 0 if self.group.is_portfolio else self.members[0].origin
+        return [tuple((start - origin, end - origin) for start, end in split.train) for split in self.splits]
+
     def _score(self, cells: Cells, periods: Sequence[Span]) -> Scores:
         windows = [split.train[0] for split in self.splits]
         if self.group.is_portfolio:
             sheet = Scoresheet(self.scoring, windows, len(cells), periods)
             for some, book in self.books(cells, windows[0]):
-                done = run_shared(self.plan, book, sheet.windows.edges)
-                sheet.add_returns(some.start, done.returns, done.tallies)
-                del book, done  # Before the next are made.
+                sheet.add_book(some.start, self.plan, book)
+                del book  # Before the next is made.
         else:
             sheet = self._score_alone(cells, windows, periods)
         return Scores(sheet.scores, sheet.eligible, sheet.moments)

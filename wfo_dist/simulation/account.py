@@ -41,6 +41,7 @@ from wfo_dist.simulation.orders import (
 )
 from wfo_dist.simulation.resting import for_listing, list_any, start_listing
 from wfo_dist.simulation.schedule import BarSchedule
+from wfo_dist.simulation.turns import TurnLog, finish_cell, open_turns, write_turn
 
 FILLS, HELD, RUINS = range(3)  # Columns of a tally
 _U = np.uint64  # Unsigned indices skip numba's check for negative ones, which blocks vectorising.
@@ -53,6 +54,7 @@ class AccountBuffers(NamedTuple):
 
     schedule: BarSchedule
     log: FillLog  # Empty for candidates. An account with a log is a real one, whose ruin is final
+    turns: TurnLog  # Empty unless the trades are scored
     by_bar: Floats  # Scratch: the bars' returns, where they are not the sessions'
     changes: Ints  # Scratch
     orders: Orders  # Scratch
@@ -63,6 +65,7 @@ def account_buffers(market: Market, schedule: BarSchedule, log_rows: int = 0) ->
     return AccountBuffers(
         schedule=schedule,
         log=open_log(log_rows),
+        turns=open_turns(0),
         by_bar=np.empty(bars),
         changes=room_for_changes(bars),
         orders=room_for_orders(market, _MOST_ROOM),
@@ -99,8 +102,10 @@ def _run_each(
     tallies: Floats,
 ) -> None:
     for cell in range(len(returns)):
-        out = returns[cell] if market.dense else buffers.by_bar
+        out, turns = returns[cell] if market.dense else buffers.by_bar, buffers.turns.counts[0]
         _run(market, buffers, flat, targets, account_params, cell, edges, out, tallies[cell])
+        if len(buffers.turns.rows):
+            finish_cell(buffers.turns, turns, market.session, out)
         if not market.dense:
             _compound(market, out, returns[cell])
 
@@ -142,11 +147,13 @@ def _run(
 
         solvent = True
         while solvent and orders.tags[_U(row)].when == bar:
-            tag, was = orders.tags[_U(row)], units
+            tag, was, had = orders.tags[_U(row)], units, cash
             if is_plain:
                 cash, units, solvent = _fill(market, False, buffers, _U(row), cash, units, scale)
             else:
                 cash, units, solvent = _fill(market, True, buffers, _U(row), cash, units, scale)
+            if len(buffers.turns.rows):
+                _note_turn(buffers, _U(row), (had, was), (cash, units), equity)
             fills, row = fills + (differ(units, was) & (tag.legs != 0)), row + 1
 
         ruin, until = bar, bar + 1
@@ -182,6 +189,20 @@ def _fill(
     if not solvent:
         write_off(quote.prices, cash, units, (buffers.log, tag.when), RUIN)
     return cash, units, solvent
+
+
+@inline
+def _note_turn(
+    buffers: AccountBuffers,
+    row: Any,
+    before: tuple[float, PerLeg],
+    after: tuple[float, PerLeg],
+    equity: float,
+) -> None:
+    quote, _, _ = read_order(buffers.orders, False, row, after[1])
+    turn = buffers.turns.rows[buffers.turns.counts[0]]
+    turn.session = buffers.orders.tags[row].when
+    buffers.turns.counts[0] += write_turn(turn, quote.prices, before, after, equity)
 
 
 @inline

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Floats, Ints, Words
+from wfo_dist.arrays import Array, Bools, Floats, Ints, Words
 from wfo_dist.bits import Packed, Tile, packed
 from wfo_dist.simulation.account import AccountBuffers, account_buffers, run_accounts
 from wfo_dist.simulation.changes import for_kernels
@@ -18,11 +18,14 @@ from wfo_dist.simulation.long_flat import (
     transition_returns,
 )
 from wfo_dist.simulation.market import Market, can_sell_for_nothing
+from wfo_dist.simulation.orders import MOST_ORDERS_A_BAR
 from wfo_dist.simulation.rebased import REBASED, RebaseBuffers, rebase_buffers, run_rebased
 from wfo_dist.simulation.schedule import build_schedule
+from wfo_dist.simulation.turns import open_turns
 
 BATCH_CELLS = 72  # Summed at once. A power of two would make their statistics collide in the cache.
 FEWEST_LOOKED_UP = 64  # Below this many cells, the long-or-flat lookup is slower than simulating.
+_BARS_WITH_TURNS = 1 << 19  # Of all the cells in a batch that has room for their turns
 _NO_EDGES = np.array([np.iinfo(np.int64).max])
 LongFlatTaker = Callable[[TransitionReturns, int, Words], None]  # Of a tile's first cell and its condition
 
@@ -87,6 +90,24 @@ class Candidates:
                     filled = 0
         if filled:
             yield cell - filled, returns[:filled], tallies[:filled]
+
+    def batches_with_turns(
+        self, tiles: Iterable[Tile], account_params: Floats, edges: Ints
+    ) -> Iterator[tuple[int, Floats, Floats, Array]]:
+        """As exact `batches`, each with its cells' turns. No shortcut finds those."""
+        market, bar_edges, bars = self.market, self.bar_edges(edges), len(self.market.session)
+        height = max(min(BATCH_CELLS, len(account_params), _BARS_WITH_TURNS // bars), 1)
+        returns, tallies = np.empty((height, len(market.last_bar))), np.empty((height, len(edges), 3))
+        log = open_turns(height * bars * MOST_ORDERS_A_BAR)
+        buffers, cell, filled = self._account(account_params)._replace(turns=log), 0, 0
+        for tile in tiles:
+            while count := min(height - filled, len(tile)):
+                out = returns[filled : filled + count], tallies[filled : filled + count]
+                run_accounts(market, buffers, tile[:count], account_params[cell:], bar_edges, *out)
+                tile, cell, filled = tile[count:], cell + count, filled + count
+                if filled == height or cell == len(account_params):
+                    yield cell - filled, returns[:filled], tallies[:filled], log.take()
+                    filled = 0
 
     @cached_property
     def _transitions(self) -> TransitionReturns | None:

@@ -121,6 +121,16 @@ def first_touch(
         lowest, highest = (floor, ceiling) if side > 0 else (-ceiling, -floor)
         while start < end and (market.reach[_U(start), 0] > lowest) & (market.reach[_U(start), 1] < highest):
             start += REACH
+        if start < end and start + REACH <= len(
+            market.session
+        ):  # Without branches, which could not be foreseen.
+            first = REACH
+            for lane in range(REACH):
+                at = _U(start) + _U(lane)
+                first = min(
+                    first, lane if (market.low[0, at] <= lowest) | (market.high[0, at] >= highest) else REACH
+                )
+            return min(start + first, end), stop
     for bar in range(_U(start), _U(end)):
         worst, best = _extremes(market, bar, side)
         if worst <= floor or best >= ceiling:

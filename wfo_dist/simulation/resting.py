@@ -94,9 +94,12 @@ def on_market(market: Market, tile: OrderTile) -> MarketOrderTile:
         prices[priced] = prices[priced] / roll_factors(market.close[0], gap) + np.append(gap[1:], 0.0)
     wanted = np.zeros((len(prices), 2), bool)
     wanted[tile.rows[:, _FALLING_SLOTS], _FALLS] = wanted[tile.rows[:, _RISING_SLOTS], _RISES] = True
-    touches = np.zeros((len(prices), 2, words_for(prices.shape[1]) * WORD), bool)
-    _find_touches(prices, market.low[0], market.high[0], wanted, touches)
-    return MarketOrderTile(prices, tile.rows, np.packbits(touches, -1, "little").view(np.uint64))
+    wanted[0] = False
+    touches, pairs = np.zeros((len(prices), 2, words_for(prices.shape[1])), np.uint64), np.argwhere(wanted)
+    found = np.zeros((len(pairs), touches.shape[2] * WORD), bool)
+    _find_touches(prices, market.low[0], market.high[0], np.ascontiguousarray(pairs), found)
+    touches[wanted] = np.packbits(found, -1, "little").view(np.uint64)
+    return MarketOrderTile(prices, tile.rows, touches)
 
 
 def one_cell(market: Market, rows: Array) -> Tile:
@@ -249,18 +252,24 @@ def next_bar(
     # Where the cell changes from bar to bar, a later one may allow more entries.
     may_add = len(schedule.row_of_bar) > 0 or entries <= account_params[cell, MAX_ADDS]
     buys, shorts = may_add or exits.side <= 0, may_add or exits.side >= 0
-    leave = SELL if exits.side > 0 else COVER
-    way = _FALLS if exits.side > 0 else _RISES
+    # The rows of the orders that work, by the way that the price must go. Row 0 is never touched.
+    rising = (
+        rows[BUY] * buys,
+        rows[SHORT + 1] * shorts,
+        rows[SELL + 1 if exits.side > 0 else COVER] * (entries > 0),
+    )
+    falling = (
+        rows[BUY + 1] * buys,
+        rows[SHORT] * shorts,
+        rows[SELL if exits.side > 0 else COVER + 1] * (entries > 0),
+    )
+    any_works = rising[0] | rising[1] | rising[2] | falling[0] | falling[1] | falling[2]
     until = min(schedule.next_due[_U(entries > 0), _U(bar)], exits.deadline)
     word, later = _U((bar + 1) // WORD), ~_U(0) << _U((bar + 1) % WORD)
-    while word * _U(WORD) < _U(until):
+    while any_works and word * _U(WORD) < _U(until):
         found = _U(0)
-        if buys:
-            found |= touches[_U(rows[BUY]), _RISES, word] | touches[_U(rows[BUY + 1]), _FALLS, word]
-        if shorts:
-            found |= touches[_U(rows[SHORT]), _FALLS, word] | touches[_U(rows[SHORT + 1]), _RISES, word]
-        if entries:
-            found |= touches[_U(rows[leave]), way, word] | touches[_U(rows[leave + 1]), 1 - way, word]
+        for order in range(3):
+            found |= touches[_U(rising[order]), _RISES, word] | touches[_U(falling[order]), _FALLS, word]
         if found & later:
             until = min(until, np.int64(word * _U(WORD) + trailing_zeros(found & later)))
             break
@@ -294,13 +303,13 @@ def _find_sides(
 
 
 @kernel
-def _find_touches(prices: Floats, low: Floats, high: Floats, wanted: Bools, touches: Bools) -> None:
-    """It errs towards a touch, by more than the bar itself allows for rounding."""
+def _find_touches(prices: Floats, low: Floats, high: Floats, wanted: Ints, touches: Bools) -> None:
+    """For each row and way that is `wanted`. It errs towards a touch, by more than a bar allows for rounding."""
     one = _U(1)
-    for row in range(1, len(prices)):
-        own, falls, rises = prices[row], touches[row, _FALLS], touches[row, _RISES]
-        for bar in range(_U((len(own) - 1) * wanted[row, _FALLS])):
-            falls[bar + one] = low[bar + one] <= own[bar] + 2 * ROUNDED * abs(own[bar])
-        for bar in range(_U((len(own) - 1) * wanted[row, _RISES])):
+    for pair in range(len(wanted)):
+        own, way, found = prices[wanted[pair, 0]], wanted[pair, 1], touches[pair]
+        for bar in range(_U((len(own) - 1) * (way == _FALLS))):
+            found[bar + one] = low[bar + one] <= own[bar] + 2 * ROUNDED * abs(own[bar])
+        for bar in range(_U((len(own) - 1) * (way == _RISES))):
             is_near = high[bar + one] >= own[bar] - 2 * ROUNDED * abs(own[bar])
-            rises[bar + one] = is_near | (own[bar] == AT_MARKET)
+            found[bar + one] = is_near | (own[bar] == AT_MARKET)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.jit import inline, kernel, lean_kernel, tuple_setitem
 from wfo_dist.simulation.account import FILLS, HELD, RUINS
 from wfo_dist.simulation.costs import LONG, SHORT
@@ -43,6 +43,7 @@ from wfo_dist.simulation.market import BORROW, FIXED_SLIP, LOT, MIN_FEE, UNIT_FE
 from wfo_dist.simulation.order_book import OrderBook
 from wfo_dist.simulation.places import admit
 from wfo_dist.simulation.shares import AccountPlan
+from wfo_dist.simulation.turns import TURN, write_turn
 
 FEWEST_FOR_VOLATILITY = 20  # Sessions with a position, before `target_volatility` has a value
 _U = np.uint64
@@ -71,6 +72,7 @@ class SharedPass(NamedTuple):
     filled: (
         Floats  # By order: each leg's units and the cash it brought, over the last equity; then 1 for a fill
     )
+    turns: Array  # By order, of dtype TURN. Kept whenever `filled` is
     log: FillLog  # Its bars are rows of the book
     interest: Floats  # By cell: all that the cash has earned, where a log is kept
     too_dear: Ints  # By instrument: the orders that could not afford one lot
@@ -134,6 +136,7 @@ def run_shared(
         tallies=np.zeros((book.cells, len(edges), 3)),
         gross=_ABSENT,
         filled=_ABSENT,
+        turns=np.zeros(rows * with_parts, TURN),
         log=open_log(0),
         interest=np.zeros(book.cells),
         too_dear=np.zeros(instruments, np.int64),
@@ -158,14 +161,14 @@ def run_shared(
 
 
 def parts_of(book: OrderBook, done: SharedPass) -> Iterator[tuple[Floats, Floats]]:
-    """Each instrument's part of the `returns[cell, session]` beyond the interest, and of the tallies.
+    """Each member's part of the `returns[cell, session]` beyond the interest, and of the tallies.
 
     The pass must have been run `with_parts`. Outside a ruin, the parts add up to the excess return. Each is
     overwritten by the next.
     """
     growth = np.ascontiguousarray(1 + done.returns.T)
     dilution, parts = np.divide(1, growth, out=growth, where=growth > 0), np.empty(growth.shape)
-    for instrument in range(len(book.costs)):
+    for instrument in done.members.tolist():
         tallies = np.zeros(done.tallies.shape)
         _parts(book, done, instrument, dilution, (0.0,) * book.costs.shape[1], parts, tallies)
         yield parts.T, tallies
@@ -264,6 +267,9 @@ def _fill_orders(
                 asked.filled[row, leg] = units[leg] / accounts.equity[cell]
             asked.filled[row, len(flat)] = (after - cash) / accounts.equity[cell]
             asked.filled[row, len(flat) + 1] = is_fill
+            turn = asked.turns[row]
+            turn.session, turn.cell = session, cell
+            write_turn(turn, quote.prices, (cash, was), (after, units), accounts.equity[cell])
         if extras and costs[0, LOT] and solvent and is_sized(tag):
             asked.too_dear[member] += _bought_none(tag, amounts, most, units)
         cash, row = after, row + _U(1)

@@ -10,8 +10,8 @@ import numpy as np
 
 from wfo_dist.arrays import Floats
 from wfo_dist.jit import inline, trailing_zeros, tuple_setitem
-from wfo_dist.simulation.exits import margin_of, precision_of, trailed
-from wfo_dist.simulation.fills import ADD, EVERY_LEG, PROFIT, SIGNAL, STOP, Orders
+from wfo_dist.simulation.exits import ROUNDED, margin_of, precision_of, trailed
+from wfo_dist.simulation.fills import ADD, EVERY_LEG, PROFIT, SIGNAL, STOP, Orders, PerLeg
 from wfo_dist.simulation.market import CLOSE, OPEN, PREVIOUS_CLOSE, Market
 from wfo_dist.simulation.orders import (
     Exits,
@@ -81,7 +81,10 @@ def trade_bar(
     orders: Orders,
     row: int,
 ) -> tuple[int, Position]:
-    """Write the fills of the worst path. `timing` is that of market orders. Most bars have only one path."""
+    """Write the fills of the worst path. `timing` is that of market orders."""
+    end, after = _lone_fill(market, bar, timing, params, working, position, orders, row)
+    if end > row:
+        return end, after
     tie = _TIE * abs(market.close[0, _U(bar)])
     path, paths, worst, least, earliest, is_final = 0, 1, 0, np.inf, np.inf, False
     while True:
@@ -95,6 +98,80 @@ def trade_bar(
             return end, after
         is_final = path + 1 == paths
         path = worst if is_final else path + 1
+
+
+@inline
+def _lone_fill(
+    market: Market,
+    bar: int,
+    timing: int,
+    params: Floats,
+    working: Working,
+    position: Position,
+    orders: Orders,
+    row: int,
+) -> tuple[int, Position]:
+    """Most bars reach one order or level and come near no other, so their path does not matter.
+
+    This writes their fills, as `_follow` would but far sooner. For any other bar it returns the same `row`.
+    """
+    now, exits = _U(bar), position.exits
+    opening, high, low = market.open[0, now], market.high[0, now], market.low[0, now]
+    triggers = (working.buy, working.short, working.leave, _stop_of(exits), _profit_of(exits))
+    near, event, trigger = 0, _NOTHING, no_trigger()
+    for each in range(_NOTHING):
+        if _is_near(triggers[each], high, low):
+            near, event, trigger = near + 1, each, triggers[each]
+    side = 1.0 if event == _BUY else -1.0 if event == _SHORT else 0.0
+    is_whole = market.has_extreme[0, now] & market.has_extreme[1, now] & (opening == opening)
+    is_plain = (
+        (working.resize == SIGNAL) & (side != exits.side) & ((trigger.price < np.inf) | (timing == OPEN))
+    )
+    if not ((near == 1) & is_whole & is_plain):
+        return row, position
+    rests = (trigger.price < np.inf) & (trigger.direction * (trigger.price - opening) > 0)
+    if rests and not _is_passed(trigger, opening, high, low):
+        return row, position
+    price, exits = (trigger.price if rests else opening,), no_exits()
+    end = _write_turn(market, bar, now, params, event, price, orders, row)
+    if not side:
+        return end, Position(exits, 0)
+    exits = _with_own_levels(exits_of_entry(market, bar, OPEN, params, side, price), working)
+    stops, profits = _is_near(_stop_of(exits), high, low), _is_near(_profit_of(exits), high, low)
+    if (exits.trail.fraction != 0) | (exits.trail.atrs != 0) | (stops & profits):
+        return row, position
+    if not stops | profits:
+        return end, Position(exits, 1)
+    # One level follows for certain if the entry was at the open, or on the way to it.
+    level, event = (_stop_of(exits), _STOP_LEVEL) if stops else (_profit_of(exits), _PROFIT_LEVEL)
+    if (rests and level.direction != trigger.direction) or not _is_passed(level, price[0], high, low):
+        return row, position
+    return _write_turn(market, bar, now, params, event, (level.price,), orders, end), Position(no_exits(), 0)
+
+
+@inline
+def _is_passed(trigger: Trigger, start: float, high: float, low: float) -> bool:
+    """Whether its price lies between `start` and the bar's extreme, by more than any rounding."""
+    beyond = high - trigger.price if trigger.direction > 0 else trigger.price - low
+    return min(trigger.direction * (trigger.price - start), beyond) > ROUNDED * abs(trigger.price)
+
+
+@inline
+def _is_near(trigger: Trigger, high: float, low: float) -> bool:
+    """Whether the bar gets to within any rounding of it. A market order always is near."""
+    beyond = high - trigger.price if trigger.direction > 0 else trigger.price - low
+    return beyond >= -ROUNDED * abs(trigger.price)
+
+
+@inline
+def _write_turn(
+    market: Market, bar: int, quoted: Any, params: Floats, event: int, price: PerLeg, orders: Orders, row: int
+) -> int:
+    """An entry, a reversal or an exit."""
+    side = 1.0 if event == _BUY else -1.0 if event == _SHORT else 0.0
+    reason = STOP if event == _STOP_LEVEL else PROFIT if event == _PROFIT_LEVEL else SIGNAL
+    amounts = units_per_equity(market, _U(bar - 1), params, (side,), price)
+    return write_order(market, _U(bar), quoted, reason, EVERY_LEG, price, amounts, orders, row)
 
 
 @inline
@@ -172,9 +249,7 @@ def _follow(
         else:
             if is_first_holding and entries:  # Its exit and its order to add go with it.
                 triggers = tuple_setitem(triggers, _BUY if exits.side > 0 else _SHORT, no_trigger())
-            reason = STOP if event == _STOP_LEVEL else PROFIT if event == _PROFIT_LEVEL else SIGNAL
-            amounts = units_per_equity(market, before, params, (side,), price)
-            row = write_order(market, now, quoted, reason, EVERY_LEG, price, amounts, orders, row)
+            row = _write_turn(market, bar, quoted, params, event, price, orders, row)
             exits, entries, is_first_holding = no_exits(), int(side != 0), False
             if side:
                 exits = _with_own_levels(exits_of_entry(market, bar, at, params, side, price), working)

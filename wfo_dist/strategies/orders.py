@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,7 +118,7 @@ def as_tile(orders: Orders, instrument: Instrument) -> OrderTile:
 
 def write_slot(slot: Slot, instrument: Instrument, row: Floats) -> None:
     """Its price on the bars that give the order, and NaN on the others."""
-    when = _series(slot, slot.when, instrument)
+    when = _always(len(row)) if slot.when is True else _series(slot, slot.when, instrument)
     if when.dtype != bool:
         if not ((when == 0) | (when == 1) | (when != when)).all():
             remedy = (
@@ -134,6 +135,11 @@ def write_slot(slot: Slot, instrument: Instrument, row: Floats) -> None:
     if _write_prices(frozen(np.ascontiguousarray(price, float)), frozen(np.ascontiguousarray(when)), row):
         where = name_bar(instrument, int(np.isinf(row).argmax()))
         raise UnusableTargets(f"gave `{slot.name}` an infinite value at {where}. Use NaN for none.")
+
+
+@lru_cache(maxsize=1)
+def _always(bars: int) -> Array:
+    return frozen(np.ones(bars, bool))
 
 
 def _series(slot: Slot, values: Any, instrument: Instrument) -> Array:

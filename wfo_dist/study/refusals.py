@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from wfo_dist.errors import StudyError
+from wfo_dist.study.selection import TRADE_OBJECTIVES
 from wfo_dist.study.study import Study
 
 Kind = Literal["rule", "fitted rule", "model", "portfolio", "fitted portfolio"]
@@ -129,7 +130,19 @@ REFUSALS = (
 )
 
 
-def refuse_unsound(study: Study, kind: Kind, name: str, walks: bool = True) -> None:
+def refuse_unsound(
+    study: Study, kind: Kind, name: str, walks: bool = True, takes_trades: bool = False
+) -> None:
+    """`takes_trades` is whether the study's own objective does."""
+    selection = study.selection
+    if kind in _PORTFOLIOS and (
+        takes_trades or selection.objective in TRADE_OBJECTIVES or selection.min_trades
+    ):
+        raise StudyError(
+            f"{name} trades all its instruments together, so one holding is no bet of its own: a hedge is meant to "
+            "lose, and a change of weights is no trade. Choose by an objective of returns, with selection.min_fills "
+            "in place of selection.min_trades."
+        )
     for refusal in REFUSALS:
         if kind in refusal.kinds and (walks or refusal.in_backtests) and refusal.applies(study):
             raise StudyError(refusal.message.format(name=name))

@@ -9,12 +9,13 @@ from wfo_dist.errors import suggestion
 from wfo_dist.study.section import Section
 
 OBJECTIVES = ("sharpe", "sortino", "total_return", "calmar", "robust_mar", "return_over_avg_drawdown")
+TRADE_OBJECTIVES = ("profit_factor", "sqn")  # These score trades, and not session returns
 
 
 class SelectionSettings(Section):
     objective: Any = "sharpe"
     """The training score: `"sharpe"`, `"sortino"`, `"total_return"`, `"calmar"`, `"return_over_avg_drawdown"`,
-    `"robust_mar"`, or your own function as `"file.py:name"`."""
+    `"robust_mar"`, `"profit_factor"`, `"sqn"`, or your own function as `"file.py:name"`."""
     pick: Literal["neighbourhood", "best"] = "neighbourhood"
     """`"neighbourhood"` takes the cell with the highest mean score among itself and its neighbours. `"best"`
     takes the highest score."""
@@ -27,12 +28,15 @@ class SelectionSettings(Section):
     """Under `instrument_kfold`, make every fold choose near the same peak of the training scores."""
     min_fills: NonNegativeInt = 1
     """The fills that a cell needs in the training window before it can be chosen."""
+    min_trades: NonNegativeInt = 0
+    """The trades that a cell must enter in the training window before it can be chosen."""
     max_drawdown: float | None = Field(default=None, gt=0, le=1)
     """The deepest training drawdown that a chosen cell may have, as a fraction."""
 
     @field_validator("objective")
     @classmethod
     def _known(cls, objective: Any) -> str | Callable[..., float]:
-        if callable(objective) or objective in OBJECTIVES or ":" in str(objective):
+        names = OBJECTIVES + TRADE_OBJECTIVES
+        if callable(objective) or objective in names or ":" in str(objective):
             return objective
-        raise ValueError(f'{suggestion(str(objective), OBJECTIVES)} Your own is written "file.py:name"')
+        raise ValueError(f'{suggestion(str(objective), names)} Your own is written "file.py:name"')

@@ -82,22 +82,26 @@ class PurgedSplitter(Splitter):
     def describe(self, tested: Tested) -> dict[str, Any]:
         memory, returns = self._memory, tested.path_returns
         step = -(-len(memory.autocorrelation) // _MOST_LAGS_SHOWN)
-        train_scores, tests = defaultdict(list), defaultdict[int, dict[Span, Floats]](dict)
+        train_scores, tests = defaultdict(list), defaultdict[int, dict[Span, int]](dict)
         for choice in (choice for own in tested.choices.values() for choice in own):
             if np.isfinite(choice.train_score):
                 train_scores[choice.split.number].append(choice.train_score)
-        for path, own in zip(self.paths, returns, strict=True):
-            for split, (start, end) in path:
-                tests[split.number][start, end] = own[start - tested.first : end - tested.first]
+        for row, path in enumerate(self.paths):
+            for split, span in path:
+                tests[split.number][span] = row
+
+        def test_score(split: Split) -> float:
+            spans = [(tests[split.number][span], span) for span in split.test]
+            parts = [returns[row, start - tested.first : end - tested.first] for row, (start, end) in spans]
+            return tested.figures(np.concatenate(parts), spans)["objective"]
+
         splits = [
             {
                 "fold": split.number,
                 "tested": self._tested_groups(split),
                 "training": self._dates(split.train),
                 "train_score": np.mean(train_scores[split.number] or np.nan),
-                "test_score": tested.figures(
-                    np.concatenate([tests[split.number][span] for span in split.test]), split.test
-                )["objective"],
+                "test_score": test_score(split),
             }
             for split in self.splits[:-1]
         ]

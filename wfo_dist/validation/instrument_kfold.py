@@ -101,9 +101,8 @@ class InstrumentSplitter(Splitter):
         rows = []
         for split, own_peaks in zip(splits, peaks, strict=True):
             (period, group), choice = divmod(split.number, count), chosen.get(split.number) or Choice(split)
-            validation = tested.figures(
-                returns[group][slice(*np.subtract(split.testing, tested.first))], [split.testing]
-            )
+            own = returns[group][slice(*np.subtract(split.testing, tested.first))]
+            validation = tested.figures(own, [(0, split.testing)], split.test_symbols)
             training = {name: (choice.train_figures or {}).get(name, np.nan) for name in validation}
             rows.append(
                 {

@@ -38,8 +38,10 @@ class Tested(Protocol):
 
     def performance(self, returns: Floats) -> Mapping[str, Any]: ...
 
-    def figures(self, returns: Floats, spans: Sequence[Span]) -> dict[str, float]:
-        """The objective, and the other figures that `Choice.train_figures` has, for the returns of those spans."""
+    def figures(
+        self, returns: Floats, spans: Sequence[tuple[int, Span]], symbols: Sequence[str] | None = None
+    ) -> dict[str, float]:
+        """The objective, and the other figures that `Choice.train_figures` has. Each span comes with its path."""
 
     def peaks(self, splits: Sequence[Split]) -> list[dict[str, Any]]:
         """For each of some splits, its local maxima, and whether its choice lies on the others' hill."""

@@ -9,6 +9,7 @@ from wfo_dist.jit import inline, kernel, lean_kernel
 from wfo_dist.scoring.objectives import AVERAGE_DRAWDOWN, Scoring
 from wfo_dist.scoring.purged.merges import OPENS, SLOT, Depths, Merges, groups_within
 from wfo_dist.scoring.purged.trades import GROUP, UNTIL, carried_counts
+from wfo_dist.scoring.round_trips import RoundTrips
 from wfo_dist.scoring.scoresheet import summarise
 from wfo_dist.scoring.stretches import FILL_COUNT, STATISTICS
 from wfo_dist.scoring.sweep import Scores
@@ -34,6 +35,7 @@ class PurgedPortfolio:
 
     def __init__(self, plan: Merges, total: Floats, counted: Floats, members: int) -> None:
         self.plan, self.total, self.counted = plan, total, counted
+        self.trips: RoundTrips | None = None  # By split, if the scoring needs them
         shape = len(total), *plan.left_out.shape
         place, pool = np.full(shape, _NOWHERE), np.empty(len(total) * _most_aside(plan, members))
         self._aside = _Aside(plan.edges, plan.left_out, place, pool, np.zeros(1, int), np.zeros((*shape, 2)))

@@ -9,10 +9,11 @@ from wfo_dist.arrays import Array, Floats, Ints, Span
 from wfo_dist.bits import Tile
 from wfo_dist.scoring import stretches
 from wfo_dist.scoring.instrument import LoadedInstrument
-from wfo_dist.scoring.objectives import AVERAGE_DRAWDOWN, OWN, Scoring
+from wfo_dist.scoring.objectives import AVERAGE_DRAWDOWN, Scoring, score_trades
 from wfo_dist.scoring.purged import trades
 from wfo_dist.scoring.purged.merges import Merges, plan_merges
 from wfo_dist.scoring.purged.portfolio import PurgedPortfolio
+from wfo_dist.scoring.round_trips import COUNT, RoundTrips
 from wfo_dist.scoring.scoresheet import Scoresheet, summarise
 from wfo_dist.scoring.sweep import RETURNS_BYTES, Scores, Sweep
 from wfo_dist.simulation.account import RUINS
@@ -35,13 +36,14 @@ class PurgedSweep(Sweep):
         found = Scores(
             np.empty(shape), np.empty(shape, bool), np.empty((2, len(periods), len(cells)), np.float32)
         )
-        objective = self.scoring.code
-        if objective < AVERAGE_DRAWDOWN and not self.group.is_portfolio:
+        scoring = self.scoring
+        if scoring.code < AVERAGE_DRAWDOWN and not (self.group.is_portfolio or scoring.needs_trades):
             self._score_instrument(cells, edges, found)
             return found
         for some, accounts in self._simulate(cells):
-            found.moments[:, :, some] = _moments(accounts.total, accounts.counted, edges, self.scoring)
-            (self._score_joined if objective == OWN else self._score_merged)(accounts, some.start, found)
+            found.moments[:, :, some] = _moments(accounts.total, accounts.counted, edges, scoring)
+            score = self._score_joined if callable(scoring.objective) else self._score_merged
+            score(accounts, some.start, found)
             del accounts  # Before the next are made.
         return found
 
@@ -100,11 +102,15 @@ class PurgedSweep(Sweep):
             plan.score(scoring, slots, found, rows)
 
     def _score_merged(self, accounts: PurgedPortfolio, first: int, found: Scores) -> None:
-        cells = len(accounts.total)
+        cells, trips = len(accounts.total), accounts.trips
+        if trips and self.scoring.scores_trades:
+            found.scores[:, first : first + cells] = score_trades(self.scoring.objective, trips.sums)
         slots = self._plan.new_slots(min(BATCH_CELLS, cells))
         for start in range(0, cells, BATCH_CELLS):
             end = min(start + BATCH_CELLS, cells)
             accounts.score(self.scoring, slice(start, end), slots, found, slice(first + start, first + end))
+        if trips:
+            found.eligible[:, first : first + cells] &= trips.sums[COUNT] >= self.scoring.min_trades
 
     def _score_joined(self, accounts: PurgedPortfolio, first: int, found: Scores) -> None:
         """For the user's own objective, each split's returns are put together and scored."""
@@ -115,7 +121,8 @@ class PurgedSweep(Sweep):
             )
             for start in range(0, len(tallies), BATCH_CELLS):  # Few enough to stay in the CPU's cache
                 batch = tallies[start : start + BATCH_CELLS]
-                sheet.add_returns(start, accounts.returns(split, start, len(batch)), batch)
+                trips = accounts.trips and accounts.trips.part(index, slice(start, start + len(batch)))
+                sheet.add_returns(start, accounts.returns(split, start, len(batch)), batch, trips)
             some = slice(first, first + len(tallies))
             found.scores[index, some], found.eligible[index, some] = sheet.scores[0], sheet.eligible[0]
 
@@ -123,6 +130,10 @@ class PurgedSweep(Sweep):
         """Runs of cells that fit in memory, each with its accounts."""
         plan, members = self._plan, self.members
         most = max(RETURNS_BYTES // (8 * PurgedPortfolio.size(plan, self.end, len(members))), 1)
+        with_trades = self.scoring.needs_trades and not exact
+        if with_trades and not self.group.is_portfolio:
+            yield from self._simulate_with_trades(cells)
+            return
         if not self.group.is_portfolio:
             for first in range(0, len(cells), most):
                 some = slice(first, min(first + most, len(cells)))
@@ -134,7 +145,23 @@ class PurgedSweep(Sweep):
             for member, part in zip(members, parts_of(book, done), strict=True):
                 first, carried = self._carried[member.symbol]
                 accounts.set_aside(carried[some.start - first : some.stop - first], *part)
+            if with_trades:
+                accounts.trips = RoundTrips.shared(self._windows, book, done, self.scoring.lists_trades)
             del book, done  # Before the next are made.
+            yield some, accounts
+
+    def _simulate_with_trades(self, cells: Cells) -> Iterator[tuple[slice, PurgedPortfolio]]:
+        """Of one instrument. A trade that is entered in a test is in no training span, so none need be left out."""
+        alone, origin, params = self._alone, self.members[0].origin, self.job.account_params(cells)
+        tiles, carried = self._watched(alone, cells)
+        batches = alone.candidates.batches_with_turns(tiles, params, self._plan.edges - origin)
+        for first, returns, tallies, turns in batches:
+            some, total = slice(first, first + len(returns)), np.pad(returns, ((0, 0), (origin, 0)))
+            accounts = PurgedPortfolio(self._plan, total, tallies, 1)
+            accounts.set_aside(carried[some], total - self.job.rates[: self.end], tallies)
+            accounts.trips = RoundTrips.alone(
+                self._windows, alone.market, turns, returns, self.scoring.lists_trades
+            )
             yield some, accounts
 
     def _simulate_alone(self, cells: Cells, exact: bool) -> PurgedPortfolio:

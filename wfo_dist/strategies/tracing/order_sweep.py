@@ -13,11 +13,17 @@ from wfo_dist.indicators.memo import Memo
 from wfo_dist.order_rows import SLOTS, OrderTile
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.orders import Slot, write_slot
-from wfo_dist.strategies.tracing.plan import Distinct, OrderPlan
+from wfo_dist.strategies.tracing.graph import TraceNode
+from wfo_dist.strategies.tracing.plan import Distinct, Group, OrderPlan
 from wfo_dist.strategies.tracing.sweep import NodeEvaluator, source_of
 from wfo_dist.study.cells import Parameters
 
 _TILE_BYTES, _FEWEST_ROWS, _MOST_CELLS = 8 << 20, 2 * SLOTS, 4096
+
+
+def _is_kept(group: Group, results: list[TraceNode], node: TraceNode) -> bool:
+    """A slot's last step goes into a tile, which the cells share, so the memo need not hold it too."""
+    return (node.is_indicator or node not in results) and group.is_wanted_again(node)
 
 
 class OrderSweep:
@@ -39,7 +45,8 @@ class OrderSweep:
             for slot in trace.slots:
                 nodes = [slot.when] if slot.price is None else [slot.when, slot.price]
                 distinct = group.distinct(nodes[0].parameters | nodes[-1].parameters)
-                evaluate = NodeEvaluator(nodes, partial(source_of, bars, fitted), memo, group.is_wanted_again)
+                is_kept = partial(_is_kept, group, nodes)
+                evaluate = NodeEvaluator(nodes, partial(source_of, bars, fitted), memo, is_kept)
                 slots = slice(slot.number, slot.number + slot.width)
                 self._numbers[group.rows, slots] = self._firsts[-1] + distinct.index[:, None]
                 self._firsts.append(self._firsts[-1] + len(distinct))
