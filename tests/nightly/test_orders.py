@@ -151,6 +151,7 @@ def test_a_header_alone_says_that_nothing_is_held(tmp_path, text):
     [
         ("symbol,quantity\nA,lots\n", "line 2"),
         ('symbol,quantity\nA,"1,200"\n', "decimals or thousands"),
+        ("A,3\n", "Start the file with the line symbol,quantity"),
         ("symbol,price\nA,3\n", "symbol and quantity"),
         ("symbol,quantity\na,3\n", "Spell them alike"),
     ],

@@ -165,7 +165,7 @@ def test_events_and_samplers_score_the_same_trades(scheme, tmp_path):
     frame, tables = market(1, 420)["S000"], {"selection": {"objective": "profit_factor", "min_trades": 2}}
     validation = {"train": 200, "test": 100}
     if scheme == "events":
-        events = write_events(tmp_path / "events.csv", {"alone": frame.index[[260, 340]]})
+        events = write_events(tmp_path / "events.csv", {"alone": frame.index[[60, 340]]})
         validation = {"scheme": "events", "events": events, "train": 200}
     else:
         tables["search"] = {"sampler": "random", "trials": 3}

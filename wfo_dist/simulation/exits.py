@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Floats
-from wfo_dist.jit import inline
+from wfo_dist.jit import inline, trailing_zeros
 from wfo_dist.simulation.fills import (
     ATR_STOP,
     ATR_TAKE_PROFIT,
@@ -23,6 +23,7 @@ from wfo_dist.simulation.fills import (
     TRAILING_STOP,
 )
 from wfo_dist.simulation.market import REACH, Market
+from wfo_dist.simulation.vectors import bits_outside
 
 NO_EXIT = -1
 _U = np.uint64
@@ -121,16 +122,9 @@ def first_touch(
         lowest, highest = (floor, ceiling) if side > 0 else (-ceiling, -floor)
         while start < end and (market.reach[_U(start), 0] > lowest) & (market.reach[_U(start), 1] < highest):
             start += REACH
-        if start < end and start + REACH <= len(
-            market.session
-        ):  # Without branches, which could not be foreseen.
-            first = REACH
-            for lane in range(REACH):
-                at = _U(start) + _U(lane)
-                first = min(
-                    first, lane if (market.low[0, at] <= lowest) | (market.high[0, at] >= highest) else REACH
-                )
-            return min(start + first, end), stop
+        if start < end and start + REACH <= len(market.session):
+            reached = bits_outside(market.low, market.high, start, lowest, highest)
+            return min(start + int(np.int64(trailing_zeros(reached))), end), stop
     for bar in range(_U(start), _U(end)):
         worst, best = _extremes(market, bar, side)
         if worst <= floor or best >= ceiling:

@@ -11,13 +11,14 @@ from wfo_dist.indicators import atr, realised_volatility, sma
 from wfo_dist.indicators.decorators import frozen
 from wfo_dist.simulation.costs import funding, half_spreads
 from wfo_dist.simulation.features import Feature, as_bits, features_of
+from wfo_dist.simulation.vectors import BURST
 from wfo_dist.study.execution import ExecutionSettings
 
 # When an order fills: the close before the bar, the bar's open, or its close.
 PREVIOUS_CLOSE, OPEN, CLOSE = range(3)
 # Columns of `Market.costs`. Positions are multiples of a LOT of units, unless it is 0.
 FEE_RATE, UNIT_FEE, RANGE_SLIP, FIXED_SLIP, BORROW, MAKER_RATE, MIN_FEE, LOT = range(8)
-REACH = 16  # Bars that the search for an exit can skip at once
+REACH = BURST  # Bars that the search for an exit can skip at once
 _COPIES_IN_A_ROW = 5
 _LONGEST_USUAL_GAP = 7  # Sessions: a weekly instrument among ones that trade every day
 _ABSENT = np.empty((0, 0))

@@ -214,15 +214,19 @@ def working_orders(
 ) -> Working:
     """Those of the bar `given` that work on the next one. It `is_too_late` for a market entry that cannot be kept."""
     rows, side, none = resting.rows[_U(cell)], position.exits.side, no_trigger()
-    prices = resting.prices
-    long_levels = prices[_U(rows[STOP_LEVEL]), given], prices[_U(rows[PROFIT_LEVEL]), given]
-    short_levels = prices[_U(rows[STOP_LEVEL + 1]), given], prices[_U(rows[PROFIT_LEVEL + 1]), given]
+    prices, long_levels, short_levels = resting.prices, (np.nan, np.nan), (np.nan, np.nan)
     if flags & (FROZEN | BARRED | UNTRADABLE):
         leave = Trigger(AT_MARKET, 1.0, False) if side and not flags & FROZEN else none
         return Working(none, none, leave, long_levels, short_levels, SIGNAL)
     is_full = position.entries > params[MAX_ADDS]
     buy = none if is_full and side > 0 else _given(prices, rows, BUY, given, 1.0)
     short = none if is_full and side < 0 else _given(prices, rows, SHORT, given, -1.0)
+    if (
+        buy.price == buy.price
+    ):  # The levels are seldom in the CPU's cache, so they are read only for an entry.
+        long_levels = prices[_U(rows[STOP_LEVEL]), given], prices[_U(rows[PROFIT_LEVEL]), given]
+    if short.price == short.price:
+        short_levels = prices[_U(rows[STOP_LEVEL + 1]), given], prices[_U(rows[PROFIT_LEVEL + 1]), given]
     leave = _given(prices, rows, SELL if side > 0 else COVER, given, -side) if side else none
     resize = RESIZE if flags & NEW_PERIOD else RESIZE_IF_SMALLER if flags & NEW_MEMBER else SIGNAL
     if is_too_late:

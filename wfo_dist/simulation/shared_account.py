@@ -253,6 +253,10 @@ def _fill_orders(
             not solvent
         ):  # It has lost all the equity by itself. The close will show whether the others make up.
             after, units = trade(terms, quote, free, was, flat, entry, SIGNAL if tag.legs else RESIZE), flat
+        if len(asked.turns):
+            turn = asked.turns[row]
+            turn.session, turn.cell = session, cell
+            write_turn(turn, quote.prices, (free, was), (after, units), accounts.equity[cell])
         after = after + _funded(book, row, units) if extras else after
 
         accounts.cash[cell] += after - cash
@@ -267,9 +271,6 @@ def _fill_orders(
                 asked.filled[row, leg] = units[leg] / accounts.equity[cell]
             asked.filled[row, len(flat)] = (after - cash) / accounts.equity[cell]
             asked.filled[row, len(flat) + 1] = is_fill
-            turn = asked.turns[row]
-            turn.session, turn.cell = session, cell
-            write_turn(turn, quote.prices, (cash, was), (after, units), accounts.equity[cell])
         if extras and costs[0, LOT] and solvent and is_sized(tag):
             asked.too_dear[member] += _bought_none(tag, amounts, most, units)
         cash, row = after, row + _U(1)

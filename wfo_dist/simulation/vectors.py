@@ -40,6 +40,26 @@ def changed_bits(_: Any, row: Any, start: Any) -> Any:
 
 
 @intrinsic
+def bits_outside(_: Any, lows: Any, highs: Any, start: Any, lowest: Any, highest: Any) -> Any:
+    """Bit `i` of BURST says whether `lows.flat[start + i] <= lowest` or `highs.flat[start + i] >= highest`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        below, above = (
+            builder.fcmp_ordered(
+                comparison,
+                builder.load(
+                    _pointer(context, builder, kind, arguments[place], arguments[2], BURST), align=8
+                ),
+                _repeated(builder, arguments[3 + place], BURST),
+            )
+            for place, (kind, comparison) in enumerate([(lows, "<="), (highs, ">=")])
+        )
+        return builder.zext(builder.bitcast(builder.or_(below, above), ir.IntType(BURST)), ir.IntType(WORD))
+
+    return types.uint64(lows, highs, types.int64, types.float64, types.float64), generate
+
+
+@intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])

@@ -134,6 +134,7 @@ def _lone_fill(
         return row, position
     price, exits = (trigger.price if rests else opening,), no_exits()
     end = _write_turn(market, bar, now, params, event, price, orders, row)
+    note_maker(orders, end, rests and trigger.is_limit)
     if not side:
         return end, Position(exits, 0)
     exits = _with_own_levels(exits_of_entry(market, bar, OPEN, params, side, price), working)
@@ -142,11 +143,15 @@ def _lone_fill(
         return row, position
     if not stops | profits:
         return end, Position(exits, 1)
-    # One level follows for certain if the entry was at the open, or on the way to it.
+    # A stop is taken to come after the entry, since that is the worse. A profit level must lie further on.
     level, event = (_stop_of(exits), _STOP_LEVEL) if stops else (_profit_of(exits), _PROFIT_LEVEL)
-    if (rests and level.direction != trigger.direction) or not _is_passed(level, price[0], high, low):
+    if (profits and rests and level.direction != trigger.direction) or not _is_passed(
+        level, price[0], high, low
+    ):
         return row, position
-    return _write_turn(market, bar, now, params, event, (level.price,), orders, end), Position(no_exits(), 0)
+    end = _write_turn(market, bar, now, params, event, (level.price,), orders, end)
+    note_maker(orders, end, level.is_limit)
+    return end, Position(no_exits(), 0)
 
 
 @inline

@@ -66,11 +66,16 @@ def text_table(data: Bytes, source: str, stem: str) -> RawTable:
     return table
 
 
-def list_table(data: Bytes, source: str, stem: str, may_be_empty: bool = False) -> RawTable:
-    """A list of symbols or dates. Its rows need hold neither a date nor a number, so its header marks its start."""
+def list_table(data: Bytes, source: str, stem: str, may_be_empty: bool = False, header: str = "") -> RawTable:
+    """A list of symbols or dates. Its rows need hold neither a date nor a number, so its header marks its start.
+
+    A list that has no dates gives the `header` to suggest if it lacks one.
+    """
     text = _as_utf8(data, source)[:].decode("utf-8-sig").rstrip("\x1a")
     lines = text.splitlines()
     if not (found := _list_header(lines)):
+        if header:
+            raise DataError(f"{source}: no line names the columns. Start the file with the line {header}")
         return text_table(data, source, stem)
     at, separator = found
     names = tuple(cell.strip() for cell in cells_of(lines[at], separator))
