@@ -31,7 +31,9 @@ def read_positions(source: str | Path | Mapping[str, float]) -> dict[str, float]
             raise InputError(f"The position in {missing[0]} is not a number. Give 0 for none.")
         return held
     held = {}
-    for table in tables_of(find_sources(str(source)), partial(list_table, may_be_empty=True, header="symbol,quantity")):
+    for table in tables_of(
+        find_sources(str(source)), partial(list_table, may_be_empty=True, header="symbol,quantity")
+    ):
         with placed(table):
             for symbol, quantity in _quantities(table).items():
                 held[symbol] = held.get(symbol, 0.0) + quantity
