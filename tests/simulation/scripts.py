@@ -19,7 +19,7 @@ def frame_of(bars, targets):
 def backtest(frame, *, warmup=0, data=None, **execution):
     study = {
         "name": "script",
-        "data": data or {},
+        "data": {"known_at_close": ["script0"]} | (data or {}),
         "strategy": {"use": scripted},
         "execution": {"cost_bps": 0} | execution,
         "validation": {"train": 756, "test": 126, "warmup": warmup},

@@ -123,6 +123,15 @@ def test_min_trades_counts_entries_and_is_no_part_of_a_cached_choice():
     assert chosen[:2] == [0, 1] and pd.isna(chosen[2])
 
 
+def test_a_profit_factor_breaks_even_at_one():
+    chosen = small_study(params={"fast": [2, 3, 8]}, selection={"objective": "profit_factor", "pick": "best"})
+    swept = wfo_dist.sweep(chosen, data=market(1, 400, seed=3), ray="off")
+    scores, means = swept.surface["score"], swept.surface["neighbourhood_score"]
+    assert 0 < swept.summary["scores"]["share_positive"] == (scores > 1).mean() < 1
+    kept = (means[scores.idxmax()] - 1) / (scores.max() - 1)
+    assert swept.summary["evidence"]["neighbourhood"]["kept"] == pytest.approx(kept)
+
+
 def trades_between(frame, cell, first, last):
     """From the round trips of a long-only backtest on the bars up to the last day."""
     trips = account(frame[:last], cell).round_trips

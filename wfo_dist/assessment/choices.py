@@ -13,6 +13,7 @@ from wfo_dist.evidence import walk_forward_efficiency
 from wfo_dist.job import Job
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.study.axes import Axis, Interval, is_numeric
+from wfo_dist.study.selection import break_even
 from wfo_dist.validation.split import Choice, length
 
 _PLATEAU = 0.7  # The share of a cell's score that its neighbourhood must keep
@@ -64,8 +65,8 @@ def efficiency_of(job: Job, rows: Floats) -> dict[str, Any]:
 
 
 def neighbourhood(job: Job, outcome: Outcome) -> dict[str, Any]:
-    """`kept` is the typical fold's neighbourhood score over the chosen cell's own, where that is positive."""
-    choosers, kept = _choosers(job, outcome), {}
+    """`kept` is the typical fold's neighbourhood score over the chosen cell's own, both beyond breaking even."""
+    choosers, kept, even = _choosers(job, outcome), {}, break_even(job.objective)
     numeric = {name: axis for name, axis in job.axes.items() if _ends(axis)}
     if numeric:
         surface = outcome.selection.surface()
@@ -74,8 +75,8 @@ def neighbourhood(job: Job, outcome: Outcome) -> dict[str, Any]:
             ranking = means if job.study.selection.pick == "neighbourhood" else scores
             # Only the mean surface of many instruments is kept, so its own top stands in for their choices.
             cell = _top(ranking) if len(choosers) > 1 else cells.row_of(chosen.get(fold))
-            if cell is not None and scores[cell] > 0 and np.isfinite(means[cell]):
-                kept[fold] = means[cell] / scores[cell]
+            if cell is not None and scores[cell] > even and np.isfinite(means[cell]):
+                kept[fold] = (means[cell] - even) / (scores[cell] - even)
     picks = [choice.parameters or {} for own in choosers for choice in _traded(own)]
     on_edge = {
         name: fmean(pick[name] in ends for pick in picks)

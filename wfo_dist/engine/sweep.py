@@ -21,6 +21,7 @@ from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.summary import Tabulated, about_study
 from wfo_dist.search.selector import best_first
 from wfo_dist.study.search import SearchSettings
+from wfo_dist.study.selection import break_even
 from wfo_dist.validation.whole import WholeSplitter
 
 _BEST_CELLS = 10
@@ -120,6 +121,6 @@ def _cells(outcome: Outcome) -> dict[str, Any]:
         "scores": {
             "defined": len(defined),
             "median": np.median(defined) if len(defined) else None,
-            "share_positive": np.mean(defined > 0) if len(defined) else None,
+            "share_positive": np.mean(defined > break_even(outcome.job.objective)) if len(defined) else None,
         },
     }

@@ -17,6 +17,7 @@ from wfo_dist.report.sections.luck import search_evidence
 from wfo_dist.report.sections.surface import TILES
 from wfo_dist.report.terminal import closing_rows, layout, title_of, trials_row
 from wfo_dist.report.wording import assignments, count, dates, number, probability, whole_percent
+from wfo_dist.study.selection import break_even
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,12 +100,13 @@ def describe_sweep(summary: Document, out: str | None = None) -> str:
 def _finding_rows(summary: Document) -> Iterator[tuple[str, str]]:
     scores, evidence = summary["scores"], summary["evidence"]
     if not scores["defined"]:
-        yield "Scores", "No cell has one, since none traded or all were ruined."
+        yield "Scores", "No cell has one. A score needs trading and no ruin, and some objectives need a loss."
         return
+    even = "one" if break_even(summary["settings"]["selection"]["objective"]) else "zero"
     yield (
         "Scores",
         f"{_objective(summary)}; the median is {number(scores['median'])}, and "
-        f"{whole_percent(scores['share_positive'])} of {count(scores['defined'], 'cell')} are above zero",
+        f"{whole_percent(scores['share_positive'])} of {count(scores['defined'], 'cell')} are above {even}",
     )
     yield "Neighbourhood", f"the best is around {_told(summary, summary['best_neighbourhoods'][0])}"
     if (shape := evidence["neighbourhood"])["shape"]:

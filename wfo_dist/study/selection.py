@@ -12,6 +12,11 @@ OBJECTIVES = ("sharpe", "sortino", "total_return", "calmar", "robust_mar", "retu
 TRADE_OBJECTIVES = ("profit_factor", "sqn")  # These score trades, and not session returns
 
 
+def break_even(objective: object) -> float:
+    """The score of a cell that neither gains nor loses."""
+    return 1.0 if objective == "profit_factor" else 0.0
+
+
 class SelectionSettings(Section):
     objective: Any = "sharpe"
     """The training score: `"sharpe"`, `"sortino"`, `"total_return"`, `"calmar"`, `"return_over_avg_drawdown"`,
