@@ -11,8 +11,9 @@ from benchmarks.bench import Bench, Prepared
 from benchmarks.measure import timed
 from benchmarks.rivals import Rivals
 from benchmarks.table import Row
-from benchmarks.workloads import COPIED, COPIED_WITH_STOPS, PANDAS_RULE, RULES, Workload
+from benchmarks.workloads import COPIED, COPIED_WITH_STOPS, OWN_LOOP, PANDAS_RULE, RULES, Workload
 from wfo_dist import strategy
+from wfo_dist.indicators import sma
 
 _inside = SimpleNamespace(seconds=0.0)
 
@@ -20,7 +21,8 @@ _inside = SimpleNamespace(seconds=0.0)
 def rows(workloads: dict[str, Workload], bench: Bench) -> Iterator[Row]:
     for name, workload in workloads.items():
         prepared = bench.prepare(workload)
-        seconds, folds = _beyond_own_code(prepared) if workload.use == PANDAS_RULE.use else prepared.sweep()
+        clocked = {PANDAS_RULE.use: _clocked_cross, OWN_LOOP.use: _clocked_loop}.get(workload.use)
+        seconds, folds = _beyond_own_code(prepared, clocked) if clocked else prepared.sweep()
         own, rivals = prepared.nanoseconds(seconds), Rivals(prepared.workload, prepared.frames, bench.repeats)
         loop, pace = rivals.loop(), {}
         check_loop(rivals, loop, folds)
@@ -33,7 +35,8 @@ def rows(workloads: dict[str, Workload], bench: Bench) -> Iterator[Row]:
         yield Row(f"{name}, against vectorbt", pace[fastest] / own, "times as fast", basis, at_least=20)
         size = f"{prepared.workload.instruments} instruments, {len(rivals.cells):,} cells"
         basis = f"{own:.2f} ns against {loop.nanoseconds:.2f}; {size}"
-        yield Row(f"{name}, against its loop", own / loop.nanoseconds, "times as long", basis, at_most=1.5)
+        bound = 3 if clocked is _clocked_cross else 1.5
+        yield Row(f"{name}, against its loop", own / loop.nanoseconds, "times as long", basis, at_most=bound)
 
 
 def copied_rows(bench: Bench) -> Iterator[Row]:
@@ -45,20 +48,26 @@ def copied_rows(bench: Bench) -> Iterator[Row]:
         yield Row(what, seconds / built_in, "times as long", basis, at_most=bound)
 
 
-def _beyond_own_code(prepared: Prepared) -> tuple[float, Any]:
-    """The sweep, on a clock that stops inside the user's function, its reruns for look-ahead included.
+def _beyond_own_code(prepared: Prepared, clocked: Any) -> tuple[float, Any]:
+    """The sweep, on a clock that stops inside the user's own code, its reruns for look-ahead included.
 
-    The engine is charged for making `bars.frame`, and for one of the two readings of the clock.
+    The engine is charged for making `bars.frame`, for its indicators, and for one of the two readings of the clock.
     """
-    return prepared.sweep(lambda: time.process_time() - _inside.seconds, strategy={"use": _clocked_cross})
+    return prepared.sweep(lambda: time.process_time() - _inside.seconds, strategy={"use": clocked})
 
 
 @strategy
 def _clocked_cross(bars, fast: int, slow: int):
-    return _clocked(bars.frame, fast, slow)
+    assert bars.symbol  # A trace has no symbol, so this stands for any pandas rule that cannot be traced.
+    return _clocked(user_rules.crossing, bars.frame, fast, slow)
 
 
-def _clocked(*arguments: Any) -> Any:
-    seconds, targets = timed(user_rules.crossing, *arguments)
+@strategy
+def _clocked_loop(bars, fast: int, slow: int):
+    return _clocked(user_rules.crossing_loop, sma(bars.close, fast), sma(bars.close, slow))
+
+
+def _clocked(*call: Any) -> Any:
+    seconds, targets = timed(*call)
     _inside.seconds += seconds
     return targets

@@ -1,5 +1,8 @@
 """Strategies as a user would write them in a file of their own."""
 
+import numba
+import numpy as np
+
 from wfo_dist import portfolio, strategy
 from wfo_dist.indicators import lag, returns, rsi, sma
 
@@ -17,6 +20,20 @@ def crossing(frame, fast, slow):
 @strategy
 def pandas_cross(bars, fast: int, slow: int):
     return crossing(bars.frame, fast, slow)
+
+
+@numba.njit(cache=True)
+def crossing_loop(fast_means, slow_means):
+    targets = np.zeros(len(fast_means))
+    for bar in range(len(targets)):
+        if fast_means[bar] > slow_means[bar]:
+            targets[bar] = 1.0
+    return targets
+
+
+@strategy
+def looped_cross(bars, fast: int, slow: int):
+    return crossing_loop(sma(bars.close, fast), sma(bars.close, slow))
 
 
 @strategy

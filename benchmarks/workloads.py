@@ -124,6 +124,7 @@ def own(name: str, signal: signals.Signal = signals.CROSS, **settings: Any) -> W
 STOPS = {"stop_loss": 0.05, "take_profit": 0.15}
 REFERENCE = Workload(instruments=200)
 PANDAS_RULE = own("pandas_cross", params=windows(4), instruments=4)
+OWN_LOOP = own("looped_cross")
 RULES = {
     "sma_cross": Workload(),
     "channel_breakout": Workload(
@@ -165,7 +166,8 @@ RULES = {
         legs=2,
         peer_is_exact=False,
     ),
-    "a pandas rule, beyond its own code": PANDAS_RULE,
+    "an untraced pandas rule, beyond its own code": PANDAS_RULE,
+    "a rule with an @njit loop, beyond that loop": OWN_LOOP,
     "a trade on every bar": own("every_bar", signals.EVERY_BAR, instruments=4, peer_is_exact=False),
     "fractional targets": own("in_steps", signals.IN_STEPS, instruments=8, peer_is_exact=False),
     "long and short": Workload(
@@ -203,7 +205,9 @@ SCHEMES = {
     ),
 }
 # A study's reruns for look-ahead are fixed in number, so they weigh less here.
-LARGER_PANDAS_RULE = {"a pandas rule on the reference grid": replace(PANDAS_RULE, params=windows(2))}
+LARGER_PANDAS_RULE = {
+    "the untraced pandas rule on the reference grid": replace(PANDAS_RULE, params=windows(2))
+}
 COPIED = own("copied_cross")
 COPIED_WITH_STOPS = own("copied_cross", stops=STOPS)
 MINUTE_BARS = Workload(instruments=1, sessions=2520, minutes=1)

@@ -252,6 +252,16 @@ def test_tiles_are_as_narrow_as_the_targets_allow():
         assert kinds(lambda bars, n: sma(bars.close, n) / 100, grid(n=range(1, count))) == {"float64"}
 
 
+@pytest.mark.parametrize("kind", [float, np.float32, int, np.int32])
+def test_plain_calls_give_the_narrowest_tiles_that_hold_their_targets(kind):
+    sizes = [1, 1, -1, 127, 128, 1] if np.dtype(kind).kind == "i" else [1, np.nan, -1, -0.0, 0.5, 1]
+    evaluator = Evaluator(load(lambda bars, n: np.array(np.arange(len(bars)) % 2 * sizes[n], kind)), WALK)
+    for count, expected in ((2, ["uint8"]), (4, ["int8"]), (6, ["int8", "float64"])):
+        cells = grid(n=range(count))
+        assert [tile.dtype.name for tile in evaluator.tiles(cells)] == expected
+        assert_array_equal(swept(evaluator, cells), [evaluator.targets(cell) for cell in cells])
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [

@@ -43,7 +43,7 @@ _LEAST_TRACED_LIBRARY_CELLS = 4  # A plain call of a pandas rule takes twenty ti
 _STRIP = 8
 _SAMPLED_CELLS = 128
 _LARGEST_BATCH = 1 << 16
-_BOOL, _FLAG, _SMALL, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.float64))
+_BOOL, _FLAG, _SMALL, _WHOLE, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.int64, np.float64))
 
 
 class Evaluator:
@@ -169,29 +169,34 @@ class Evaluator:
 
     def plain_tiles(self, cells: Cells) -> Iterator[Tile]:
         """As `tiles`, by one call of the function per cell."""
-        tile, filled = np.empty(0, _BOOL), 0
+        shape, filled, seen = (leg_count(self.instrument), len(self.instrument)), 0, 0
+
+        def room(kind: np.dtype[Any]) -> Array:
+            count = min(len(cells), cells_per_tile(shape[0] * shape[1] * kind.itemsize or 1))
+            return np.empty((count, *shape), kind)
+
+        def ready() -> Array:
+            return tile[:filled].view(_FLAG) if tile.dtype is _SMALL and seen in (0, 1) else tile[:filled]
+
+        tile = room(_SMALL)
         for parameters in cells:
             if isinstance(rows := self._answer(parameters), OrderTile):
                 yield rows
                 continue
-            kind = _narrowest(rows)
-            # Change to a wider type only, so that cells of mixed types do not make many small tiles.
-            if not len(tile) or (kind is not tile.dtype and not np.can_cast(kind, tile.dtype)):
-                if filled:
-                    yield _as_flags(tile[:filled])
-                shape = leg_count(self.instrument), len(self.instrument)
-                count = min(len(cells), cells_per_tile(shape[0] * shape[1] * kind.itemsize or 1))
-                tile, filled = np.empty((count, *shape), kind), 0
-            if kind is _FLOAT:
-                self._store_floats(rows, tile[filled], parameters)
+            # Once the type has widened it stays so, or cells of mixed types would make many small tiles.
+            if tile.dtype is _SMALL and (bits := _store_small(rows, tile, filled)) >= 0:
+                seen |= bits
             else:
-                tile[filled] = rows
+                if tile.dtype is _SMALL:
+                    yield from [ready()] * bool(filled)
+                    tile, filled = room(_FLOAT), 0
+                self._store_floats(rows, tile[filled], parameters)
             filled += 1
             if filled == len(tile):
-                yield _as_flags(tile)
+                yield ready()
                 filled = 0
         if filled:
-            yield _as_flags(tile[:filled])
+            yield ready()
 
     def fitted(self, parameters: Parameters) -> Any:
         """The result of the strategy's `fit` on the training bars."""
@@ -236,7 +241,11 @@ class Evaluator:
         begin_call(self.strategy.name, self.instrument.symbol, parameters)
         try:
             result = self._context.run(self._plain or self._call_fitted, self.bars, **parameters)
-            row = result.values if is_plainly_aligned(result, self.bars) else result
+            row = (
+                result.values
+                if type(result) is not ndarray and is_plainly_aligned(result, self.bars)
+                else result
+            )
             if type(row) is ndarray and row.shape == self._one_row and row.dtype.kind in "bif":
                 return row
             return (as_tile if isinstance(result, Orders) else as_rows)(result, self.instrument)
@@ -281,14 +290,30 @@ def tracing_of(strategy: Strategy, cells: Cells, legs: int, load: Callable[[], I
     return {"traced": reason is None, "reason": reason}
 
 
-def _narrowest(rows: Array) -> np.dtype[Any]:
-    if rows.dtype is _BOOL or rows.dtype is _SMALL:
-        return rows.dtype
-    return _SMALL if rows.dtype.kind in "iu" and rows.min() >= -127 and rows.max() <= 127 else _FLOAT
+def _store_small(rows: Array, tile: Array, cell: int) -> int:
+    """Store a cell's targets as bytes, and give all the bits that they use. -1 unless they are small whole numbers.
+
+    A loop mostly gives its 0s and 1s as floats, and sweeps have a shortcut for them only once that is known.
+    """
+    if rows.dtype is _BOOL:
+        tile[cell] = rows.view(_SMALL)
+        return 1
+    # Another type, or a read-only array, would compile the kernel again.
+    if not (rows.ndim == 1 and rows.flags.carray and (rows.dtype is _FLOAT or rows.dtype is _WHOLE)):
+        rows = rows.astype(_FLOAT).ravel()
+    return _write_small(rows, tile, cell)
 
 
-def _as_flags(tile: Array) -> Array:
-    return tile.view(_FLAG) if tile.dtype is _BOOL else tile
+@kernel
+def _write_small(targets: Array, tile: Array, cell: int) -> int:
+    small = tile[cell].reshape(-1)
+    misfits = bits = np.int32(0)
+    for bar in range(len(targets)):
+        value = targets[bar]
+        whole = np.int32(value if abs(value) <= 127 else 0)
+        small[bar], bits = whole, np.int32(bits | whole)
+        misfits = np.int32(misfits | ((whole != value) & (value == value)))
+    return -1 if misfits else bits & 0xFF
 
 
 @kernel

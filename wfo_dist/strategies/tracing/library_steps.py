@@ -127,7 +127,7 @@ class TalibStep(LibraryStep):
         from talib import abstract
 
         given = self._call(signature(self._function).bind, arguments).arguments
-        described = abstract.Function(self._function.__name__)
+        described = vars(abstract)["Function"](self._function.__name__)
         usual = described.parameters
         described.set_parameters({name: type(usual[name])(given[name]) for name in usual if name in given})
         return int(described.lookback)

@@ -51,7 +51,7 @@ def _extreme(indicator: Any) -> Shortcut:
 
 
 _WINDOWS = [{"window": 2}, {"window": 7}, {"window": 30}]
-_DECAYS = [{"span": 3}, {"span": 20}, {"com": 5.5, "min_periods": 9}, {"alpha": 1 / 14}]
+_DECAYS: list[dict[str, Any]] = [{"span": 3}, {"span": 20}, {"com": 5.5, "min_periods": 9}, {"alpha": 1 / 14}]
 # By the pandas methods that they stand for, with the settings that they are tested on.
 _SHORTCUTS: dict[tuple[str, ...], tuple[Shortcut, list[Any]]] = {
     ("rolling", "mean"): (_rolling_mean, [*_WINDOWS, {"window": 11, "min_periods": 1}]),

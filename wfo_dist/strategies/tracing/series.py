@@ -203,14 +203,14 @@ class SeriesSymbol(Labelled, Placeholder):
     isnull, notnull = isna, notna
 
     def between(self, left: Any, right: Any) -> "SeriesSymbol":
-        return self._elementwise(operator.and_, operator.ge(self, left), operator.le(self, right))
+        return self._elementwise(operator.and_, self >= left, self <= right)
 
     def round(self, decimals: Any = 0) -> "SeriesSymbol":
         return self._call("round", decimals=decimals)
 
     @_may_edit
     def where(self, cond: Any, other: Any = np.nan) -> "SeriesSymbol":
-        return self._replaced(operator.invert(self._mask(cond)), other)
+        return self._replaced(~self._mask(cond), other)
 
     @_may_edit
     def mask(self, cond: Any, other: Any = np.nan) -> "SeriesSymbol":
@@ -240,7 +240,7 @@ class SeriesSymbol(Labelled, Placeholder):
             raise self._trace.abandon()
         result = self.copy()
         for test, bound in bounds.items():
-            result = result._replaced(self._mask(test(self, bound)), bound)
+            result = result._replaced(self._mask(self._elementwise(test, self, bound)), bound)
         return result
 
     @_may_edit
@@ -330,7 +330,7 @@ class SeriesSymbol(Labelled, Placeholder):
             raise trace.abandon()
         return self._like(result)
 
-    def _mask(self, key: Any) -> Symbol:
+    def _mask(self, key: Any) -> Any:
         self._check_aligned([key])
         if type(key) is slice:
             raise self._trace.abandon()
@@ -493,13 +493,11 @@ class ObjectSeries(SeriesSymbol):
     def __array_function__(self, function: Any, kinds: Any, arguments: Any, options: Any) -> Any:
         if function is not np.where or arguments[0] is not self:
             raise self._trace.abandon()
-        return np.where(self.astype(bool), *arguments[1:])  # type: ignore[call-overload]
+        return np.where(self.astype(bool), *arguments[1:])
 
     def _ask(self, method: str, *arguments: Any) -> SeriesSymbol:
         return self.by_cases(self, lambda own, *rest: getattr(own, method)(*rest), (self, *arguments))
 
-    fillna, isna, notna = (
-        partialmethod(_ask, "fillna"),
-        partialmethod(_ask, "isna"),
-        partialmethod(_ask, "notna"),
-    )  # type: ignore[assignment]
+    fillna = partialmethod(_ask, "fillna")
+    isna = partialmethod(_ask, "isna")
+    notna = partialmethod(_ask, "notna")

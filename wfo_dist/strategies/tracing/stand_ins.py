@@ -21,7 +21,7 @@ from wfo_dist.strategies.tracing.symbols import Labelled, Length, StandIn, Symbo
 from wfo_dist.strategies.user_code.places import is_library, is_library_file
 
 _LIBRARIES = ("numpy", "pandas", "talib", "talib.func")
-_INDICATOR_WRAPPER = indicator(len).__code__  # type: ignore[attr-defined]
+_INDICATOR_WRAPPER = indicator(len).__code__
 _LARGEST_TABLE = 64  # Of functions, such as {"sma": talib.SMA, "ema": talib.EMA}
 
 
@@ -201,13 +201,14 @@ def _concat(trace: Trace, objs: Any, *, axis: Any = 0) -> FrameSymbol:
 
 def _talib(trace: Trace, function: Any, /, *arguments: Any, **named: Any) -> Any:
     name, given = function.__name__, [*arguments, *named.values()]
+    step = TalibStep(function, tuple(named))
     is_listed = name in TALIB_FUNCTIONS or name.startswith("CDL")
     if not is_listed or getattr(sys.modules["talib"], name, None) is not function:
         raise trace.abandon()
     # TA-Lib takes a Series' values as floats, and gives its results the index of the first.
     first = next((each for each in given if is_a(each, Labelled)), None)
     inputs = [node_of(trace, each.astype(float) if is_a(each, Labelled) else each) for each in given]
-    node, trace.uses_libraries = trace.apply(TalibStep(function, tuple(named)), inputs, True), True
+    node, trace.uses_libraries = trace.apply(step, inputs, True), True
     is_several = type(node.sample) is tuple
     places = map(trace.constant, range(len(node.sample)))
     nodes = [trace.apply(part, [node, place], True) for place in places] if is_several else [node]
