@@ -5,6 +5,7 @@ import random
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -134,3 +135,17 @@ def test_random_strategies_agree(monkeypatch):
 )
 def test_what_may_look_ahead_is_not_traced(text):
     assert "line 1 cannot be traced" in trace_portfolio(written(text), Trace(), CELLS[0])
+
+
+def test_a_strategy_cannot_tell_that_it_is_traced():
+    def careful(market):
+        try:
+            return market.frame().rolling(5, closed="left").mean() > 50
+        except Exception:
+            return market.frame() * 0
+
+    def checking(market):
+        return market.frame() > 50 if isinstance(market.frame(), pd.DataFrame) else None
+
+    assert "closed=" in trace_portfolio(load(portfolio(careful)), Trace(), {})
+    assert type(trace_portfolio(load(portfolio(checking)), Trace(), {})) is not str

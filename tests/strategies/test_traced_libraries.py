@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import sys
 import threading
 from inspect import signature
@@ -20,6 +21,7 @@ from wfo_dist import Orders, indicators, stop
 from wfo_dist.bits import unpacked
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.decorators import frozen
+from wfo_dist.report.terminal import describe_result
 from wfo_dist.strategies import Evaluator, check_causality, traced_warmup, tracing_of
 from wfo_dist.strategies.tracing import pandas_kernels
 from wfo_dist.strategies.tracing.library_steps import TALIB_FUNCTIONS
@@ -398,3 +400,5 @@ def test_a_run_finds_the_warmup_or_names_the_line():
         for rule, own in ((traced, {}), (called, {"warmup": 30}))
     )
     pd.testing.assert_frame_equal(fast.folds, slow.folds)
+    assert "cannot be traced" not in describe_result(fast.summary, None)
+    assert re.search(r"test_traced_libraries.py,\s+line\s+\d+\s+cannot", describe_result(slow.summary, None))

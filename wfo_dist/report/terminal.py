@@ -78,6 +78,12 @@ def closing_rows(summary: Mapping[str, Any], out: str | None) -> list[tuple[str,
     money = "" if work["money"] is None else f", costing {work['money']:.4g}"
     used = f"{duration(work['cpu_seconds'])} of CPU time{money}"
     rows = [("Work", f"{count(work['computed'], 'unit')} computed, {work['reused']:,} reused; {used}")]
+    if (
+        "model" not in summary
+        and summary["trials"]["study"] > 1
+        and (reason := summary.get("tracing", {}).get("reason"))
+    ):
+        rows.append(("Speed", f"The rule is called once for each cell, because {reason}"))
     if kinds := Counter(suspect["kind"] for suspect in summary["suspects"]):
         found = ", ".join(f"{times} {kind.replace('_', ' ')}" for kind, times in kinds.most_common())
         rows.append(("Suspect data", f"{found}. `wfo data` lists them."))

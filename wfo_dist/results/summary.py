@@ -120,11 +120,11 @@ def _tracing(job: Job) -> Tracing:
         return {"traced": False, "reason": "a model's features are computed once for each set of parameters"}
     entry, cells = job.panel.oldest(1)[0].entry, job.strategy_cells(job.typical_cells)
     if job.is_portfolio_strategy:
-        from wfo_dist.strategies.portfolios.causality import is_traced
+        from wfo_dist.strategies.portfolios.tracing import Trace, trace_portfolio
 
-        traced = all(is_traced(job.strategy, cells[row]) for row in (0, len(cells) - 1))
-        reason = "it uses more than library indicators, the market's methods and arithmetic with numbers"
-        return {"traced": traced, "reason": None if traced else reason}
+        found = (trace_portfolio(job.strategy, Trace(), cells[row]) for row in (0, len(cells) - 1))
+        reason = next((each for each in found if type(each) is str), None)
+        return {"traced": reason is None, "reason": reason}
     return tracing_of(job.strategy, cells, len(entry.legs), lambda: entry.load(job.store))
 
 

@@ -85,6 +85,12 @@ class Frame(StandIn):
             is_series,
         )
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        import pandas as pd
+
+        return pd.Series if self._is_series else pd.DataFrame
+
     def copy(self) -> "Frame":
         return Frame(self._step, self._unlisted, self._is_known, self._is_series)
 
@@ -189,10 +195,22 @@ class _Window:
     def __init__(self, frame: Frame, kind: str, settings: dict[str, Any]) -> None:
         self._frame, self._kind, self._settings = frame.copy(), kind, settings
 
-    def __getattr__(self, method: str) -> Callable[[], Frame]:
+    def __getattr__(self, method: str) -> Callable[..., Any]:
         self._frame._require(method in _WINDOW_METHODS[self._kind])
         action = DownColumns(((self._kind, tuple(self._settings)), (method, ())))
-        return lambda: self._frame._down(action, *self._settings.values())
+        return _strict(lambda: self._frame._down(action, *self._settings.values()))
+
+
+def _strict(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An argument that only pandas takes must end the trace, even where the strategy would catch a TypeError."""
+
+    def checked(*arguments: Any, **named: Any) -> Any:
+        try:
+            return method(*arguments, **named)
+        except TypeError:
+            raise Untraceable from None
+
+    return checked
 
 
 def _elementwise(function: Any, *operands: Any, by_bar: bool = False) -> Frame:
@@ -235,3 +253,5 @@ def _define_operators(name: str, function: Any) -> None:
 for _name, _function in (_ARITHMETIC | _COMPARISONS | _LOGIC | _OF_NUMBERS).items():
     _define_operators(_name, _function)
 Frame.abs = Frame.__abs__  # type: ignore[attr-defined]
+for _name in [name for name in vars(Frame) if not name.startswith("_")]:
+    setattr(Frame, _name, _strict(getattr(Frame, _name)))

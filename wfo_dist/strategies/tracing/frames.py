@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.strategies.bars import PRICE_COLUMNS
+from wfo_dist.strategies.tracing.accessors import BY_NUMBER, BY_TIME, IndexSymbol
 from wfo_dist.strategies.tracing.graph import Trace
 from wfo_dist.strategies.tracing.library_steps import RowStep
-from wfo_dist.strategies.tracing.series import BY_NUMBER, BY_TIME, IndexSymbol, SeriesSymbol
+from wfo_dist.strategies.tracing.series import SeriesSymbol
 from wfo_dist.strategies.tracing.symbols import (
     Labelled,
     Length,

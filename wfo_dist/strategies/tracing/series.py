@@ -16,8 +16,9 @@ from wfo_dist.arrays import Array
 from wfo_dist.indicators import lag
 from wfo_dist.indicators.decorators import Placeholder
 from wfo_dist.strategies.tracing import levels
+from wfo_dist.strategies.tracing.accessors import Indexer, IndexSymbol, WindowSymbol
 from wfo_dist.strategies.tracing.graph import Trace, TraceNode
-from wfo_dist.strategies.tracing.library_steps import Calls, PandasStep, TimeStep
+from wfo_dist.strategies.tracing.library_steps import Calls, PandasStep
 from wfo_dist.strategies.tracing.symbols import (
     ARITHMETIC,
     OPERATORS,
@@ -32,20 +33,7 @@ from wfo_dist.strategies.tracing.symbols import (
     node_of,
 )
 
-BY_TIME, BY_NUMBER = "time", "number"  # The index of `bars.frame`, and 0, 1, 2...
 _FLOAT, _WHOLE = np.dtype(np.float64), np.dtype(np.int64)
-_TIME_FIELDS = (
-    "year",
-    "quarter",
-    "month",
-    "day",
-    "dayofweek",
-    "day_of_week",
-    "weekday",
-    "dayofyear",
-    "hour",
-    "minute",
-)
 _LOGIC = (operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _LOGIC += (np.logical_and, np.logical_or, np.logical_xor)  # type: ignore[assignment]
 _WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.remainder)
@@ -54,24 +42,6 @@ _ON_OBJECTS = (operator.and_, operator.or_, operator.invert, operator.eq, operat
 _NAMED_OPERATORS = {name: name for name in ("add", "sub", "mul", "truediv", "pow", "abs")}
 _NAMED_OPERATORS |= {name: name for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 _NAMED_OPERATORS |= {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
-# Each window's methods, with the arguments that they may be given, in order.
-_EXPONENTIAL: dict[str, tuple[str, ...]] = {"mean": (), "std": ("bias",), "var": ("bias",)}
-_ROLLING: dict[str, tuple[str, ...]] = dict.fromkeys(("mean", "sum", "min", "max", "median", "count"), ())
-_ROLLING |= {"std": ("ddof",), "var": ("ddof",), "quantile": ("q", "interpolation")}
-_ROLLING |= {"rank": ("method", "ascending", "pct"), "corr": ("other",), "cov": ("other",)}
-
-
-class IndexSymbol(StandIn):
-    __slots__ = ("_kind",)
-
-    def __init__(self, trace: Trace, kind: str) -> None:
-        self._trace, self._kind = trace, kind
-
-    def __getattr__(self, name: str) -> Symbol:
-        trace = self._trace
-        if self._kind != BY_TIME or name not in _TIME_FIELDS:
-            raise trace.abandon()
-        return Symbol(trace, trace.apply(TimeStep(name), [trace.column(None, "time", "M8[us]")], True))
 
 
 def _may_edit(method: Callable[..., "SeriesSymbol"]) -> Callable[..., Any]:
@@ -113,12 +83,12 @@ class SeriesSymbol(Labelled, Placeholder):
         return self._array.shape
 
     @property
-    def loc(self) -> "_Indexer":
-        return _Indexer(self, takes_slices=False)
+    def loc(self) -> Indexer:
+        return Indexer(self, takes_slices=False)
 
     @property
-    def iloc(self) -> "_Indexer":
-        return _Indexer(self, takes_slices=True)
+    def iloc(self) -> Indexer:
+        return Indexer(self, takes_slices=True)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Symbol:
         if not copy:
@@ -135,18 +105,18 @@ class SeriesSymbol(Labelled, Placeholder):
         self._check_aligned(arguments)
         return self._like(self._array._apply(function, arguments, is_indicator=True))
 
-    def rolling(self, window: Any, min_periods: Any = None, center: Any = False) -> "WindowSymbol":
+    def rolling(self, window: Any, min_periods: Any = None, center: Any = False) -> WindowSymbol:
         if center is not False or node_of(self._trace, window).dtype.kind != "i":
             raise self._trace.abandon()
-        return WindowSymbol(self, "rolling", _given(window=window, min_periods=min_periods), _ROLLING)
+        return WindowSymbol(self, "rolling", _given(window=window, min_periods=min_periods))
 
-    def expanding(self, min_periods: Any = None) -> "WindowSymbol":
-        return WindowSymbol(self, "expanding", _given(min_periods=min_periods), _ROLLING)
+    def expanding(self, min_periods: Any = None) -> WindowSymbol:
+        return WindowSymbol(self, "expanding", _given(min_periods=min_periods))
 
-    def ewm(self, com: Any = None, span: Any = None, **settings: Any) -> "WindowSymbol":
+    def ewm(self, com: Any = None, span: Any = None, **settings: Any) -> WindowSymbol:
         if not settings.keys() <= {"halflife", "alpha", "min_periods", "adjust", "ignore_na"}:
             raise self._trace.abandon()
-        return WindowSymbol(self, "ewm", _given(com=com, span=span) | settings, _EXPONENTIAL)
+        return WindowSymbol(self, "ewm", _given(com=com, span=span) | settings)
 
     def shift(self, periods: Any = 1, *, fill_value: Any = np.nan) -> "SeriesSymbol":
         trace, node = self._trace, self._node
@@ -391,50 +361,6 @@ for _name, _operator in _NAMED_OPERATORS.items():
     setattr(SeriesSymbol, _name, getattr(SeriesSymbol, f"__{_operator}__"))
 for _name in ("cumsum", "cumprod", "cummax", "cummin"):
     setattr(SeriesSymbol, _name, (lambda name: lambda self: self._call(name))(_name))
-
-
-class _Indexer(StandIn):
-    """`loc` for masks, or `iloc` for slices."""
-
-    __slots__ = ("_series", "_takes_slices")
-
-    def __init__(self, series: SeriesSymbol, takes_slices: bool) -> None:
-        self._trace, self._series, self._takes_slices = series._trace, series, takes_slices
-
-    def __getitem__(self, key: Any) -> Selection:
-        return self._series[self._checked(key)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._series[self._checked(key)] = value
-
-    def _checked(self, key: Any) -> Any:
-        if (type(key) is slice) != self._takes_slices:
-            raise self._trace.abandon()
-        return key
-
-
-class WindowSymbol(StandIn):
-    """What `rolling`, `expanding` or `ewm` returns."""
-
-    __slots__ = ("_kind", "_methods", "_series", "_settings", "_taken")
-
-    def __init__(self, series: SeriesSymbol, kind: str, settings: dict[str, Any], methods: Any) -> None:
-        self._trace, self._series, self._taken = series._trace, series, series._node
-        self._kind, self._settings, self._methods = kind, settings, methods
-
-    def __getattr__(self, method: str) -> Callable[..., SeriesSymbol]:
-        if method not in self._methods or self._series._node is not self._taken:
-            raise self._trace.abandon()
-
-        def call(*arguments: Any, **named: Any) -> SeriesSymbol:
-            names = self._methods[method]
-            given = dict(zip(names[: len(arguments)], arguments, strict=True), **named)
-            if not given.keys() <= set(names):
-                raise self._trace.abandon()
-            calls = (self._kind, tuple(self._settings)), (method, tuple(given))
-            return self._series._step(calls, [*self._settings.values(), *given.values()])
-
-        return call
 
 
 class ObjectSeries(SeriesSymbol):

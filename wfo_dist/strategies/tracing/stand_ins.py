@@ -13,10 +13,11 @@ import numpy as np
 
 from wfo_dist.indicators import indicator
 from wfo_dist.strategies.definition import Declared
+from wfo_dist.strategies.tracing.accessors import BY_TIME, IndexSymbol
 from wfo_dist.strategies.tracing.frames import FrameSymbol, SymbolicBars
 from wfo_dist.strategies.tracing.graph import Trace
 from wfo_dist.strategies.tracing.library_steps import TALIB_FUNCTIONS, TalibStep, part
-from wfo_dist.strategies.tracing.series import BY_TIME, IndexSymbol, SeriesSymbol
+from wfo_dist.strategies.tracing.series import SeriesSymbol
 from wfo_dist.strategies.tracing.symbols import Labelled, Length, StandIn, Symbol, full, is_a, node_of
 from wfo_dist.strategies.user_code.places import is_library, is_library_file
 
@@ -54,9 +55,9 @@ class StandIns:
             return self.of(value.__wrapped__)
         if kind is FunctionType and not is_library_file(value.__code__.co_filename):
             return self._copy(value)
-        if kind.__name__.endswith(("function", "function_or_method")) and str(value.__module__).startswith(
-            "talib"
-        ):
+        if kind.__name__.endswith(("function", "function_or_method")) and str(
+            getattr(value, "__module__", "")
+        ).startswith("talib"):
             return partial(_talib, self._trace, value)
         if kind in (dict, tuple, list) and len(value) <= _LARGEST_TABLE:
             olds = list(value.values() if kind is dict else value)
