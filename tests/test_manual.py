@@ -134,7 +134,9 @@ def test_the_site_builds_with_no_broken_link_and_needs_no_other_host(tmp_path):
         assert not re.findall(r'<(?:script|link|img)[^>]*="(?:https?:)?//[^"]*', html), page
 
 
-def test_every_page_is_listed():
+def test_every_page_and_command_is_listed():
+    commands = typer.main.get_command(app).commands
+    assert [name for name in commands if f"| `wfo {name}" not in text_of("docs/commands.md")] == []
     names = [page.removeprefix("docs/") for page in DOCS]
     assert [name for name in names if f'"{name}"' not in text_of("zensical.toml")] == []
     assert [page for page in DOCS if f"({page}" not in text_of("README.md")] == []

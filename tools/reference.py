@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
 import typer
 from pydantic.fields import FieldInfo
@@ -96,11 +96,17 @@ def parts(annotation: Any) -> Iterator[Any]:
         yield from parts(argument)
 
 
-def choices(annotation: Any) -> str:
+def choices(annotation: Any) -> list[str]:
     options = [part for part in get_args(annotation) if part is not type(None)]
-    if "Literal" in str(get_origin(annotation)):
-        return " One of " + ", ".join(f"`{json.dumps(option)}`" for option in options) + "."
-    return choices(options[0]) if len(options) == 1 and get_origin(annotation) is not list else ""
+    if get_origin(annotation) is Literal:
+        return [f"`{json.dumps(option)}`" for option in options]
+    return choices(options[0]) if len(options) == 1 and get_origin(annotation) is not list else []
+
+
+def with_choices(text: str, annotation: Any) -> str:
+    """The description, and the values that are allowed unless it names them all."""
+    allowed = choices(annotation)
+    return text if all(each in text for each in allowed) else f"{text} It is one of {', '.join(allowed)}."
 
 
 def default(field: FieldInfo) -> str:
@@ -116,7 +122,7 @@ def settings(
     described, rows, inner, shown = field_descriptions(section), [], {}, shown or set()
     for name in sorted(section.model_fields, key=list(described).index):
         field, key = section.model_fields[name], f"{path}.{name}".lstrip(".")
-        text = required(described[name], key) + choices(field.annotation)
+        text = with_choices(required(described[name], key), field.annotation)
         if path == "execution" and name in RULES:
             text += " It may be an axis in `[params]`."
         rows.append((f"`{name}`", default(field), text))
@@ -155,7 +161,7 @@ def fields(document: type, path: str, seen: dict[type, str]) -> Blocks:
     described, rows, inner = field_descriptions(document), [], {}
     for name, annotation in get_type_hints(document).items():
         key = f"{path}.{name}".lstrip(".")
-        text = required(described.get(name), f"{document.__name__}.{name}") + choices(annotation)
+        text = with_choices(required(described.get(name), f"{document.__name__}.{name}"), annotation)
         for part in parts(annotation):
             if is_typeddict(part) and field_descriptions(part):
                 if part not in seen:
