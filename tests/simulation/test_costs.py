@@ -6,10 +6,13 @@ import pytest
 
 import wfo_dist
 from tests import bars
+from tests.portfolios.cases import study_of
 from tests.schemes.studies import study
+from tests.simulation.features import COSTS, case_with
 from tests.simulation.scripts import backtest, frame_of, given_orders
 from tests.walk_forward.cases import scripted
 from wfo_dist import limit
+from wfo_dist.data.bars import PAID
 from wfo_dist.errors import InputError
 
 PAYMENTS = {"series": "funding", "unit": "fraction"}
@@ -27,7 +30,7 @@ def quoted(bids, spreads, targets):
 def write_payments(folder, times, rates, **settings):
     """As an exchange gives them: in milliseconds, and a few of those late."""
     stamps = times.as_unit("ms").astype("int64") + np.arange(len(times)) % 5
-    pd.DataFrame({"timestamp": stamps, "fundingRate": rates}).to_csv(folder / "funding.csv", index=False)
+    pd.DataFrame({"fundingTime": stamps, "fundingRate": rates}).to_csv(folder / "funding.csv", index=False)
     series = {"path": str(folder / "funding.csv"), "lag": "0d", "payments": True} | settings
     return {"series": {"funding": series}, "timezone": "UTC", "sessions_per_year": 365}
 
@@ -84,6 +87,16 @@ def test_a_minimum_commission(capital, costs):
     )
 
 
+def test_an_account_that_cannot_pay_the_minimum_opens_nothing():
+    result = backtest(frame_of([100] * 8, [1, 0] * 4), fill="close", min_commission=10, capital=45)
+    assert len(result.trades) == 4
+    assert np.prod(1 + result.oos) == pytest.approx(5 / 45)
+    rotation = study_of({"lookback": 2, "count": 3}, {"min_commission": 10, "capital": 25})
+    result = wfo_dist.backtest(rotation, data=bars.market(4, 30, 1))
+    assert result.trades.empty
+    assert not result.oos.any()
+
+
 def test_swaps_are_by_side_and_count_the_weekend():
     # Long at Tuesday's and Wednesday's closes, then short at Thursday's, Friday's and Monday's.
     frame = frame_of([100] * 6, [1, 1, -1, -1, -1, -1])
@@ -99,6 +112,29 @@ def test_a_daily_bar_pays_all_three_of_its_payments(tmp_path):
     data = write_payments(tmp_path, pd.date_range("2021-01-04", periods=12, freq="8h"), rates)
     result = backtest(frame, data=data, funding_rate=PAYMENTS)
     np.testing.assert_allclose(np.cumprod(1 + result.oos), [1, 1.0012, 1.0033, 1.0063])
+
+
+def test_a_strategy_cannot_read_a_payment_before_it_is_published(tmp_path):
+    data = write_payments(tmp_path, pd.date_range("2021-01-04", periods=12, freq="8h"), 1e-4, lag="1d")
+    rule = wfo_dist.strategy(warmup=0)(lambda bars: bars[f"funding{PAID}"] > 0)
+    with pytest.raises(InputError, match="no column"):
+        wfo_dist.backtest(
+            study({}, data=data, strategy={"use": rule}) | {"params": {}, "validation": {}},
+            data=frame_of([100] * 4, [0] * 4),
+        )
+
+
+def test_later_rows_change_no_earlier_cost(tmp_path):
+    case = case_with(COSTS, 3, tmp_path)
+    whole = case.run(tmp_path / "store")
+    day = f"{whole.oos.index[-20]:%Y-%m-%d}"
+    for name in ("rate.csv", "funding.csv"):
+        pd.read_csv(tmp_path / name, index_col=0, parse_dates=True)[:day].to_csv(tmp_path / name)
+    cut = case._replace(frames={symbol: frame[:day] for symbol, frame in case.frames.items()}).run(
+        tmp_path / "other"
+    )
+    np.testing.assert_array_equal(cut.oos, whole.oos[:day])
+    assert cut.summary["specification"] == whole.summary["specification"]
 
 
 def test_a_position_within_the_day_pays_only_the_payment_that_it_is_held_for(tmp_path):

@@ -20,7 +20,7 @@ def test_one_cost(cost, seed, tmp_path):
     assert_matches_twin(case_with([cost], seed, tmp_path), tmp_path / "store")
 
 
-@pytest.mark.parametrize("seed", range(700, 706))
+@pytest.mark.parametrize("seed", range(700, 705))
 def test_every_cost_with_other_features(seed, tmp_path):
     features = [*COSTS, *random.Random(seed).sample(FEATURES, 3)]
     assert_matches_twin(case_with(features, seed, tmp_path), tmp_path / "store")

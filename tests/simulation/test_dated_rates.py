@@ -128,3 +128,15 @@ def test_a_portfolio_strategy_under_cpcv(tmp_path):
     excess = np.append(np.zeros(WARMUP), returns) - rates
     excess[132:150] = 0
     assert result.surface["train_score"][1] == pytest.approx(score("sharpe", excess[np.r_[12:72, 132:252]]))
+
+
+def test_instruments_that_are_held_out(tmp_path):
+    frames = bars.market(2, 150, seed=4)
+    data, rates = wild_rates(tmp_path, frames)
+    kfold = study({"scheme": "instrument_kfold", "groups": 2}, data=data, execution={"risk_free": RATE})
+    result, twin = wfo_dist.run(kfold, frames, ray="off"), WalkForward(kfold, frames, sma_cross)
+    for fold in result.folds.itertuples():
+        (other,) = (member for symbol, member in twin.members.items() if symbol != fold.symbol)
+        place = list(twin.cells)[CELLS.index({"fast": fold.fast, "slow": fold.slow})]
+        returns = list(twin.share({other: (other.once_live(place), other.live)}).returns.values())
+        assert fold.train_score == pytest.approx(score("sharpe", (returns - rates)[40:]), rel=1e-9)

@@ -229,13 +229,31 @@ def _mark(
                 out[bar + one] = 0.0
         if not ruined:
             return cash, closing, end
+    if len(market.funding):
+        return _accrue(market, True, start, end, cash, units, flat, equity, out)
+    return _accrue(market, False, start, end, cash, units, flat, equity, out)
 
-    for bar in range(first, last + one):
+
+@inline
+def _accrue(
+    market: Market,
+    with_funding: bool,
+    start: int,
+    end: int,
+    cash: float,
+    units: PerLeg,
+    flat: PerLeg,
+    equity: float,
+    out: Floats,
+) -> tuple[float, float, int]:
+    """As `_mark`, one bar at a time. `with_funding` is a constant, so that other accounts never look for it."""
+    for bar in range(_U(start), _U(end)):
         prices = prices_at(market.mark, bar, flat)
-        for leg in range(len(units) if len(market.funding) else 0):
+        for leg in range(len(units) if with_funding else 0):
             cash -= funding_due(units[leg], market.funding[LONG, leg, bar], market.funding[SHORT, leg, bar])
-        if ends_session(market, bar):
-            earned, rate = 0.0, interest_on(market.interest, market.origin + market.session[bar])
+        if market.dense or ends_session(market, bar):
+            session = np.int64(bar) if market.dense else market.session[bar]
+            earned, rate = 0.0, interest_on(market.interest, market.origin + session)
             for leg in range(len(units)):  # Futures are not paid for, so their value earns interest too.
                 earned += carry(market.costs, leg, units[leg] * prices[leg], rate * (1 - market.financed))
             cash = cash * (1 + rate) + earned

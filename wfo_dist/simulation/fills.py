@@ -291,10 +291,10 @@ def fill_order(
     if tag.reason == ADD:
         kept, free, replaced = units, worth(cash, units, quote.prices), flat
     left = equity_after_costs(terms.costs, terms.extras, quote, free, replaced, amounts, legs)
-    if terms.extras:
-        left = _after_minimums(terms, quote, free, replaced, amounts, legs, left)
     if not left > 0:
         return cash, units, False
+    if terms.extras:  # An order that cannot pay its minimum only closes what is held.
+        left = max(_after_minimums(terms, quote, free, replaced, amounts, legs, left), 0.0)
     wanted = units
     for leg in range(len(units)):
         if legs >> leg & 1:

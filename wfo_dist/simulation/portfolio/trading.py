@@ -34,7 +34,7 @@ from wfo_dist.simulation.fills import (
     trade,
     write_off,
 )
-from wfo_dist.simulation.market import CLOSE, LOT, OPEN, PREVIOUS_CLOSE
+from wfo_dist.simulation.market import CLOSE, LOT, MIN_FEE, OPEN, PREVIOUS_CLOSE
 from wfo_dist.simulation.portfolio.prices import BARRED, ENDS_SESSION, HAS_BAR, ILLIQUID, TIMING, Prices
 from wfo_dist.simulation.portfolio.state import SETTLED, TO_FOLLOW, Accounts, Run, Scratch, Targets
 
@@ -250,7 +250,12 @@ def _fill(
         count += _U(abs(positions[symbol].units - wanted) > max(run.band, NARROWEST_BAND) * abs(wanted))
     left = _equity_left(prices, accounts, scratch, cell, bar, timing, count, equity)
     if not left > DUST * account.equity:
-        return False
+        has_minimum = False
+        for place in range(count):
+            has_minimum |= prices.costs[scratch.symbols[place], 0, MIN_FEE] != 0
+        if not has_minimum:
+            return False
+        left = 0.0  # An order that cannot pay its minimums only closes what is held.
 
     for place in range(count):
         symbol = scratch.symbols[place]
