@@ -288,7 +288,9 @@ class _Ingestion:
     def _threads(self, sources: Collection[Source]) -> int:
         if is_s3(self.store.uri) or is_s3(self.settings.path or ""):
             return 16
-        unread = sum(source.size for source in sources if source.key not in self.catalogue.files)
+        # A small Parquet file is read so quickly that threads would only wait for one another.
+        slow = (one for one in sources if one.size > _WORTH_THREADS or not one.name.endswith(".parquet"))
+        unread = sum(source.size for source in slow if source.key not in self.catalogue.files)
         return min(local_cores(), 8) if unread > _WORTH_THREADS else 1
 
     def _each(self, work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
