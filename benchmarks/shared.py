@@ -52,14 +52,19 @@ def shared_loop(decide: Callable[..., float]) -> Any:
 
 
 def vectorbt_shared(
-    engine: str, targets: Floats, prices: Floats, resizes: Bools, by_instrument: bool
+    engine: str, targets: Floats, prices: Floats, resizes: Bools, by_instrument: bool, weights: Any = None
 ) -> Floats:
-    """It sizes an order on the equity at all the opens, before its cost, and never borrows."""
+    """It sizes an order on the equity at all the opens, before its cost, and never borrows.
+
+    `weights[instrument, bar]` multiplies the target of an order that fills on that bar.
+    """
     count, cells, bars = targets.shape
     wanted, shape = np.zeros((bars, cells, count)), (bars, cells * count)
     wanted[WARMUP:] = targets.T[WARMUP - 1 : -1] / count
     sizes, ordered = np.full(wanted.shape, np.nan), (wanted[1:] != wanted[:-1]) | resizes[1:, None, None]
     np.copyto(sizes[1:], wanted[1:], where=ordered)
+    if weights is not None:
+        sizes *= weights.T[:, None]
     opens, closes = (np.tile(prices[:, part].T, cells) for part in (0, 3))
     fills, _ = portfolio.simulate_from_orders(
         shape,

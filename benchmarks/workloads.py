@@ -94,13 +94,8 @@ class Workload:
         groups = (names[first : first + self.legs] for first in range(0, len(names), self.legs))
         return {"_".join(group): group for group in groups}
 
-    def write(self, folder: Path, frames: dict[str, pd.DataFrame]) -> Path:
-        """The study file, beside its bars."""
-        write_bars(frames, folder / "bars")
-        if name := self.validation.get("events"):
-            dates = next(iter(frames.values())).index[self.events()]
-            dates.to_frame(name="date").to_csv(folder / name, index=False)
-        tables = {
+    def tables(self, frames: dict[str, pd.DataFrame]) -> dict[str, dict[str, Any]]:
+        return {
             "data": {"path": "bars"},
             "data.legs": self.symbols(frames) if self.legs > 1 else {},
             "strategy": {"use": self.use},
@@ -110,8 +105,15 @@ class Workload:
             "validation": {"warmup": WARMUP, **self.validation},
             "selection": {"objective": self.objective, "scope": self.scope},
         }
+
+    def write(self, folder: Path, frames: dict[str, pd.DataFrame]) -> Path:
+        """The study file, beside its bars."""
+        write_bars(frames, folder / "bars")
+        if name := self.validation.get("events"):
+            dates = next(iter(frames.values())).index[self.events()]
+            dates.to_frame(name="date").to_csv(folder / name, index=False)
         lines = ['name = "benchmark"']
-        for name, table in tables.items():
+        for name, table in self.tables(frames).items():
             lines += [f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
         (folder / "study.toml").write_text("\n".join(lines))
         return folder / "study.toml"
