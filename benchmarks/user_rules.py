@@ -57,3 +57,16 @@ def filtered_cross(bars, fast: int, slow: int, trend: int, period: int, ceiling:
 @portfolio
 def own_rotation(market, lookback: int, count: int, skip: int):
     return market.top(lag(returns(market.close, lookback), skip), count) / count
+
+
+def mean_over_deviation(returns):
+    return returns.mean() / returns.std()
+
+
+def gain_to_pain(returns):
+    pain = -returns[returns < 0].sum()
+    return returns.sum() / pain if pain else None
+
+
+def mean_over_size(returns, axis):
+    return returns.mean(axis) / abs(returns).mean(axis)

@@ -1,16 +1,14 @@
 """From a study to a job: load the code and the bars, fill in the defaults, and refuse what cannot work."""
 
-import inspect
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
 from datetime import date
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from wfo_dist.activity import calling
-from wfo_dist.arrays import Array, Days, Floats
+from wfo_dist.arrays import Array, Days
 from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import InstrumentEntry, load_dataset
 from wfo_dist.data.instrument import Instrument
@@ -24,6 +22,7 @@ from wfo_dist.ledger import Frame, find_frame
 from wfo_dist.ledger.aliases import continued_code
 from wfo_dist.models import LoadedModel, recognise
 from wfo_dist.models.settings import with_model_defaults
+from wfo_dist.scoring.own_objective import FEWEST_COMPILED, OwnObjective
 from wfo_dist.simulation.market import without_roll_gaps
 from wfo_dist.store import Store
 from wfo_dist.strategies import (
@@ -37,7 +36,7 @@ from wfo_dist.strategies import (
 )
 from wfo_dist.strategies.portfolios.definition import is_portfolio
 from wfo_dist.strategies.tracing import traces_orders
-from wfo_dist.strategies.user_code import UserCode, load_user_code
+from wfo_dist.strategies.user_code import load_user_code
 from wfo_dist.study.cells import Parameters
 from wfo_dist.study.execution import ATR_EXITS
 from wfo_dist.study.refusals import Kind, refuse_unsound
@@ -54,30 +53,6 @@ _MEASURED_CELLS = 12
 
 class NoWarmup(StudyError):
     """Neither the study nor its strategy gives anything to take a warm-up from."""
-
-
-@dataclass(frozen=True)
-class OwnObjective:
-    """A user's function of a window's session returns and, if it has such an argument, of its `trades`."""
-
-    source: UserCode
-
-    @cached_property
-    def takes_trades(self) -> bool:
-        try:
-            return "trades" in list(inspect.signature(self.source.value).parameters)[1:]
-        except (TypeError, ValueError):  # A compiled function need have no signature.
-            return False
-
-    def __call__(self, returns: Floats, trades: Floats | None = None) -> float:
-        named = {} if trades is None else {"trades": trades}
-        try:
-            with np.errstate(all="ignore"), calling(f"the objective {self.source.name}"):
-                score = self.source.value(returns, **named)
-            return np.nan if score is None else float(score)
-        except Exception as error:
-            failure = self.source.explain(error)
-            raise StrategyError(f"The objective {self.source.name} gave no number: {failure}") from error
 
 
 def prepare(
@@ -134,6 +109,12 @@ def prepare(
     splitter = _splitter(study, loaded, panel, walks)
     year = study.data.sessions_per_year or _judged_year(splitter, walks)
     study = _with(study, "data", sessions_per_year=float(year))
+    if isinstance(objective, OwnObjective):
+        cells = study.search.trials or math.prod(
+            len(axis) for axis in axes.values() if isinstance(axis, Sized)
+        )
+        choosers = 1 if study.selection.scope == "portfolio" else len(entries)
+        objective = replace(objective, is_worth_compiling=cells * choosers >= FEWEST_COMPILED)
     return Job(
         study=study,
         defaults=_filled_in(written, study),

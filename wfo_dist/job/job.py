@@ -1,6 +1,6 @@
 """A study with its code, and then with its data too. `engine/prepare.py` builds each whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -84,7 +84,7 @@ class Job(LoadedStudy):
     """`study` has its defaults filled in, and names its code rather than holding it."""
 
     defaults: dict[str, Any]  # What was filled in, by "table.name"
-    objective: str | Callable[..., float]
+    objective: Any  # The name of a built-in, or an `OwnObjective`
     objective_code: str
     strategy_code: str  # As the ledger knows it
     sessions_per_year: float

@@ -1,6 +1,5 @@
 """The objectives, from a window's statistics."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Bools, Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.scoring import round_trips
+from wfo_dist.scoring.own_objective import OwnObjective
 from wfo_dist.scoring.stretches import (
     ADDITIVE,
     EXTRA,
@@ -34,7 +34,7 @@ SMALLEST_DENOMINATOR = 1e-12
 class Scoring:
     """How a window is scored, and what a cell needs to be chosen on it."""
 
-    objective: str | Callable[..., float]
+    objective: str | OwnObjective
     sessions_per_year: float
     risk_free: float | Floats = 0.0  # Yearly if constant. Else each session's return, as `at` lines them up
     min_fills: int = 0

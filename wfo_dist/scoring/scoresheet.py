@@ -116,14 +116,13 @@ class Scoresheet:
                 depths = np.empty(out.shape)
                 mean_depths(batch, starts, ends, depths)
                 out[:] = depths
-            elif callable(scoring.objective):
+            elif not isinstance(scoring.objective, str):
                 for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-                    rows = batch[:, begin:end].copy()
                     if trips and scoring.lists_trades:
-                        trades = (trips.returns(window, start + cell) for cell in range(len(rows)))
-                        out[window] = list(map(scoring.objective, rows, trades))
+                        trades = [trips.returns(window, start + cell) for cell in range(len(batch))]
+                        out[window] = scoring.objective.each(batch[:, begin:end].copy(), trades)
                     else:
-                        out[window] = list(map(scoring.objective, rows))
+                        out[window] = scoring.objective.of_cells(batch[:, begin:end])
             score_windows(self._workings, self._criteria, self._found, first + start, len(batch))
         if trips:
             self.eligible[:, cells] &= trips.sums[COUNT] >= scoring.min_trades
