@@ -234,6 +234,7 @@ def test_bad_weights_exit_2_with_the_line_and_the_remedy(answer, tmp_path):
         ({"execution": {"weights": {"S000": 1}}}, "execution.weights"),
         ({"selection": {"shared_peak": True}}, "future into the past"),
         ({"selection": {"scope": "instrument"}}, "selection.scope"),
+        ({"data": {"adjustment": "difference"}}, "a weight cannot be turned into units"),
         ({"data": {"legs": {"pair": ["S000", "S001"]}}}, "data.legs"),
         ({"validation": {"scheme": "instrument_kfold", "groups": 2}}, "another strategy"),
         ({"frames": FRAMES | {"FAST": bars.intraday_bars(30, start="2000-01-03")}}, "one size"),

@@ -226,6 +226,7 @@ def test_with_no_cell_to_choose_the_account_stays_flat():
     result = wfo_dist.run(study_of(GRID, selection={"min_fills": 10**6}), FRAMES, ray="off")
     assert not result.oos.any()
     assert "holdings" not in result.figures
+    assert any("flat in 6 of 6 folds" in note for note in result.summary["notes"])
 
 
 def test_nights_extend_the_series_as_a_cold_run_does(tmp_path):

@@ -140,6 +140,11 @@ def _check_price_level(loaded: LoadedStudy, entry: InstrumentEntry, stops: Seque
             if data.adjustment == "difference"
             else f"{entry.symbol} has a price of {entry.lowest_price:g}"
         )
+        if loaded.is_portfolio_strategy:
+            raise StudyError(
+                f"{cause}, so its prices are not values, and a weight cannot be turned into units. Use prices "
+                "adjusted by ratio, or unadjusted ones with data.roll_column."
+            )
         if execution.sizing != "atr":
             raise StudyError(
                 f"{cause}, so its prices are not values, and execution.sizing = {execution.sizing!r} would "

@@ -22,7 +22,7 @@ from wfo_dist.search.schedule import Selection
 from wfo_dist.simulation.fills import REBALANCE, SIZE
 from wfo_dist.simulation.portfolio.account import run_portfolio
 from wfo_dist.simulation.portfolio.state import SETTLED, Accounts, Targets
-from wfo_dist.simulation.record import BAR
+from wfo_dist.simulation.record import BAR, Record
 from wfo_dist.simulation.shared_record import Filled, SharedRecord, record_of
 from wfo_dist.strategies.portfolios.causality import check_portfolio, check_seconds, is_traced
 from wfo_dist.strategies.portfolios.definition import Learned
@@ -31,7 +31,6 @@ from wfo_dist.strategies.portfolios.weights import Weights
 from wfo_dist.study.cells import Cells, Parameters
 from wfo_dist.validation.split import Choice
 
-_SHARES = ("exposure", "invested", "turnover")
 _NOTHING = Weights(np.zeros(2, np.int64), np.empty(0, np.uint16), np.empty(0))
 
 
@@ -129,9 +128,7 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
         places = market.places(loaded.instrument)
         wanted = [_alone(each, own[place], places) for each, own in zip(every_targets, columns, strict=True)]
         account = settle(loaded, wanted, starts[member.symbol], plan.resizes)
-        record = account.record
-        if not plan.is_lone:  # Only the one account's are reported, and thousands of these add up.
-            record = replace(record, **{name: getattr(record, name).astype(np.float32) for name in _SHARES})
+        record = account.record if plan.is_lone else _lighter(job, account.record)
         for (run, *_), log, own in zip(runs, logs, filled, strict=True):
             fills, at = log[place], log[place][:, BAR].astype(np.int64) % stride
             times = market.time[at]
@@ -158,6 +155,17 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
         most = job.study.execution.max_leverage / (np.abs(coming.weights * coming.params[SIZE]).sum() or 1)
         shared[0] = replace(shared[0], next_scale=min(float(runs[0][0].scales[0, -1]), most))
     return Traded(starts, accounts, shared, reviews)
+
+
+def _lighter(job: Job, record: Record) -> Record:
+    """Thousands of instruments' own records add up. Only folds that follow events take rates from them."""
+    kept = slice(0 if job.splitter.is_sequential or job.splitter.paths else None)
+    shares = {
+        "exposure": record.exposure,
+        "invested": record.invested[kept],
+        "turnover": record.turnover[kept],
+    }
+    return replace(record, **{name: values.astype(np.float32) for name, values in shares.items()})
 
 
 def wanted_weights(loaded: LoadedInstrument, choices: Sequence[Choice], first: int) -> Wanted:

@@ -51,8 +51,18 @@ def account_notes(job: Job, outcome: Outcome) -> Iterator[str]:
             f"The bars of these stopped while they were held: {some(stuck)}. They stay at their last close, count "
             "in the exposure and earn no interest. Give their delisting in data.universe."
         )
-    if not job.is_portfolio_strategy:
-        yield from _idle_settings(job)
+    yield from _flat_folds(outcome) if job.is_portfolio_strategy else _idle_settings(job)
+
+
+def _flat_folds(outcome: Outcome) -> Iterator[str]:
+    """The instruments share each choice, so without one the whole account is in cash."""
+    choices = (choice for own in outcome.selection.choices.values() for choice in own)
+    flat = {choice.split.number: not choice.is_traded for choice in choices if not choice.split.is_pending}
+    if any(flat.values()):
+        yield (
+            f"The account is flat in {sum(flat.values())} of {len(flat)} folds, since in training every cell held "
+            "nothing, was ruined or missed a limit of [selection]. Weights are fractions of equity: 0.1 is 10%."
+        )
 
 
 def _idle_settings(job: Job) -> Iterator[str]:
