@@ -1,10 +1,11 @@
 """What this machine offers, within the limits that a container or a batch system has set."""
 
 import ctypes
+import gc
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,3 +87,15 @@ def _cgroups(controller: str) -> list[Path]:
         return [folder for folder in folders() if folder.is_dir()]
     except OSError:  # Only Linux has them.
         return []
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For work that makes many objects and no garbage, which the collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

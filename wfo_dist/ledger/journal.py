@@ -8,18 +8,18 @@ cache/ledger/new/<key>    a worker has written that record, and left it for a dr
 A record is written before its entry, so one that the journal names and the store lacks has been lost.
 """
 
-import gc
 import json
 import threading
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 from wfo_dist.errors import StoreError
+from wfo_dist.machine import without_collection
 from wfo_dist.store import DamageError, Store
 from wfo_dist.store.locations import is_s3
 
@@ -169,18 +169,6 @@ class Journal:
         for key in entry.get("written_off", ()):
             self.copies.pop(key, None)
             self.written_off.add(key)
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """A large ledger makes a million objects and no garbage, which the collector would search again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def numbered(folder: str, number: int) -> str:

@@ -10,10 +10,10 @@ from wfo_dist.errors import InputError
 from wfo_dist.ledger import frames, records, series, specifications, trials
 from wfo_dist.ledger.hindsight import Hindsight, find_hindsight
 from wfo_dist.ledger.holdouts import HoldoutLog
-from wfo_dist.ledger.journal import without_collection
 from wfo_dist.ledger.records import Record
 from wfo_dist.ledger.series import Rivals, Shown
 from wfo_dist.ledger.specifications import Entry, Specification
+from wfo_dist.machine import without_collection
 from wfo_dist.store import Store
 
 _DECLARED = "ledger/declared/"

@@ -1,7 +1,7 @@
 """Runs one portfolio strategy on one market."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from wfo_dist.arrays import Array, Floats
 from wfo_dist.data.dataset import BarsLost
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo, active_memo, is_pandas
+from wfo_dist.machine import without_collection
 from wfo_dist.strategies.definition import FITTED, Strategy
 from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.strategies.portfolios.market import MarketBars, MarketData
@@ -56,7 +57,9 @@ class PortfolioEvaluator:
             for row, parameters in enumerate(cells.take(slice(first, first + _TRACED_AT_ONCE)), first):
                 rows.setdefault(tuple(parameters.items()), []).append(row)
             trace = self._replay.begin()
-            results = {key: traced(self.strategy, trace, dict(key)) for key in rows}
+            # A trace is many small objects. A strategy that cannot be traced may leave large ones behind.
+            with nullcontext() if traced(self.strategy, trace, parameters) is None else without_collection():
+                results = {key: traced(self.strategy, trace, dict(key)) for key in rows}
             for key, result in sorted(results.items(), key=lambda each: getattr(each[1], "rests_on", 0)):
                 found = self._replayed(result) or self._called(dict(key))
                 yield from ((row, found) for row in rows[key])
