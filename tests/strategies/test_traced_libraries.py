@@ -320,6 +320,22 @@ def test_our_windows_have_the_bits_of_pandas(seed):
             assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[expected == 0]))
 
 
+def test_our_deviation_has_the_bits_of_pandas_or_leaves_it_to_pandas():
+    chance, shortcut, used = np.random.default_rng(0), pandas_kernels.shortcut_for(("rolling", "std")), 0
+    for turn in range(60):
+        steps = (
+            chance.normal(size=300)
+            * 10.0 ** (chance.normal(size=300) * (turn % 3))
+            * (chance.random(300) > 0.3)
+        )
+        x = frozen(np.append([np.nan] * (turn % 2), (10.0 ** (turn % 7) + steps.cumsum()).round(turn % 4)))
+        for n in (3, 8, 40):
+            if (found := shortcut(x, n)) is not None:
+                used += 1
+                assert_array_equal(found, pd.Series(x).rolling(n).std())
+    assert 60 < used < 180
+
+
 def test_our_windows_are_not_used_if_pandas_rounds_differently(monkeypatch):
     mean = pd.api.typing.Rolling.mean
     monkeypatch.setattr(pd.api.typing.Rolling, "mean", lambda window: np.nextafter(mean(window), 0))

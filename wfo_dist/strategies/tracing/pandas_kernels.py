@@ -6,6 +6,7 @@ used until it has matched the installed pandas on a test series, since another v
 
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from wfo_dist.indicators.decorators import frozen
 from wfo_dist.jit import inline, kernel
 
 Shortcut = Callable[..., Floats | None]
+# pandas starts a deviation afresh where its sum of squares all but cancels. Well before that, it is left to pandas.
+_NEARLY_CANCELLED = 1e-11
 
 
 def _rolling_mean(x: Floats, window: Any, min_periods: Any = None) -> Floats | None:
@@ -24,6 +27,13 @@ def _rolling_mean(x: Floats, window: Any, min_periods: Any = None) -> Floats | N
         return None
     means = np.empty(len(x))
     return means if _write_rolling_means(x, window, max(least, 1), means) else None
+
+
+def _rolling_std(x: Floats, window: Any, min_periods: Any = None) -> Floats | None:
+    if type(window) is not int or window < 3 or min_periods not in (None, window):
+        return None
+    deviations = np.empty(len(x))
+    return deviations if _write_rolling_deviations(x, window, deviations) else None
 
 
 def _exponential_mean(x: Floats, adjust: Any = True, min_periods: Any = 0, **decay: Any) -> Floats | None:
@@ -55,6 +65,7 @@ _DECAYS: list[dict[str, Any]] = [{"span": 3}, {"span": 20}, {"com": 5.5, "min_pe
 # By the pandas methods that they stand for, with the settings that they are tested on.
 _SHORTCUTS: dict[tuple[str, ...], tuple[Shortcut, list[Any]]] = {
     ("rolling", "mean"): (_rolling_mean, [*_WINDOWS, {"window": 11, "min_periods": 1}]),
+    ("rolling", "std"): (_rolling_std, [{"window": 12}, {"window": 30}]),
     ("rolling", "max"): (_extreme(highest), _WINDOWS),
     ("rolling", "min"): (_extreme(lowest), _WINDOWS),
     ("ewm", "mean"): (
@@ -74,10 +85,14 @@ def shortcut_for(methods: tuple[str, ...]) -> Shortcut | None:
     shortcut, settings = _SHORTCUTS[methods]
     random = np.random.default_rng(0)
     x = (random.normal(size=200) * 10.0 ** random.integers(-9, 9, 200)).repeat(random.choice([1, 1, 9], 200))
-    x = frozen(np.concatenate([[np.nan] * 3, x, np.abs(x), -np.abs(x)]))
-    for own in settings:
-        expected = getattr(getattr(pd.Series(x), methods[0])(**own), methods[1])().to_numpy()
-        if not np.array_equal(shortcut(x, **own), expected, equal_nan=True):  # type: ignore[arg-type]
+    wild, prices = (
+        np.concatenate([[np.nan] * 3, x, np.abs(x), -np.abs(x)]),
+        50 + random.normal(size=400).cumsum(),
+    )
+    for own, series in product(settings, (wild, prices)):
+        expected = getattr(getattr(pd.Series(series), methods[0])(**own), methods[1])().to_numpy()
+        found = shortcut(frozen(series), **own)
+        if series is prices if found is None else not np.array_equal(found, expected, equal_nan=True):
             return None
     return shortcut
 
@@ -123,6 +138,39 @@ def _write_rolling_means(x: Floats, window: int, least: int, means: Floats) -> b
         has_wrong_sign = ((negatives == 0) & (mean < 0)) | ((negatives == count) & (mean > 0))
         known[bar] = value if repeats >= count else 0.0 if has_wrong_sign else mean
     means[: first + least - 1] = np.nan
+    return True
+
+
+@inline
+def _welford(mean: float, error: float, value: float, count: int) -> tuple[float, float, float]:
+    """A compensated step of Welford's method: the new mean and error, and the change in the sum of squares.
+
+    A negative `count` takes the value out of the mean.
+    """
+    step = value - error - mean
+    moved = mean + step / count
+    return moved, step + mean - (value - error), (value - (mean - error)) * (value - moved)
+
+
+@kernel
+def _write_rolling_deviations(x: Floats, window: int, deviations: Floats) -> bool:
+    first = _first_value(x)
+    if first < 0:
+        return False
+    values, known = x[first:], deviations[first:]
+    mean = squares = largest = entry_error = exit_error = 0.0
+    for bar in range(len(values)):
+        least = np.inf
+        if bar >= window:
+            mean, exit_error, change = _welford(mean, exit_error, values[np.uint64(bar - window)], 1 - window)
+            least = squares = squares - change
+        mean, entry_error, change = _welford(mean, entry_error, values[bar], min(bar + 1, window))
+        squares += change
+        largest = max(largest, squares)
+        if min(least, squares) < _NEARLY_CANCELLED * largest and bar >= window - 1:
+            return False
+        known[bar] = np.sqrt(squares / (window - 1))
+    deviations[: first + window - 1] = np.nan
     return True
 
 
