@@ -22,7 +22,7 @@ from wfo_dist.bits import unpacked
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.decorators import frozen
 from wfo_dist.report.terminal import describe_result
-from wfo_dist.strategies import Evaluator, check_causality, traced_warmup, tracing_of
+from wfo_dist.strategies import Evaluator, check_causality, traced_warmup, tracing_of, warmup_bars
 from wfo_dist.strategies.tracing import pandas_kernels
 from wfo_dist.strategies.tracing.library_steps import TALIB_FUNCTIONS
 
@@ -360,6 +360,14 @@ def test_helpers_tables_of_functions_and_orders_are_traced():
 
     assert is_traced(chosen, grid(kind=list(AVERAGES), n=[3, 9]))
     assert is_traced(orders, grid(n=[3, 9]))
+
+
+def test_a_function_imported_from_talib_by_name_can_be_checked():
+    def rule(bars, n):
+        return EMA(bars.close, n) > indicators.sma(bars.close, 2)
+
+    check_causality(load(rule), WALK, grid(n=[3, 9]), seed=0)
+    assert warmup_bars(load(rule), WALK, grid(n=[9])) == 9
 
 
 def test_another_thread_sees_the_real_libraries_during_a_trace():

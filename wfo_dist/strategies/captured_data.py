@@ -174,7 +174,7 @@ def _may_be_dated(value: Any) -> bool:
     if type(value) is dict:
         dated = (_is_date(key) and isinstance(item, Real | np.bool_) for key, item in value.items())
         return len(value) >= _FEWEST_ROWS and all(dated)
-    library, kind = type(value).__module__.partition(".")[0], type(value).__name__
+    library, kind = str(type(value).__module__).partition(".")[0], type(value).__name__
     return (library, kind) in (("polars", "DataFrame"), ("polars", "Series"), ("pyarrow", "Table"))
 
 

@@ -150,7 +150,7 @@ vars(part)["unremembered"] = part
 
 def stated_window(value: Any) -> int:
     """What the result of pandas' `rolling(n)` or `ewm(...)` needs. An exponential average needs its span."""
-    if not type(value).__module__.startswith("pandas."):
+    if not str(type(value).__module__).startswith("pandas."):
         return 0
     if type(value).__name__.startswith("ExponentialMovingWindow"):
         return ceil(round(2 * value._com + 1, 6)) if value.times is None else 0
