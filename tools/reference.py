@@ -40,6 +40,8 @@ DOCUMENTS = {
         "This is `result.summary`. A backtest or a holdout has only some of it.",
     ),
     "next.json": (schemas.NextTarget, "This is `result.next`, which has these fields under each symbol."),
+    "A sweep": (schemas.SweepSummary, "`wfo sweep --json` prints this."),
+    "A matrix": (schemas.MatrixSummary, "`wfo matrix --json` prints this."),
     "The plan": (schemas.StudyPlan, "`wfo plan --json` prints this, and `wfo_dist.plan` returns it."),
     "The ledger": (
         schemas.LedgerListing,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         revalidate,
         run,
         runs,
+        scores,
         sweep,
         trials,
     )
@@ -52,6 +53,7 @@ __all__ = [
     "revalidate",
     "run",
     "runs",
+    "scores",
     "stop",
     "strategy",
     "sweep",

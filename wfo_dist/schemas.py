@@ -47,7 +47,17 @@ class FoldTrades(TradeStatistics):
     fold: int  # The fold in which these holdings were opened.
 
 
+class ResampledDrawdown(TypedDict):
+    exits: int  # The sessions on which a holding ended. The returns are cut after each, and the pieces drawn.
+    p05: float  # The largest drawdown is shallower than this in one resample of twenty.
+    median: float  # The largest drawdown of the typical resample.
+    p95: float  # It is deeper than this in one resample of twenty.
+    edges: list[float]  # The edges of a histogram of the resamples' largest drawdowns.
+    counts: list[int]  # The number of resamples in each of its bins.
+
+
 class Trades(TradeStatistics):
+    resampled_drawdown: ResampledDrawdown | None  # The drawdowns of resampled trades. It needs ten exits.
     by_fold: list[FoldTrades]  # The same figures for each fold. It is empty under `cpcv`.
 
 
@@ -278,7 +288,7 @@ class KfoldSummary(TypedDict):
 
 class ModelSummary(TypedDict):
     horizon: int  # The number of bars that the label looks ahead.
-    passes: int  # The number of passes over the samples.
+    passes: int | None  # The number of passes over the samples.
     gates: list[str]  # The checks that each fit had to pass.
     max_gap: float  # The setting of the gap gate.
     score: str  # What `train_score` measures.
@@ -361,6 +371,7 @@ class Summary(_EverySummary, total=False):
     folds: list[FoldDates]  # Each fold's dates.
     cautions: list[str]  # What is worth knowing but does not decide the verdict.
     # Of a run of that kind
+    without_excluded: Performance  # The out-of-sample figures without the periods of `validation.exclude`.
     search: dict[str, Any]  # For a sampler, what its search covered.
     variations: Variations  # For a study with variations, their results.
     events: EventsSummary  # For the `events` scheme, its counts.
@@ -373,6 +384,62 @@ class Summary(_EverySummary, total=False):
     # Of a holdout
     holdout: HoldoutLook  # For a holdout, the record of the look.
     before_holdout: Performance  # For a holdout, the out-of-sample figures before it.
+
+
+class _Findings(TypedDict):
+    format_version: int  # The version of this format, which is 1.
+    kind: Literal["sweep", "matrix"]  # The command that made it.
+    name: str  # The study's name.
+    strategy: dict[Literal["name", "code"], str]  # The strategy's name, and the hash of its code.
+    instruments: list[str]  # The symbols.
+    first_session: Day  # The first session that was scored in a sweep, or tested in a matrix.
+    last_session: Day  # The last such session.
+    sessions: int  # The number of those sessions.
+    trials: StudyTrials  # The number of trials in this study, and in the whole store.
+    specifications: Specifications  # The number of distinct studies in the store.
+    suspects: list[dict[str, str]]  # What is suspect in the bars.
+    notes: list[str]  # What a reader of the results should know.
+    settings: dict[
+        str, dict[str, Any]
+    ]  # The study's settings. A matrix lists its lengths under `validation`.
+    versions: dict[str, str | int]  # The versions of the product and its main libraries.
+    work: WorkDone  # What it took.
+    files: list[str]  # The tables' files.
+
+
+class SweptCell(TypedDict):
+    parameters: Parameters  # The cell.
+    score: Figure  # Its objective on all the sessions.
+    neighbourhood_score: Figure  # The mean score of the cell and its neighbours.
+
+
+class SweptScores(TypedDict):
+    defined: int  # The number of cells that have a score.
+    median: Figure  # Their median score.
+    share_positive: Figure  # The share of them that do better than break even.
+
+
+class SweepSummary(_Findings):
+    cells: int  # The number of cells in the grid.
+    best: list[SweptCell]  # The ten cells with the highest scores.
+    best_neighbourhoods: list[SweptCell]  # The ten with the highest neighbourhood scores.
+    scores: SweptScores  # How all the cells did.
+    evidence: dict[
+        str, Any
+    ]  # `noise`, `neighbourhood`, `pbo`, `pbo_logits` and `in_sample`, as a run has them.
+
+
+class MatrixEntry(Performance):
+    train: int | str  # The training length.
+    test: int | str  # The test length.
+    folds: int  # The number of folds.
+    efficiency: Figure  # The walk-forward efficiency.
+    specification: str  # Its identity in the ledger.
+
+
+class MatrixSummary(_Findings):
+    entries: list[MatrixEntry]  # The out-of-sample figures of each pair of lengths.
+    share_positive: float  # The share of the entries whose Sharpe ratio is above zero.
 
 
 class NextOrder(TypedDict):

@@ -66,22 +66,38 @@ class WalkForward:
             for place in self.cells
         }
 
+    def without_excluded(self, window):
+        """The unbroken runs of a window's sessions that are neither excluded nor purged before a period that is."""
+        validation, runs = self.study["validation"], []
+        for session in window:
+            ahead = self.calendar[session : session + validation.get("purge", 0) + 1]
+            if not any(
+                first <= day <= last for first, last in validation.get("exclude", ()) for day in ahead
+            ):
+                start = runs.pop().start if runs and runs[-1].stop == session else session
+                runs.append(range(start, session + 1))
+        return runs
+
     def train(self, number, window, member=None):
         """The cell that a member chooses, or else that all choose together, and its score."""
         name, least = self.selection.get("objective", "sharpe"), self.selection.get("min_trades", 0)
-        scores, fills = {}, {}
+        scores, fills, spans = {}, {}, self.without_excluded(window)
+        window = [session for span in spans for session in span]
         for place in self.cells:
             record = member.records[place] if member else self.portfolios[place]
             returns = [record.returns.get(session, 0.0) for session in window]
             risk_free = [yearly_rate(self.study["execution"], session) for session in window]
-            trades = self.trades(record, window, member) if least or name not in OBJECTIVES else []
+            counted = spans if least or name not in OBJECTIVES else []
+            trades = [trade for span in counted for trade in self.trades(record, span, member)]
             if min(returns) <= -1:
                 scores[place] = None
             elif name in OBJECTIVES:
                 scores[place] = OBJECTIVES[name](returns, self.per_year, risk_free)
             else:
                 scores[place] = name(returns, trades) if callable(name) else TRADE_OBJECTIVES[name](trades)
-            fills[place] = member.fills(place, window) if member else record.fills_within(window)
+            fills[place] = sum(
+                member.fills(place, span) if member else record.fills_within(span) for span in spans
+            )
             fills[place] = fills[place] if len(trades) >= least else -1
         self.surfaces.setdefault(number, []).append(
             [(score, neighbourhood_score(place, scores, self.axes)) for place, score in scores.items()]

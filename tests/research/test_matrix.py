@@ -10,9 +10,11 @@ import pytest
 import wfo_dist
 from tests.bars import market, ragged_market, write_bars
 from tests.models.studies import ridge
+from tests.report.test_schemas import mismatches
 from tests.studies import small_study, wfo, write_study
 from tests.walk_forward.cases import Case, random_case
 from tests.walk_forward.comparing import assert_same_series
+from wfo_dist import schemas
 from wfo_dist.ledger import series
 from wfo_dist.store import Store
 
@@ -69,6 +71,7 @@ def test_the_command_counts_every_entry_against_a_later_verdict(tmp_path):
         10,
     )
 
+    assert not mismatches(summary, schemas.MatrixSummary, "summary")
     again = wfo_dist.matrix(path, test=[40, 80], ray="off")
     assert again.summary["work"]["computed"] == 0 and again.summary["entries"] == summary["entries"]
     table = pd.read_parquet(out / "matrix.parquet")

@@ -10,8 +10,10 @@ import pytest
 import wfo_dist
 from tests.bars import market, write_bars
 from tests.plain.walk_forward import WalkForward
+from tests.report.test_schemas import mismatches
 from tests.studies import small_study, wfo, write_study
 from tests.walk_forward.cases import PLAIN_RULES, random_case
+from wfo_dist import schemas
 from wfo_dist.errors import InputError, StudyError
 
 UNFOLDED = {name: table for name, table in small_study().items() if name != "validation"}
@@ -57,6 +59,7 @@ def test_the_command_needs_no_folds_and_agrees_with_a_backtest(tmp_path):
     alone = wfo_dist.backtest(path, {"fast": 5, "slow": 30}).summary
     assert surface.loc[(5, 30), "score"] == pytest.approx(alone["score"]) and alone["trials"]["global"] == 9
 
+    assert not mismatches(summary, schemas.SweepSummary, "summary")
     again = wfo_dist.sweep(path, ray="off")
     assert again.summary["work"]["computed"] == 0 and "Best cells" in repr(again)
     np.testing.assert_allclose(again.figure().data[0].z, surface["score"].unstack("fast"))

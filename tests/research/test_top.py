@@ -49,6 +49,7 @@ def test_the_tables_the_orders_and_the_explanation_agree(tmp_path):
     cells = wfo_dist.load(tmp_path / "out").top_cells
     pd.testing.assert_frame_equal(cells.query("top_rank == 1").reset_index(drop=True), plain.top_cells)
     assert len(cells.drop_duplicates(["symbol", "fold", "fast", "slow"])) == 3 * len(plain.folds)
+    assert set(cells) == {*schemas.TABLES["top_cells"], "fast", "slow"}
     assert not mismatches(result.next, dict[str, schemas.NextTarget], "next")
 
     def targets(cells, close):

@@ -1,7 +1,7 @@
 """The Python entry points. Each command of `wfo` is a thin layer over one of them."""
 
 from wfo_dist.api.nights import broken_night, orders, revalidate, revalidate_each, runs
-from wfo_dist.api.research import compare, explain, export, matrix, sweep
+from wfo_dist.api.research import compare, explain, export, matrix, scores, sweep
 from wfo_dist.api.studies import backtest, holdout, instrument_report, load, plan, run, trials
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "revalidate_each",
     "run",
     "runs",
+    "scores",
     "sweep",
     "trials",
 ]

@@ -1,21 +1,26 @@
 """Looking into a study, and setting results side by side."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from wfo_dist.api.arguments import Data, Duration, Place, request_of
 from wfo_dist.api.saving import signed, write_out
 from wfo_dist.api.studies import load
+from wfo_dist.engine.rescoring import finished_work
 from wfo_dist.engine.walk_forward import WalkForward
 from wfo_dist.execution.runner import Budget, Listener, Meter
 from wfo_dist.results.result import Result
-from wfo_dist.search.export import export_searches
+from wfo_dist.search.export import export_scores, export_searches
 from wfo_dist.study.cells import Value
 from wfo_dist.study.study import StudySource
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from wfo_dist.report.comparison import RunComparison
     from wfo_dist.report.explanation import Explanation
     from wfo_dist.report.matrix import Matrix
@@ -162,6 +167,28 @@ def explain(
     return Explanation(explain_study(request, Question.of(symbol, date, bars, path), parameters))
 
 
+def scores(
+    study: StudySource,
+    data: Data = None,
+    store: Place = None,
+    *,
+    symbols: Sequence[str] = (),
+    folds: Sequence[int] = (),
+) -> "pd.DataFrame":
+    """Every trial of a study that has been run, with a row for each instrument, fold and cell. Nothing is counted.
+
+    The columns are `symbol`, `fold`, the parameters, `train_score`, `neighbourhood_score` and `is_eligible`.
+
+    Args:
+        study: The path of a study file, the same tables as a dict, or a `Study`.
+        data: Bars to use in place of `data.path`: a path, a DataFrame, or a dict of DataFrames by symbol.
+        store: The folder or s3:// URI of the store. The default is that of the commands' `--store`.
+        symbols: Whose scores to give. By default, every instrument's.
+        folds: Which folds to give. By default, all that were tested.
+    """
+    return pa.concat_tables(_score_tables(_walk(study, data, store), symbols, folds)).to_pandas()
+
+
 def export(
     study: StudySource,
     out: str | Path,
@@ -171,17 +198,30 @@ def export(
     symbols: Sequence[str] = (),
     folds: Sequence[int] = (),
 ) -> list[str]:
-    """Write finished searches to a new SQLite file as Optuna studies, and return their names.
+    """Write a finished search to a new file. Returns the names of any Optuna studies that it holds.
 
     Args:
         study: The path of a study file, the same tables as a dict, or a `Study`.
-        out: The SQLite file to create.
+        out: The file to create. A `.csv` or `.parquet` file gets the table that `scores` gives. Any other is an
+            SQLite file, with a sampler's searches as Optuna studies.
         data: Bars to use in place of `data.path`: a path, a DataFrame, or a dict of DataFrames by symbol.
         store: The folder or s3:// URI of the store. The default is that of the commands' `--store`.
-        symbols: Whose searches to write. By default, the first instrument's.
-        folds: Which folds to write. By default, the last that was tested.
+        symbols: Whose searches to write. By default a table has all, and Optuna gets the first instrument's.
+        folds: Which folds to write. By default a table has all, and Optuna gets the last that was tested.
     """
-    request = request_of(study, data, store, Meter(Budget(), None), "off", None)
-    return export_searches(
-        WalkForward(request.job(verify=False)).scorer, symbols, folds, Path(out).expanduser()
-    )
+    walk, file = _walk(study, data, store), Path(out).expanduser()
+    if file.suffix.lower() not in (".csv", ".parquet"):
+        return export_searches(walk.scorer, symbols, folds, file)
+    export_scores(_score_tables(walk, symbols, folds), file)
+    return []
+
+
+def _walk(study: StudySource, data: Data, store: Place) -> WalkForward:
+    return WalkForward(request_of(study, data, store, Meter(Budget(), None), "off", None).job(verify=False))
+
+
+def _score_tables(walk: WalkForward, symbols: Sequence[str], folds: Sequence[int]) -> Iterator[pa.Table]:
+    from wfo_dist.search.scores import score_tables
+
+    finished_work(walk)
+    return score_tables(walk.schedule, symbols, folds)

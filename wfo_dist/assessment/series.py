@@ -74,7 +74,7 @@ def describe(series: Series, study: Study) -> dict[str, Any]:
         **_intervals(series, block.length, study),
         "effective_sample": _effective_sample(series),
         "market": _market(series, study),
-        "regimes": _regimes(series),
+        "regimes": _regimes(series, study),
         "years": _years(series),
         "trend": _trend(series),
     }
@@ -125,11 +125,11 @@ def _market(series: Series, study: Study) -> dict[str, Any]:
     return {"beta": beta, "alpha": beyond.mean() * series.year, "alpha_interval": interval}
 
 
-def _regimes(series: Series) -> dict[str, Any]:
+def _regimes(series: Series, study: Study) -> dict[str, Any]:
     quarter = max(6, round(series.year / 4))
     kinds = evidence.regimes(series.holding, quarter)
     parts = {name: series.take(marks) for name, marks in kinds.items() if marks.any()}
-    return {
+    of_basket = {
         name: {
             "sessions": len(part),
             "sharpe": part.sharpe,
@@ -138,6 +138,39 @@ def _regimes(series: Series) -> dict[str, Any]:
         }
         for name, part in parts.items()
     }
+    return of_basket | _trends_by_market(series, quarter, study.execution.combine == "sum")
+
+
+def _trends_by_market(series: Series, quarter: int, is_summed: bool) -> dict[str, Any]:
+    """Markets that trend in opposite ways make a basket that ranges, so each is judged by its own returns.
+
+    A session counts towards a regime by the share of the account's instruments that are in it. Empty for just one.
+    """
+    names, count = ("trending", "ranging"), 0
+    earned, held, inside = np.zeros((3, len(names), len(series)))
+    shares = np.zeros(len(series))
+    for returns, holding, _, share in series.instruments():
+        if len(counted := np.flatnonzero(share)):
+            own, count = slice(counted[0], counted[-1] + 1), count + 1
+            shares += share
+            kinds = evidence.regimes(holding[own], quarter)
+            for row, name in enumerate(names if kinds else ()):
+                weights = share[own] * kinds[name]
+                earned[row, own] += weights * returns[own]
+                held[row, own] += weights * holding[own]
+                inside[row, own] += weights
+    found, shares = {}, np.where(shares > 0, shares, 1)
+    for row, name in enumerate(names if count > 1 else ()):
+        if sessions := (part := inside[row] / shares).sum():
+            interest, holding = np.sum(part * series.rate), held[row] if is_summed else held[row] / shares
+            sharpe = math.nan if series.is_ruined else evidence.moments(earned[row, part > 0]).sharpe
+            found[name] = {
+                "sessions": round(sessions),
+                "sharpe": sharpe * math.sqrt(series.year),
+                "annual_return": (earned[row].sum() + interest) / sessions * series.year,
+                "buy_and_hold": (holding.sum() + interest) / sessions * series.year,
+            }
+    return found
 
 
 def _years(series: Series) -> list[dict[str, Any]]:

@@ -93,23 +93,31 @@ def matrix(
 
 def export(
     study: options.StudyFile,
-    out: Annotated[str, typer.Option(metavar="FILE", help="The SQLite file to create.")] = "optuna.db",
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="A .csv or .parquet table, or else an SQLite file for Optuna.")
+    ] = "optuna.db",
     symbols: Annotated[
-        list[str] | None, typer.Option("--symbol", help="Whose search. Repeatable. Default: the first.")
+        list[str] | None,
+        typer.Option("--symbol", help="Whose search. Repeatable. Default: all, or the first for Optuna."),
     ] = None,
     folds: Annotated[
-        list[int] | None, typer.Option("--fold", help="Of which fold. Repeatable. Default: the last tested.")
+        list[int] | None,
+        typer.Option("--fold", help="Of which fold. Repeatable. Default: all, or the last for Optuna."),
     ] = None,
     store: options.StoreUri = None,
     data: options.DataPath = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a finished sampled search for Optuna's tools."""
+    """Write each trial's parameters and score as a table, or a sampled search for Optuna's tools."""
     with options.working():
         from wfo_dist import api
 
         names = api.export(study, out, data, store, symbols=symbols or (), folds=folds or ())
-    options.emit({"file": out, "studies": names}, as_json, lambda _: "\n".join([f"Wrote to {out}:", *names]))
+    options.emit(
+        {"file": out, "studies": names},
+        as_json,
+        lambda _: "\n".join([f"Wrote to {out}{':' if names else ''}", *names]),
+    )
 
 
 def explain(

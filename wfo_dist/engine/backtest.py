@@ -31,8 +31,8 @@ def backtest_study(request: Request, parameters: Mapping[str, Value]) -> Result:
 
 def with_one_cell(request: Request, parameters: Mapping[str, Value]) -> Request:
     search = SearchSettings(seed=request.study.search.seed)
-    study = request.study.changed({"params": dict(parameters), "search": search}, "--set").without(
-        ["selection.top"]
+    study = request.study.without(["selection.top"]).changed(
+        {"params": dict(parameters), "search": search}, "--set"
     )
     for name, axis in study.params.items():
         if isinstance(axis, Interval) or len(axis) > 1:

@@ -14,14 +14,13 @@ from wfo_dist.documents import plain
 from wfo_dist.engine.backtest import backtest_outcome, with_one_cell
 from wfo_dist.engine.by_bar import FollowedBars
 from wfo_dist.engine.pipeline import Request, retry_on_cache_loss
+from wfo_dist.engine.rescoring import finished_work, has_been_run, uncounted
 from wfo_dist.engine.trading import along_paths
 from wfo_dist.engine.walk_forward import WalkForward
 from wfo_dist.errors import InputError, StudyError, suggestion
 from wfo_dist.execution.executor import InProcess
 from wfo_dist.execution.runner import BudgetedRunner
-from wfo_dist.execution.stages import ExpectedWorkers
 from wfo_dist.job import Job, identity
-from wfo_dist.ledger import Ledger
 from wfo_dist.results.instrument_tables import stored_scores
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.tables import table, trades_table
@@ -36,7 +35,7 @@ from wfo_dist.validation.split import Choice, Split
 
 MOST_BARS = 50_000
 _BARS_AROUND_A_DATE, _BARS_OF_A_HISTORY, _SHARE_AFTER = 200, 20_000, 0.3
-_BARS_QUOTED, _LEADERS, _PROBE_SECONDS = 3, 5, 0.02
+_BARS_QUOTED, _LEADERS = 3, 5
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def explain_study(request: Request, question: Question, parameters: Mapping[str,
         _check(job, question)
         cell = job.grid.cells
         if not identity.has_trials(job, job.splitter.trial_labels, identity.cell_identities(job, cell)):
-            raise _uncounted(job, "These parameters have not been backtested", "backtest")
+            raise uncounted(job, "These parameters have not been backtested", "backtest")
         outcome, end = backtest_outcome(job), len(job.calendar)
         test = outcome.first if job.is_portfolio_strategy else 0, end
         return _explain(
@@ -106,22 +105,11 @@ def _finished_run(request: Request, question: Question, verify: bool, may_lack: 
         raise
     job = walk.job
     _check(job, question)
-    if walk.specification().identity not in Ledger(job.store).outcomes():
-        if may_lack:
-            return None
-        raise _uncounted(job, "This study has not been run", "run", " To explain a backtest, give its --set.")
-    work = walk.plan(ExpectedWorkers(1), _PROBE_SECONDS)
-    if work.estimate.units_stored < work.estimate.units:
-        raise _uncounted(job, "The study has new or changed bars, or its work was pruned", "run")
+    if may_lack and not has_been_run(walk):
+        return None
+    work = finished_work(walk, " To explain a backtest, give its --set.")
     with InProcess() as executor:
         return walk.run(BudgetedRunner(executor, request.meter, work.seconds))
-
-
-def _uncounted(job: Job, cause: str, verb: str, more: str = "") -> StudyError:
-    return StudyError(
-        f"{cause} in the store {job.store.uri}, and an explanation tries nothing new. "
-        f"Use `wfo {verb}` first, or give the --store that has it.{more}"
-    )
 
 
 def _check(job: Job, question: Question) -> None:

@@ -18,7 +18,7 @@ from wfo_dist.engine.pipeline import Request, plan_run, retry_on_cache_loss
 from wfo_dist.engine.prepare import prepare
 from wfo_dist.engine.remedies import with_remedies
 from wfo_dist.engine.walk_forward import WalkForward
-from wfo_dist.errors import InputError, StudyError
+from wfo_dist.errors import InputError, StudyError, some
 from wfo_dist.execution import executor_for
 from wfo_dist.execution.runner import BudgetedRunner
 from wfo_dist.job import Job
@@ -120,6 +120,19 @@ def _entries(
         yield with_remedies(entry, written, prepared)
 
 
+def _late_joiners(shortest: Job, longest: Job) -> Iterator[str]:
+    """The sessions are common to all the entries, but the instruments on them may not be."""
+    first = shortest.splitter.first_test
+    late = [
+        symbol
+        for symbol in shortest.members
+        if shortest.splitter.joined(symbol)
+        and first not in (fold.testing[0] for fold in longest.splitter.joined(symbol)[:1])
+    ]
+    if late and not shortest.splitter.is_portfolio:
+        yield f"These join later the longer the training is, which also moves the results: {some(late)}."
+
+
 def _matrix(request: Request, entries: list[Job]) -> Tabulated:
     first = entries[0]
     evidence = first.study.evidence.model_copy(update={"noise_paths": 0})
@@ -162,6 +175,7 @@ def _matrix(request: Request, entries: list[Job]) -> Tabulated:
         "share_positive": np.mean([(row["sharpe"] or 0) > 0 for row in rows]),
         "notes": [
             *job.notes,
+            *_late_joiners(entries[0], entries[-1]),
             "Every entry counts as a specification, so a verdict on any of them allows for all the others.",
             *ledger.holdout_notes(job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item()),
         ],

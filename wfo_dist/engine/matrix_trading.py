@@ -1,6 +1,7 @@
 """Trading a matrix's entries. Each instrument is loaded once, and its chosen cells' targets are computed once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, cast
@@ -132,46 +133,56 @@ def _add_instrument(
     joining: Mapping[int, _Joining],
     parts: Sequence[_Parts],
 ) -> None:
-    job, member = loaded.job, loaded.member
-    splitter = cast(MatrixSplitter, job.splitter)
-    known, followed, first = (
-        _targets_by_split(loaded, choices),
-        splitter.by_entry(choices),
-        splitter.first_test,
-    )
+    job, member, splitter = loaded.job, loaded.member, cast(MatrixSplitter, loaded.job.splitter)
+    known, followed = _targets_by_split(loaded, choices), splitter.by_entry(choices)
+    first = splitter.first_test
     joined: JoinedInstrument | None = None
     for place, (start, resizes, shares, group, is_sampled) in joining.items():
         if joined is None or joined.start != start or not np.array_equal(joined.resizes, resizes):
             joined = JoinedInstrument(loaded, start, resizes)
-            is_cash = only_earns_cash(job, member.symbol, start, joined.held)
+            is_cash, timed_of = only_earns_cash(job, member.symbol, start, joined.held), _timing(joined)
         record, orders = joined.follow(wanted_targets(loaded, followed[place], start, known=known)[0])
-        parts[place].orders.append(replace(orders, times=None))
+        parts[place].orders.append(orders)
         parts[place].growth.append(judging.growth_rows(followed[place], member.origin, record.returns))
-
-        # As the verdict has it: from the first session on which it counts to the last.
-        timed, counted = np.zeros(len(job.calendar)), start + np.flatnonzero(member.live[start:-1])
-        if len(counted):
-            own = slice(counted[0], counted[-1] + 1)
-            excess = (
-                each[own.start - member.origin : own.stop - member.origin] - job.rates[own]
-                for each in (record.returns, joined.held)
-            )
-            timed[own] = beyond_holding(*(each * member.live[own] for each in excess))
+        timed = timed_of(record.returns)[first:]
         if not is_cash:
-            parts[place].timing += timed[first:] * shares[first:, group]
+            parts[place].timing += timed * shares[first:, group]
         if is_sampled:
-            parts[place].timed.append(timed[first:])
+            parts[place].timed.append(timed)
 
 
-def _targets_by_split(loaded: LoadedInstrument, choices: Sequence[Choice]) -> dict[int, Array]:
-    """Splits that chose the same cells share their targets, unless something was fitted to each."""
+def _timing(joined: JoinedInstrument) -> Callable[[Floats], Floats]:
+    """From an instrument's own returns to those beyond holding, by session of the calendar, as the verdict has them."""
+    job, member = joined.loaded.job, joined.loaded.member
+    counted = joined.start + np.flatnonzero(member.live[joined.start : -1])
+    if not len(counted):
+        return lambda _: np.zeros(len(job.calendar))
+    sessions = slice(counted[0], counted[-1] + 1)
+    own, live = (
+        slice(sessions.start - member.origin, sessions.stop - member.origin),
+        member.live[sessions] * 1.0,
+    )
+    holding = (joined.held[own] - job.rates[sessions]) * live
+
+    def timed(returns: Floats) -> Floats:
+        beyond = np.zeros(len(job.calendar))
+        beyond[sessions] = beyond_holding((returns[own] - job.rates[sessions]) * live, holding)
+        return beyond
+
+    return timed
+
+
+def _targets_by_split(loaded: LoadedInstrument, choices: Sequence[Choice]) -> dict[int, tuple[int, Array]]:
+    """Those of each split's test, with their first bar. Splits that chose the same cells share the work."""
     is_fitted = loaded.job.strategy.is_fitted or bool(loaded.job.study.model)
-    keys = {
-        choice: choice.split.number if is_fitted else tuple(tuple(cell.values()) for cell in choice.cells)
-        for choice in choices
-        if choice.parameters is not None
-    }
-    distinct = {key: choice for choice, key in keys.items()}
-    computed = chosen_targets(loaded, list(distinct.values())) if distinct else ()
-    targets = {key: wanted.copy() for key, wanted in zip(distinct, computed, strict=True)}
-    return {choice.split.number: targets[key] for choice, key in keys.items()}
+    alike = defaultdict(list)
+    for choice in filter(lambda choice: choice.parameters is not None, choices):
+        cells = tuple(tuple(cell.values()) for cell in choice.cells)
+        alike[choice.split.number if is_fitted else cells].append(choice)
+    bars, found = loaded.instrument.session.searchsorted(loaded.job.panel.days).tolist(), {}
+    computed = chosen_targets(loaded, [first for first, *_ in alike.values()]) if alike else ()
+    for sharing, wanted in zip(alike.values(), computed, strict=True):
+        for split in (choice.split for choice in sharing):
+            first = max(bars[split.testing[0]] - 1, 0)
+            found[split.number] = first, wanted[:, first : bars[split.testing[1]]].copy()
+    return found

@@ -36,9 +36,14 @@ def sweep_study(request: Request) -> Tabulated:
         raise StudyError("params.score has the name of a column of the results. Rename the parameter.")
     if study.search.is_sampled:
         notes.append("A sweep tries every cell, so search.sampler and search.trials were not used.")
+    if study.validation.exclude:
+        notes.append("A sweep scores every session, including those of validation.exclude.")
     search = SearchSettings(where=study.search.where, seed=study.search.seed)
     request = replace(
-        request, study=study.changed({"search": search}).without(["selection.shared_peak", "selection.top"])
+        request,
+        study=study.changed({"search": search}).without(
+            ["selection.shared_peak", "selection.top", "validation.exclude"]
+        ),
     )
 
     def attempt(verify: bool) -> Tabulated:

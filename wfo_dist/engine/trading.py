@@ -151,12 +151,12 @@ def wanted_targets(
     choices: Sequence[Choice],
     start: int,
     past: Past | None = None,
-    known: Mapping[int, Array] | None = None,
+    known: Mapping[int, tuple[int, Array]] | None = None,
 ) -> tuple[Wanted, Past | None]:
     """Each choice is followed from the last bar before its test window. Between windows the account is flat.
 
     `past` has its earlier targets from the store. If they have changed, the new ones are returned.
-    `known` has each choice's targets by the number of its split, if the caller has computed them.
+    `known` has each choice's by the number of its split, with their first bar, if the caller has computed them.
     """
     job = loaded.job
     starts = np.maximum([choice.split.testing[0] for choice in choices], start)
@@ -193,7 +193,8 @@ def wanted_targets(
             return Wanted(targets, account_params, row_of_bar), None
     if known is not None:
         for bars, choice in zip(spans, followed, strict=True):
-            targets[:, bars] = known[choice.split.number][:, bars]
+            first, run = known[choice.split.number]
+            targets[:, bars] = run[:, bars.start - first : bars.stop - first]
         return Wanted(targets, account_params, row_of_bar), None
     past = None
     for bars, wanted in zip(spans, chosen_targets(loaded, followed), strict=True):
@@ -290,7 +291,7 @@ def chosen_targets(loaded: LoadedInstrument, choices: Sequence[Choice]) -> Itera
     """What each choice wants on every bar. Each array may be overwritten by the next."""
     if choices[0].targets is not None:
         for choice in choices:
-            wanted = np.zeros(loaded.market.close.shape, np.int8)
+            wanted: Array = np.zeros(loaded.market.close.shape, np.int8)
             for first, values in choice.targets or ():
                 wanted[:, first : first + len(values)] = values
             yield wanted

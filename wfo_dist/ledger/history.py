@@ -68,7 +68,7 @@ def to_csv(listing: Mapping[str, Any]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS, extrasaction="ignore")
     writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in _rows(listing))
+    writer.writerows({key: inert(value) for key, value in row.items()} for row in _rows(listing))
     return text.getvalue()
 
 
@@ -123,6 +123,6 @@ def _brief(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value

@@ -87,10 +87,12 @@ class Inputs:
         if self.model.definition.label is None:
             return
         horizon, labels = self.model.definition.horizon, self.labels()
-        if (labels > 0).sum() >= _LABELS_TO_JUDGE and not (labels < 0).any():
+        is_judged_by_sign = self.model.definition.hit is None
+        if is_judged_by_sign and (labels > 0).sum() >= _LABELS_TO_JUDGE and not (labels < 0).any():
             raise StrategyError(
                 f"{self._label_name} is never below 0, so every forecast would say to hold. "
-                "Forecast a change, not a price or a ratio of prices."
+                "Forecast a change, not a price or a ratio of prices. To learn such a label anyway, give the "
+                "model a `hit` that says which forecasts are right."
             )
         try:
             check_causal(

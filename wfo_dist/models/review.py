@@ -116,6 +116,10 @@ def review_fits(
     notes = []
     if settings.passes and not settings.has_gate("shuffled"):
         notes.append('Without the "shuffled" gate, most models fitted to noise are accepted.')
+    if summary["forecasts"] and summary["forecasts"]["share_up"] == 1:
+        notes.append(
+            "No label was below 0, so the account's figures say little. Judge the model by its hit rate."
+        )
     if not any(fit.status == ACCEPTED for fit in fits):
         notes.append("Every fit was rejected, so the account stayed flat.")
     for warning, count in Counter(warning for fit in fits for warning in fit.warnings).most_common(3):

@@ -21,6 +21,7 @@ _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
     "efficiency": ("Walk-forward efficiency", whole_percent),
     "sharpe": ("Out-of-sample Sharpe ratio", number),
 }
+_PALE = [[0, "#e89a5c"], [0.5, "#f7f6f3"], [1, "#6aa5d4"]]  # So that dark figures can be read on every tile
 
 
 class Matrix(Findings):
@@ -84,7 +85,7 @@ class Matrix(Findings):
             _heat_map(
                 summary,
                 "efficiency",
-                "The growth in the tests, as a share of that in their training. It is blank where training lost money.",
+                "Growth in the tests over that in training, unless training lost money.",
             ),
             _heat_map(
                 summary, "sharpe", "A real edge holds across the map. One good tile among poor ones is luck."
@@ -150,12 +151,13 @@ def _heat_map(summary: Document, name: str, reading: str) -> Chart:
         "z": values,
         "zmin": -reach,
         "zmax": reach,
-        "colorscale": style.DIVERGING,
+        "colorscale": _PALE,
         "showscale": False,
         "xgap": 2,
         "ygap": 2,
         "text": _texts(summary, name, UNDEFINED),
         "texttemplate": "%{text}",
+        "textfont": {"color": style.INK},
         "hovertemplate": "Training %{y}, test %{x}: %{text}<extra></extra>",
     }
     across = {"title": {"text": "Test length"}, "type": "category", "showline": False, "dtick": 1}

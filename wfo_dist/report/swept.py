@@ -76,11 +76,18 @@ class Swept(Findings):
             return None
         titles = {"score": "Score", "neighbourhood_score": "Neighbourhood score"}
         surface, chosen = (_as_one_fold(self.tables[name]) for name in ("surface", "chosen"))
-        drawn = heat_map(surface, chosen, scales, {0: dates(self.summary)}, TILES, titles=titles)
+        drawn = heat_map(
+            surface,
+            chosen,
+            scales,
+            {0: "{first_session} to {last_session}".format(**self.summary)},
+            TILES,
+            titles=titles,
+        )
         chart = drawn.chart(
             "surface",
             f"In-sample score of every cell: {_objective(self.summary)}",
-            "An orange dot is a cell that [selection] would choose. Trust a broad plateau more than a lone peak.",
+            "An orange dot is what an instrument would choose. Trust a broad plateau more than a lone peak.",
             [],
         )
         sessions = chart.selectors["fold"]._replace(title="Sessions")
@@ -112,7 +119,7 @@ def _finding_rows(summary: Document) -> Iterator[tuple[str, str]]:
     if (shape := evidence["neighbourhood"])["shape"]:
         yield (
             "Shape",
-            f"{shape['shape']}: neighbours keep {whole_percent(shape['kept'])} of the chosen cell's score",
+            f"{shape['shape']}: the neighbourhood keeps {whole_percent(shape['kept'])} of the leading cell's score",
         )
     if (real := (noise := evidence["noise"])["real_best_sharpe"]) is not None:
         shuffled = np.median([sharpe for sharpe in noise["best_sharpes"] if sharpe is not None])

@@ -43,8 +43,10 @@ def describe_result(summary: Summary, out: str | None) -> str:
     rows += [
         ("Strategy", _performance(oos, spread)),
         *_without_doubtful(summary),
+        *_without_excluded(summary),
         ("Buy and hold", _performance(held)),
         ("Trades", _trades(trades) + "; holdings are those of path 0" * ("cpcv" in summary)),
+        *_drawdown_rows(trades),
         *_account(summary),
         trials_row(summary),
     ]
@@ -113,6 +115,20 @@ def _without_doubtful(summary: Summary) -> list[tuple[str, str]]:
     if not (rest := summary.get("without_doubtful")):
         return []
     return [("", f"Without {count(len(rest['left_out']), 'doubtful session')}: {_performance(rest)}")]
+
+
+def _without_excluded(summary: Summary) -> list[tuple[str, str]]:
+    rest = summary.get("without_excluded")
+    return [("", f"Without the excluded sessions: {_performance(rest)}")] if rest else []
+
+
+def _drawdown_rows(trades: Trades) -> list[tuple[str, str]]:
+    if not (drawn := trades.get("resampled_drawdown")):
+        return []
+    expected = (
+        f"{percent(drawn['median'])} is typical, and one history in twenty is over {percent(drawn['p95'])}"
+    )
+    return [("Drawdown", f"with the trades resampled, {expected}")]
 
 
 def describe_holdout(summary: Summary) -> str:

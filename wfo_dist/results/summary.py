@@ -14,6 +14,7 @@ from wfo_dist.errors import some
 from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger
 from wfo_dist.results import instrument_tables, tables
+from wfo_dist.results.drawdowns import resampled_drawdown
 from wfo_dist.results.figures import performance, without_doubtful
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
@@ -21,6 +22,7 @@ from wfo_dist.results.sides import portfolio_figures
 from wfo_dist.results.trades import account_figures, account_notes, trade_statistics
 from wfo_dist.schemas import Tracing
 from wfo_dist.strategies import tracing_of
+from wfo_dist.validation.rolling import excluded
 from wfo_dist.version import ARITHMETIC_VERSION, __version__
 
 
@@ -74,7 +76,7 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, 
         "buy_and_hold": performance(job, outcome.sessions, outcome.held),
         "account": account_figures(outcome),
         **({"portfolio": portfolio_figures(outcome)} if job.is_portfolio_strategy else {}),
-        "trades": trade_statistics(job, outcome),
+        "trades": trade_statistics(job, outcome) | {"resampled_drawdown": resampled_drawdown(outcome)},
         **outcome.selection.review.summary,
         **job.splitter.describe(outcome),
         **entries,
@@ -97,6 +99,11 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, 
         "versions": _versions(job),
         "stored_scores": outcome.selection.addresses,
     }
+    left_out = excluded(outcome.sessions, job.study.validation)
+    if left_out.any() and not left_out.all():
+        summary["without_excluded"] = performance(
+            job, outcome.sessions[~left_out], outcome.returns[~left_out]
+        )
     made = {
         "oos": tables.oos_table(outcome),
         "folds": tables.folds_table(job, outcome),

@@ -42,10 +42,11 @@ def plan_windows(spans: tuple[Span, ...]) -> Windows:
 
     ranges = np.searchsorted(edges, spans).tolist()
     sharing = Counter(first for first, _ in ranges)
+    few = max(2, len(ranges) // 8)  # More windows than this with one start are anchored there.
     reach: dict[tuple[int, int], int] = {}  # How far each pivot has been extended, forward and back.
     for first, last in ranges:
         coarsest = (first ^ last).bit_length() - 1
-        pivot = first if sharing[first] > 2 else last >> coarsest << coarsest
+        pivot = first if sharing[first] > few else last >> coarsest << coarsest
         for end in range(reach.get((pivot, 1), pivot + 1) + 1, last + 1):
             merge(pivot, end - 1, end)
             reach[pivot, 1] = end

@@ -1,13 +1,19 @@
-"""Finished searches, as studies that Optuna opens."""
+"""Finished searches as files: studies that Optuna opens, or a table of scores."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
+from wfo_dist.arrow import texts
 from wfo_dist.documents import plain
 from wfo_dist.errors import InputError, StudyError, suggestion
 from wfo_dist.job import Job
+from wfo_dist.ledger.history import inert
 from wfo_dist.scoring.scorer import Scorer, Tried
 from wfo_dist.search.by_split import GroupSearches, SearchCache, split_keys
 from wfo_dist.search.optuna_backend import ExportedSearch, Trial, database
@@ -18,9 +24,11 @@ def export_searches(scorer: Scorer, symbols: Sequence[str], folds: Sequence[int]
     """Only reads the store: nothing is evaluated, so nothing is counted."""
     job = scorer.job
     if not job.study.search.is_sampled:
-        raise StudyError("Only a sampled search can be exported. A grid's scores are in surface.parquet.")
-    if out.exists():
-        raise InputError(f"{out} exists, and may hold other studies. Remove it, or name a new file.")
+        raise StudyError(
+            "Only a sampled search can be exported for Optuna. For a table of a grid's scores, name a .csv or "
+            ".parquet file."
+        )
+    _refuse_existing(out)
     by_symbol = {symbol: each for each in scorer.groups() for symbol in each.symbols}
     for symbol in symbols:
         if symbol not in by_symbol:
@@ -37,15 +45,53 @@ def export_searches(scorer: Scorer, symbols: Sequence[str], folds: Sequence[int]
             )
         exported += _searches(job, searches, folds)
     content = database(job.axes, job.study.selection.objective, exported)
+    with _new_file(out) as file:
+        file.write(content)
+    return [search.name for search in exported]
+
+
+def export_scores(tables: Iterator[pa.Table], out: Path) -> None:
+    """As CSV or Parquet, by the file's suffix. The tables are written one at a time, so there may be any number."""
+    from pyarrow import csv, parquet
+
+    _refuse_existing(out)
+    first, is_csv = next(tables), out.suffix.lower() == ".csv"
+    with (
+        _new_file(out) as file,
+        (csv.CSVWriter if is_csv else parquet.ParquetWriter)(file, first.schema) as writer,
+    ):
+        for table in chain([first], tables):
+            writer.write_table(_for_spreadsheets(table) if is_csv else table)
+
+
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    for place, values in enumerate(table.columns):
+        if pa.types.is_string(values.type):
+            coded = values.combine_chunks().dictionary_encode()
+            safe = texts([inert(text) for text in coded.dictionary.to_pylist()])
+            table = table.set_column(place, table.field(place), safe.take(coded.indices))
+    return table
+
+
+def _refuse_existing(out: Path) -> None:
+    if out.exists():
+        raise InputError(f"{out} exists, and may hold other studies. Remove it, or name a new file.")
+
+
+@contextmanager
+def _new_file(out: Path) -> Iterator[BinaryIO]:
+    """It is removed again if the writing stops part way."""
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("xb") as file:
-            file.write(content)
+        with ExitStack() as on_failure:
+            with out.open("xb") as file:
+                on_failure.callback(out.unlink)
+                yield file
+            on_failure.pop_all()
     except OSError as error:
         raise InputError(
             f"{out}: {error.strerror}. Name a new file in a folder that can be written."
         ) from None
-    return [search.name for search in exported]
 
 
 def _searches(job: Job, searches: GroupSearches, numbers: Sequence[int]) -> Iterator[ExportedSearch]:

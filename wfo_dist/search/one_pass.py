@@ -132,7 +132,7 @@ def choose_part(scores: ScoreCache, keep: bool, job: Job, works: list[GroupWork]
     part, computed = {}, 0
     for work in works:
         sweep = cache(partial(work.open, job))
-        found, units = _all_scores(job, sweep, scores, work, keep)
+        found, units = all_scores(job, sweep, scores, work, keep)
         computed += units
         rows = _choose_and_add(job, work.group, found, sums, counts)
         part[work.key] = work.known or _confirmed(sweep(), work.group, found, rows)
@@ -152,7 +152,7 @@ def merge_surfaces(scores: ScoreCache, job: Job, parts: list[list[str]]) -> list
     return [groups]
 
 
-def _all_scores(
+def all_scores(
     job: Job, sweep: Callable[[], Sweep], scores: ScoreCache, work: GroupWork, keep: bool
 ) -> tuple[Scores, int]:
     pieces, units = {}, 0

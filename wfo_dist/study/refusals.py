@@ -41,6 +41,12 @@ REFUSALS = (
         "the joins between its windows would look like price moves. Use rolling or anchored folds.",
     ),
     Refusal(
+        ("fitted rule", "fitted portfolio"),
+        lambda study: study.validation.exclude,
+        "{name} has a step that is fitted on one unbroken window, and the join across a period of validation.exclude "
+        "would look like a price move. Remove validation.exclude, or leave those bars out in the fitted step.",
+    ),
+    Refusal(
         ("fitted rule",),
         lambda study: study.validation.scheme == "instrument_kfold" and not study.validation.walk,
         "{name} has a step that is fitted on the instrument that it trades, so on shared dates it would be fitted "

@@ -65,8 +65,8 @@ class Scheme(NamedTuple):
 
 
 SCHEMES = {
-    "rolling": Scheme(_OF_A_WALK, walk="rolling"),
-    "anchored": Scheme(_OF_A_WALK, walk="anchored"),
+    "rolling": Scheme((*_OF_A_WALK, "exclude"), walk="rolling"),
+    "anchored": Scheme((*_OF_A_WALK, "exclude"), walk="anchored"),
     "events": Scheme(("events", "train", "purge")),
     "cpcv": Scheme(("groups", "test_groups", "purge", "embargo"), groups=10),
     "instrument_kfold": Scheme(
@@ -90,6 +90,9 @@ class ValidationSettings(Section):
     purge: NonNegativeInt | None = None
     """The sessions dropped from the end of training, or under `cpcv` from both sides of each test. The default
     is 0, or a model's horizon."""
+    exclude: tuple[tuple[date, date], ...] | None = None
+    """Periods that no rolling or anchored fold trains on, each as its first and last date:
+    `[[2020-02-20, 2020-04-30]]`. The account still trades through them."""
     holdout_from: date | None = None
     """Bars from this date on are hidden until `wfo holdout` takes its one look at them."""
     reason: str | None = None
@@ -116,6 +119,27 @@ class ValidationSettings(Section):
     `"volatility"` or a number."""
     walk_forward: Literal["rolling", "anchored"] | None = None
     """Under `instrument_kfold`, repeat the choice in each period, so that tests come after their training."""
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _pairs(cls, periods: Any) -> Any:
+        """One period may be written without the outer brackets."""
+        is_list = isinstance(periods, list | tuple)
+        if is_list and len(periods) == 2 and all(isinstance(day, date | str) for day in periods):
+            return [periods]
+        if periods is None or (
+            is_list and all(isinstance(one, list | tuple) and len(one) == 2 for one in periods)
+        ):
+            return periods
+        raise ValueError("give each period's first and last date, as in [[2020-02-20, 2020-04-30]]")
+
+    @field_validator("exclude")
+    @classmethod
+    def _in_order(cls, periods: tuple[tuple[date, date], ...] | None) -> tuple[tuple[date, date], ...] | None:
+        for first, last in periods or ():
+            if first > last:
+                raise ValueError(f"a period from {first} to {last} ends before it starts. Swap the dates")
+        return tuple(sorted(set(periods or ()))) or None
 
     @field_validator("groups")
     @classmethod

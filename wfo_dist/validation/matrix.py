@@ -60,4 +60,13 @@ class MatrixSplitter(Splitter):
 def _tested_as(choice: Choice, fold: Split) -> Choice:
     if choice.split.test == fold.test:
         return choice
-    return replace(choice, split=Split(fold.number, choice.split.train, fold.test))
+    split = fold if fold.train == choice.split.train else replace(fold, train=choice.split.train)
+    return Choice(
+        split,
+        choice.parameters,
+        choice.train_score,
+        choice.train_return,
+        None,
+        choice.others,
+        targets=choice.targets,
+    )

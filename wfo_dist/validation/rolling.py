@@ -13,12 +13,12 @@ from itertools import count
 
 import numpy as np
 
-from wfo_dist.arrays import Days
+from wfo_dist.arrays import Bools, Days
 from wfo_dist.errors import StudyError
 from wfo_dist.study.study import Study
 from wfo_dist.study.validation import Period, ValidationSettings, measure
 from wfo_dist.validation.presence import warm_from
-from wfo_dist.validation.split import Split
+from wfo_dist.validation.split import Split, clipped, length
 from wfo_dist.validation.splitter import Signals, Splitter
 
 MAX_FOLDS = 20_000
@@ -28,7 +28,33 @@ class RollingSplitter(Splitter):
     is_sequential = True
 
     def split(self, study: Study, signals: Signals) -> list[Split]:
-        return walk_forward(self.panel.calendar, self.panel.coming, self.settings)
+        folds = walk_forward(self.panel.calendar, self.panel.coming, self.settings)
+        return self._without_excluded(folds) if self.settings.exclude else folds
+
+    def _without_excluded(self, folds: list[Split]) -> list[Split]:
+        """The purge comes before each period too, so that no label reaches into it."""
+        calendar, kept = self.panel.calendar, ~excluded(self.panel.calendar, self.settings)
+        for start in np.flatnonzero(kept[:-1] & ~kept[1:]) + 1:
+            kept[max(start - self.purge, 0) : start] = False
+        edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).tolist()
+        spans = list(zip(edges[::2], edges[1::2], strict=True))
+        cut = [replace(fold, train=clipped(spans, fold.training)) for fold in folds]
+        if empty := next((fold for fold in cut if not fold.train), None):
+            raise StudyError(
+                f"validation.exclude leaves fold {empty.number}, which tests from {self.panel.days[empty.testing[0]]}, "
+                "no session to train on. Lengthen validation.train, or exclude less."
+            )
+        if changed := [fold for fold, whole in zip(cut, folds, strict=True) if fold.train != whole.train]:
+            self.notes.append(
+                f"validation.exclude shortens the training of {len(changed):,} fold(s), to as little as "
+                f"{min(length(fold.train) for fold in changed):,} sessions. The account still trades through it."
+            )
+        else:
+            self.notes.append(
+                f"validation.exclude does nothing: it has no session that a fold of {calendar[0]} to {calendar[-1]} "
+                "trains on."
+            )
+        return cut
 
     def own_splits(self, symbol: str) -> Sequence[Split]:
         """An instrument that chooses for itself joins once it has the warm-up and a training window of its own."""
@@ -50,9 +76,19 @@ class RollingSplitter(Splitter):
         return self.first_test
 
 
+def excluded(sessions: Days, settings: ValidationSettings) -> Bools:
+    """Whether each session lies in a period of `validation.exclude`."""
+    found = np.zeros(len(sessions), bool)
+    for first, last in settings.exclude or ():
+        found |= (np.datetime64(first) <= sessions) & (sessions <= np.datetime64(last))
+    return found
+
+
 def _trained_from(split: Split, first: int) -> Split:
-    ((start, end),) = split.train
-    return split if start >= first else replace(split, train=((min(first, end), end),))
+    if split.train[0][0] >= first:
+        return split
+    end = split.training[1]
+    return replace(split, train=clipped(split.train, (first, end)) or ((end, end),))
 
 
 def walk_forward(calendar: Days, coming: np.datetime64, settings: ValidationSettings) -> list[Split]:

@@ -32,6 +32,11 @@ def headline(result: Result) -> ReportSection:
             f"Without the {count(len(rest['left_out']), 'session')} with a doubtful price, the Sharpe ratio is "
             f"{number(rest['sharpe'])} and the total return {percent(rest['total_return'])}."
         )
+    if unexcluded := summary.get("without_excluded"):
+        cautions.append(
+            f"Without the sessions of validation.exclude, the Sharpe ratio is {number(unexcluded['sharpe'])} and the "
+            f"total return {percent(unexcluded['total_return'])}. The verdict includes them."
+        )
     lists = {"Cautions": cautions, "Notes": summary["notes"]}
     remarks = [Sentences(title, found, half=all(lists.values())) for title, found in lists.items() if found]
     return ReportSection("Verdict", "", [verdict, _tiles(summary), _equity(result), *remarks])

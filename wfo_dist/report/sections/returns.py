@@ -108,7 +108,7 @@ def _regimes(regimes: dict[str, dict[str, float | None]]) -> Chart | None:
     return Chart(
         "regimes",
         "By regime, at a yearly rate",
-        "Quarters are sorted by how the market itself moved, which shows what the strategy depends on.",
+        "Quarters are sorted by whether each instrument trended, and by how volatile they were together.",
         _beside_holding(names, own, held),
         half=True,
     )

@@ -14,7 +14,7 @@ from wfo_dist.results.result import Result
 def trading(result: Result) -> ReportSection | None:
     if not result.summary.get("trades"):
         return None
-    elements = [_exposure(result), _costs(result), _statistics(result)]
+    elements = [_exposure(result), _costs(result), _statistics(result), _drawdowns(result)]
     return ReportSection("Trading", "What did it hold, and would it survive higher costs?", elements)
 
 
@@ -45,6 +45,32 @@ def _statistics(result: Result) -> Facts:
     ]
     note = "Holdings and fills are those of path 0. Exposure, turnover and returns are the mean of all paths."
     return Facts("Trade statistics", rows, note=note * ("cpcv" in summary))
+
+
+def _drawdowns(result: Result) -> Chart | None:
+    if not (drawn := result.summary["trades"].get("resampled_drawdown")):
+        return None
+    observed = result.summary["oos"]["max_drawdown"]
+    shapes = [
+        style.marker_line(observed, f"Observed: {percent(observed)}", BLUE),
+        style.marker_line(
+            drawn["p95"], f"One in twenty is deeper: {percent(drawn['p95'])}", style.ORANGE, "dot"
+        ),
+    ]
+    return Chart(
+        "resampled_drawdowns",
+        "The drawdowns to expect",
+        f"Each of {sum(drawn['counts']):,} histories of about this length is drawn from the same trades. The typical "
+        f"one's largest drawdown is {percent(drawn['median'])}.",
+        figure(
+            [style.histogram(drawn["edges"], drawn["counts"])],
+            shapes=shapes,
+            xaxis=axis("Largest drawdown", "~%"),
+            yaxis=axis("Share", "~%"),
+            showlegend=True,
+        ),
+        note="It assumes independent trades and a future like the past, so it may be too mild.",
+    )
 
 
 def _exposure(result: Result) -> Chart | None:
