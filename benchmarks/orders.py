@@ -195,10 +195,16 @@ def _rows(bench: Bench, name: str, step) -> Iterator[Row]:
     def listen(progress) -> None:
         times.extend([time.process_time()] * (progress.stage in SWEEP_STAGES))
 
+    by_trades = []
     for repeat in range(bench.repeats + 1):
-        times.clear()
-        result = wfo_dist.run(study, frames, bench.folder / f"{name}{repeat}", ray="off", progress=listen)
-        taken.append(times[-1] - times[0])
+        for objective, spent in (("sqn", by_trades), ("sharpe", taken)):
+            times.clear()
+            chosen, store = (
+                study | {"selection": {"objective": objective}},
+                bench.folder / f"{name}{objective}{repeat}",
+            )
+            result = wfo_dist.run(chosen, frames, store, ray="off", progress=listen)
+            spent.append(times[-1] - times[0])
     scores = np.ma.masked_invalid([_sharpes(sums(*_inputs(frame, grid))) for frame in frames.values()]).mean(
         axis=0
     )
@@ -211,6 +217,7 @@ def _rows(bench: Bench, name: str, step) -> Iterator[Row]:
     yield Row(f"{name}, over its own loop's time", own / loop, "times", basis, at_most=1.5)
     peer = _least(1, lambda: _by_vectorbt(signals, _inputs(first, grid))) * len(frames)
     yield Row(f"{name}, as fast as vectorbt", peer / own, "times", basis, at_least=20)
+    yield Row(f"{name}, by SQN, over its time by Sharpe ratio", min(by_trades) / own, "times", basis)
 
 
 def rows(bench: Bench) -> Iterator[Row]:

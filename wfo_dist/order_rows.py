@@ -12,6 +12,9 @@ BUY, SHORT, SELL, COVER = range(0, 8, 2)
 # Each level has one for a long entry, and the next for a short one.
 STOP_LEVEL, PROFIT_LEVEL, PRIORITY = range(8, 14, 2)
 SLOTS = 13
+# A level may be the sum of two rows, such as a price and so many ATRs, which far more cells share than their sum.
+# The second row's column is TO_OFFSET after the level's slot.
+TO_OFFSET, COLUMNS = SLOTS - STOP_LEVEL, SLOTS + PRIORITY - STOP_LEVEL
 AT_MARKET = np.inf  # In a stop's slot. NaN is no order.
 
 
@@ -25,7 +28,7 @@ class OrderTile:
     """Some cells' orders. Cells that give the same prices share a row."""
 
     prices: Floats  # [row, bar]. Row 0 is all NaN, for the slots that a cell does not use
-    rows: Ints  # [cell, slot]
+    rows: Ints  # [cell, column]. An offset of row 0 is none
 
     @classmethod
     def of(cls, slots: Floats) -> "OrderTile":
@@ -33,7 +36,7 @@ class OrderTile:
         used = ~np.isnan(slots).all(axis=1)
         return cls(
             np.vstack([np.full(slots.shape[1], np.nan), slots[used]]),
-            np.where(used, np.cumsum(used), 0)[None],
+            np.pad(np.where(used, np.cumsum(used), 0), (0, COLUMNS - SLOTS))[None],
         )
 
     def __len__(self) -> int:
@@ -44,4 +47,7 @@ class OrderTile:
 
     def slots(self) -> Floats:
         """By [cell, slot, bar]."""
-        return self.prices[self.rows]
+        slots = self.prices[self.rows[:, :SLOTS]]
+        cells, levels = np.nonzero(self.rows[:, SLOTS:])
+        slots[cells, STOP_LEVEL + levels] += self.prices[self.rows[cells, SLOTS + levels]]
+        return slots

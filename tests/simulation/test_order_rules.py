@@ -10,7 +10,7 @@ from tests.simulation.scripts import backtest, frame_of, given_orders
 from tests.studies import small_study
 from tests.walk_forward.comparing import assert_round_trips_add_up
 from wfo_dist import Orders, WfoError, limit, stop
-from wfo_dist.indicators import highest, on_longer_bars, sma
+from wfo_dist.indicators import highest, lowest, on_longer_bars, sma
 
 QUIET, NONE = (100, 101, 99, 100), np.nan
 
@@ -112,6 +112,27 @@ def test_orders_score_as_the_targets_that_they_amount_to(validation, scope):
     np.testing.assert_allclose(orders.surface["train_score"], targets.surface["train_score"], rtol=1e-8)
     np.testing.assert_allclose(orders.oos, targets.oos, atol=1e-12)
     assert_round_trips_add_up(orders)
+
+
+def test_levels_that_are_traced_as_two_terms_score_as_plain_calls_do():
+    def traced(bars, entry: int, risk: float, reward: float):
+        top, bottom, unit = highest(bars.high, entry), lowest(bars.low, entry), sma(bars.high - bars.low, 5)
+        stops = top - risk * unit, bottom + risk * unit
+        return Orders(
+            buy=stop(top), short=stop(bottom), stop_loss=stops, take_profit=(top + reward * unit, None)
+        )
+
+    def called(bars, entry: int, risk: float, reward: float):
+        return traced(bars, entry, risk, reward) if len(bars.close.tolist()) else None
+
+    params = {"entry": [3, 5, 9, 14], "risk": [0.3, 0.6, 1.0, 2.0], "reward": [0.2, 0.5, 1.0, 2.0, 4.0]}
+    one, other = (
+        wfo_dist.run(small_study(strategy={"use": rule}) | {"params": params}, data=market(1, 400), ray="off")
+        for rule in (traced, called)
+    )
+    assert one.summary["tracing"] != other.summary["tracing"]
+    pd.testing.assert_frame_equal(one.surface, other.surface, check_exact=True)
+    pd.testing.assert_frame_equal(one.trades, other.trades, check_exact=True)
 
 
 def test_cutting_the_data_changes_no_earlier_return_of_a_scan():

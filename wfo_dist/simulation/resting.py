@@ -22,7 +22,9 @@ from wfo_dist.order_rows import (
     PROFIT_LEVEL,
     SELL,
     SHORT,
+    SLOTS,
     STOP_LEVEL,
+    TO_OFFSET,
     OrderTile,
     are_orders,
 )
@@ -89,6 +91,7 @@ def on_market(market: Market, tile: OrderTile) -> MarketOrderTile:
     if missing := len(market.session) - prices.shape[1]:  # The bar that stands for a delisting
         prices = np.pad(prices, ((0, 0), (0, missing)), constant_values=np.nan)
     if market.roll_gap.size:
+        assert not tile.rows[:, SLOTS:].any()  # A sum would not be put back to the same bits.
         gap, priced = market.roll_gap[0], np.unique(tile.rows[:, :PRIORITY])
         prices = prices.copy()
         prices[priced] = prices[priced] / roll_factors(market.close[0], gap) + np.append(gap[1:], 0.0)
@@ -221,17 +224,24 @@ def working_orders(
     is_full = position.entries > params[MAX_ADDS]
     buy = none if is_full and side > 0 else _given(prices, rows, BUY, given, 1.0)
     short = none if is_full and side < 0 else _given(prices, rows, SHORT, given, -1.0)
-    if (
-        buy.price == buy.price
-    ):  # The levels are seldom in the CPU's cache, so they are read only for an entry.
-        long_levels = prices[_U(rows[STOP_LEVEL]), given], prices[_U(rows[PROFIT_LEVEL]), given]
+    if buy.price == buy.price:  # Only an entry needs them.
+        long_levels = _level(prices, rows, STOP_LEVEL, given), _level(prices, rows, PROFIT_LEVEL, given)
     if short.price == short.price:
-        short_levels = prices[_U(rows[STOP_LEVEL + 1]), given], prices[_U(rows[PROFIT_LEVEL + 1]), given]
+        short_levels = (
+            _level(prices, rows, STOP_LEVEL + 1, given),
+            _level(prices, rows, PROFIT_LEVEL + 1, given),
+        )
     leave = _given(prices, rows, SELL if side > 0 else COVER, given, -side) if side else none
     resize = RESIZE if flags & NEW_PERIOD else RESIZE_IF_SMALLER if flags & NEW_MEMBER else SIGNAL
     if is_too_late:
         buy, short = none if buy.price == AT_MARKET else buy, none if short.price == AT_MARKET else short
     return Working(buy, short, leave, long_levels, short_levels, SIGNAL if is_too_late else resize)
+
+
+@inline
+def _level(prices: Floats, rows: Ints, slot: int, bar: Any) -> float:
+    price, offset = prices[_U(rows[slot]), bar], rows[slot + TO_OFFSET]
+    return price + prices[_U(offset), bar] if offset else price
 
 
 @inline

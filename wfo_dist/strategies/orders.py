@@ -108,7 +108,7 @@ def as_tile(orders: Orders, instrument: Instrument) -> OrderTile:
     if instrument.legs:
         raise UnusableTargets("returned Orders for several legs, which have no one price. Return targets.")
     slots = list(orders.slots())
-    tile = OrderTile(np.empty((len(slots) + 1, len(instrument))), np.zeros((1, order_rows.SLOTS), np.int64))
+    tile = OrderTile(np.empty((len(slots) + 1, len(instrument))), np.zeros((1, order_rows.COLUMNS), np.int64))
     tile.prices[0] = np.nan
     for row, slot in enumerate(slots, 1):
         write_slot(slot, instrument, tile.prices[row])
