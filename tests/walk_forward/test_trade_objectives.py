@@ -61,6 +61,12 @@ def test_the_plain_twin_agrees(kind, seed, tmp_path):
     check_twin(kind, seed, tmp_path)
 
 
+def test_only_the_scaled_account_of_a_target_volatility_makes_trades(tmp_path):
+    case = features.case_with([features.target_volatility], 522, tmp_path)
+    case.study["selection"] |= {"objective": "sqn", "scope": "portfolio"}
+    assert_matches_twin(case, tmp_path / "store")
+
+
 @pytest.mark.filterwarnings("ignore:::backtesting")
 def test_backtesting_pys_figures():
     """Its SQN is of profits in money, so it is ours when each trade has the same stake."""

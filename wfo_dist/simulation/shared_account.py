@@ -136,7 +136,7 @@ def run_shared(
         tallies=np.zeros((book.cells, len(edges), 3)),
         gross=_ABSENT,
         filled=_ABSENT,
-        turns=np.zeros(rows * with_parts, TURN),
+        turns=np.empty(0, TURN),
         log=open_log(0),
         interest=np.zeros(book.cells),
         too_dear=np.zeros(instruments, np.int64),
@@ -154,6 +154,7 @@ def run_shared(
         is_real=is_real,
         interest=np.zeros(book.cells),
         filled=np.empty((rows, legs + 2)) if with_parts else _ABSENT,
+        turns=np.zeros(rows * with_parts, TURN),
         log=open_log(2 * legs * rows + 1 if with_log else 0),
     )
     _run(book, asked)
