@@ -56,7 +56,7 @@ def finish_cell(log: TurnLog, first: int, session: Ints, by_bar: Floats) -> None
         turn = log.rows[row]
         bar = np.int64(turn.session)
         if session[bar] != day:
-            day, reached, growth = session[bar], bar, 1.0
+            day, reached, growth = session[bar], bar, 1.0  # type: ignore[assignment]
             while reached and session[reached - 1] == day:
                 reached -= 1
         while reached < bar:

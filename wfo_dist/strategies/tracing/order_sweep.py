@@ -32,7 +32,7 @@ def _parts(slot: Slot, may_split: bool) -> list[tuple[Slot, int]]:
     """Each with its sign. A level that adds two series is kept as those, if each has fewer parameters than the sum."""
     level = slot.price
     is_sum = may_split and STOP_LEVEL <= slot.number < PRIORITY and level.function in _SIGNS
-    terms = level.inputs if is_sum else ()
+    terms: tuple[TraceNode, ...] = level.inputs if is_sum else ()
     if (
         sum(term.is_series and term.dtype == float and term.parameters < level.parameters for term in terms)
         < 2
