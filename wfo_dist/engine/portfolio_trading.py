@@ -160,7 +160,7 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
 def _lighter(job: Job, record: Record) -> Record:
     """Thousands of instruments' own records add up. Only folds that follow events take rates from them."""
     kept = slice(0 if job.splitter.is_sequential or job.splitter.paths else None)
-    shares = {
+    shares: dict[str, Any] = {
         "exposure": record.exposure,
         "invested": record.invested[kept],
         "turnover": record.turnover[kept],

@@ -47,13 +47,13 @@ class _OwnWindows:
         if values.dtype.kind != "f":
             return 0
         values, bars = values.reshape(len(values), -1), len(values)
-        missing = np.isnan(values).all(axis=1)
+        missing = np.asarray(np.isnan(values).all(axis=1))
         if missing.all():
             return bars * self.may_grow
         if not missing[
             0
         ]:  # A loop may leave zeros before it starts. So may chance, but not for just a window.
-            missing = ~values.any(axis=1)
+            missing = np.asarray(~values.any(axis=1))
             if not any(int(missing.argmin()) + step in self.parameters for step in (-1, 0, 1)):
                 return 0
         first = int(missing.argmin())
