@@ -313,7 +313,7 @@ def _write_small(targets: Array, tile: Array, cell: int) -> int:
         whole = np.int32(value if abs(value) <= 127 else 0)
         small[bar], bits = whole, np.int32(bits | whole)
         misfits = np.int32(misfits | ((whole != value) & (value == value)))
-    return -1 if misfits else bits & 0xFF
+    return -1 if misfits else int(bits) & 0xFF
 
 
 @kernel
