@@ -89,6 +89,15 @@ def test_a_holdout_is_not_seen_and_changes_nothing_earlier(tmp_path):
     pd.testing.assert_frame_equal(part, whole[:-60], check_exact=True)
 
 
+@pytest.mark.parametrize(("pinned", "first"), [(100, 130), (150, 150)])
+def test_the_tests_start_at_first_test_or_once_the_longest_training_allows(pinned, first):
+    days = (bars := market(1, 200))["S000"].index
+    study = small_study(validation={"first_test": days[pinned].date()})
+    found = wfo_dist.matrix(study, bars, train=[50, 100], test=30, ray="off")
+    assert found.returns.index[0] == days[first]
+    assert any("start after" in note for note in found.summary["notes"]) == (first > pinned)
+
+
 @pytest.mark.parametrize(
     ("validation", "lengths", "words"),
     [

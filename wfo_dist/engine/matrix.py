@@ -30,7 +30,7 @@ from wfo_dist.results.tables import table
 from wfo_dist.study.study import Study
 from wfo_dist.study.validation import Period, measure, parse_length
 from wfo_dist.validation.matrix import MatrixSplitter
-from wfo_dist.validation.rolling import RollingSplitter, walk_forward
+from wfo_dist.validation.rolling import RollingSplitter, TooEarly, walk_forward
 
 Length = int | str
 MAX_ENTRIES = 400
@@ -101,7 +101,10 @@ def _entries(
             study, request.store, request.frames, before=study.validation.holdout_from, verify=verify
         )
 
-    job = prepared(study_of(trains[-1], tests[-1]))
+    try:
+        job = prepared(study_of(trains[-1], tests[-1]))
+    except TooEarly:  # The study's first test was chosen for its own training, which is shorter.
+        job = prepared(study_of(trains[-1], tests[-1], first_test=None))
     filled, panel = job.study.validation, job.panel
     first = max(
         walk_forward(panel.calendar, panel.coming, filled.model_copy(update={"train": train}))[0].testing[0]
@@ -155,7 +158,7 @@ def _matrix(request: Request, entries: list[Job]) -> Tabulated:
             )
         workers = runner.workers
 
-    rows, known = [], ledger.outcomes()
+    rows, known, pinned = [], ledger.outcomes(), request.study.validation.first_test
     for entry, identity, (returns, efficiency) in zip(entries, identities, traded, strict=True):
         settings, figures = entry.study.validation, plain(performance(job, sessions, returns))
         lengths = {"train": settings.train, "test": settings.test, "folds": len(entry.splitter.tested)}
@@ -175,6 +178,10 @@ def _matrix(request: Request, entries: list[Job]) -> Tabulated:
         "share_positive": np.mean([(row["sharpe"] or 0) > 0 for row in rows]),
         "notes": [
             *job.notes,
+            *[
+                f"The tests start after validation.first_test = {pinned}, to leave room for the longest training."
+            ]
+            * (pinned not in (None, study.validation.first_test)),
             *_late_joiners(entries[0], entries[-1]),
             "Every entry counts as a specification, so a verdict on any of them allows for all the others.",
             *ledger.holdout_notes(job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item()),

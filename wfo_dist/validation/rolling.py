@@ -24,6 +24,10 @@ from wfo_dist.validation.splitter import Signals, Splitter
 MAX_FOLDS = 20_000
 
 
+class TooEarly(StudyError):
+    """`validation.first_test` leaves no room for the training before it."""
+
+
 class RollingSplitter(Splitter):
     is_sequential = True
 
@@ -188,7 +192,7 @@ def _too_early(days: Days, settings: ValidationSettings, at: Callable[[int], tup
     fitting = (at(number) for number in range(MAX_FOLDS))
     start = next((test for train, test in fitting if train >= (settings.warmup or 0)), len(days))
     remedy = f"set it to {days[start]} or later" if start < len(days) - 1 else "shorten them"
-    return StudyError(
+    return TooEarly(
         f"validation.first_test = {settings.first_test} leaves too short a history for warmup = "
         f"{settings.warmup} and train = {settings.train!r}: the data starts on {days[0]}. "
         f"Give earlier data, or {remedy}."
