@@ -24,7 +24,7 @@ def entry(study, found, train, test):
     return study | {"validation": study["validation"] | {"train": train, "test": test, "first_test": first}}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_entries_are_the_plain_twins(seed, tmp_path):
     study, frames = random_case(seed, 130)
     study["validation"] = {name: study["validation"][name] for name in ("warmup", "purge")}

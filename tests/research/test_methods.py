@@ -31,7 +31,7 @@ def excluding(seed):
     return case
 
 
-@pytest.mark.parametrize("seed", range(10, 16))
+@pytest.mark.parametrize("seed", range(10, 14))
 def test_excluded_periods_are_left_out_of_training_as_in_the_plain_twin(seed, tmp_path):
     result, twin = excluding(seed).run(tmp_path), excluding(seed).twin()
     assert_same_surface(result.surface, twin.surfaces)

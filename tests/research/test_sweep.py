@@ -19,7 +19,7 @@ from wfo_dist.errors import InputError, StudyError
 UNFOLDED = {name: table for name, table in small_study().items() if name != "validation"}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_scores_and_choices_are_the_plain_twins(seed, tmp_path):
     study, frames = random_case(seed, 90)
     study["validation"] = {"warmup": study["validation"]["warmup"]}

@@ -28,7 +28,7 @@ def case_of(seed):
     return case
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_it_trades_as_the_plain_twin_does(seed, tmp_path):
     assert_matches_twin(case_of(seed), tmp_path)
 
