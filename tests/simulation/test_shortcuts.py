@@ -90,7 +90,9 @@ ONLY_IN_THE_SHARED_ACCOUNT = {"combine", "weights", "sectors", "target_volatilit
 ONLY_FOR_ORDERS = {"max_adds"}
 
 
-def random_market(seed, terms, *, legs=1, bars_a_session=1, futures=False, model=ExecutionSettings):
+def random_market(
+    seed, terms, *, legs=1, bars_a_session=1, futures=False, rolls=False, model=ExecutionSettings
+):
     """With missed sessions, missing opens, and any length about a whole number of words."""
     choose, rng = random.Random(seed).choice, np.random.default_rng(seed)
     calendar = np.datetime64("2020-01-01") + np.arange(choose([63, 64, 65, 129, 300]))
@@ -109,6 +111,8 @@ def random_market(seed, terms, *, legs=1, bars_a_session=1, futures=False, model
         for prices in (opens, columns["high"], columns["low"]):
             prices[rng.random(len(session)) < 0.05] = np.nan
         columns["volume"] = rng.random(len(session)) * 1000
+        if rolls:
+            columns["roll_gap"] = rng.normal(0, 2, len(session)) * (rng.random(len(session)) < 0.1)
         return Instrument("X", session.astype("M8[us]"), session, columns, opens)
 
     first = leg()
@@ -247,3 +251,20 @@ def test_no_shortcut_takes_a_setting_that_it_has_not_heard_of(shortcut):
     plain, novel = (random_market(0, {"minimum_fee": fee}, model=Later) for fee in (0, 1))
     assert shortcut.covers(plain.features, plain_rules()).all()
     assert not shortcut.covers(novel.features, plain_rules()).any()
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_risk_sizing_and_rolls(seed):
+    sizing = [{"sizing": "atr"}, {"sizing": "volatility", "resize": "never", "volatility_bars": 5}, {}][
+        seed % 3
+    ]
+    legs, rolls = 1 + (seed % 6 == 0), seed % 5 != 1
+    terms = TERMS[seed % 4] | sizing | {"size": 0.1} | ({"fill": "next_open"} if rolls and seed % 2 else {})
+    market = random_market(seed, terms, legs=legs, futures=rolls, rolls=rolls)
+    if market.exposure.size and seed % 4 == 2:  # As after a long halt
+        market.exposure[:, 40:45] = np.nan
+    targets, rules = random_targets(market, [-1, -0.3, 0, 0.5, 1, 9], seed), plain_rules()
+    rules[:, SIZE], rules[:, SIZE + 1] = [0.02, 0.2, 0.5][seed % 3], 1.5 if seed % 3 == 1 else np.inf
+    targets = np.concatenate([targets, -targets][:legs], axis=1)
+    assert_agree(market, targets, targets, rules)
+    assert REBASED.covers(market.features, rules).all() or (rolls and (seed % 4 == 1 or seed % 2 == 0))

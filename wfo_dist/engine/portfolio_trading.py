@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
-from wfo_dist.engine.trading import Wanted, along_paths, holding_params, own_seconds, settle, shared_plan
+from wfo_dist.engine.trading import (
+    Wanted,
+    along_paths,
+    described_by,
+    holding_params,
+    own_seconds,
+    settle,
+    shared_plan,
+)
 from wfo_dist.execution.stages import Stage
 from wfo_dist.job import Job
 from wfo_dist.results.coming import Holding, LastBar
@@ -158,14 +166,9 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
 
 
 def _lighter(job: Job, record: Record) -> Record:
-    """Thousands of instruments' own records add up. Only folds that follow events take rates from them."""
-    kept = slice(0 if job.splitter.is_sequential or job.splitter.paths else None)
-    shares: dict[str, Any] = {
-        "exposure": record.exposure,
-        "invested": record.invested[kept],
-        "turnover": record.turnover[kept],
-    }
-    return replace(record, **{name: values.astype(np.float32) for name, values in shares.items()})
+    """Thousands of instruments' own records add up."""
+    kept: dict[str, Any] = dict.fromkeys(("invested", "turnover"), np.empty(0))
+    return replace(record, **kept | {name: getattr(record, name).astype("f4") for name in described_by(job)})
 
 
 def wanted_weights(loaded: LoadedInstrument, choices: Sequence[Choice], first: int) -> Wanted:

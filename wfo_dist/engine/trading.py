@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,7 +106,7 @@ def _trade_each(job: Job, units: list[_Unit]) -> list[tuple[Account, Past | None
     """
     units = [unit for unit in units if unit.choices]
     lengths = [len(job.calendar) - job.members[unit.symbol].origin for unit in units]
-    described = _described_by(job)
+    described = described_by(job)
     arrays = (
         np.empty((2, sum(lengths))),
         np.empty((len(described), sum(lengths)), float if len(job.members) == 1 else np.float32),
@@ -125,18 +125,17 @@ def _trade_each(job: Job, units: list[_Unit]) -> list[tuple[Account, Past | None
         account = settle(loaded, paths, start, resizes)
         returns, held = np.stack([account.record.returns, account.held], out=place[0])
         rows = np.stack([getattr(account.record, name) for name in described], out=place[1])
-        kept = dict.fromkeys(_SERIES, np.empty(0)) | dict(zip(described, rows, strict=True))
+        kept: dict[str, Any] = dict.fromkeys(_SERIES, np.empty(0)) | dict(zip(described, rows, strict=True))
         record = replace(account.record, **kept | {"returns": returns})
         traded.append((replace(account, record=record, held=held), past))
     return traded
 
 
-def _described_by(job: Job) -> tuple[str, ...]:
+def described_by(job: Job) -> tuple[str, ...]:
     """The series of an instrument's own account that a result reads, beside its returns."""
-    has_legs = any(member.entry.legs for member in job.members.values())
-    return (
-        _SERIES[1:] if len(job.members) == 1 or has_legs or not job.splitter.is_sequential else ("exposure",)
-    )
+    has_legs, splitter = bool(job.study.data.legs), job.splitter
+    has_own_folds = not (splitter.is_sequential or splitter.paths)
+    return _SERIES[1:] if len(job.members) == 1 or has_legs or has_own_folds else ("exposure",)
 
 
 def along_paths(job: Job, choices: Sequence[Choice]) -> Iterator[list[Choice]]:

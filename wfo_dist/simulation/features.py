@@ -35,6 +35,8 @@ class Feature(IntEnum):
     RESIZING = auto()
     REBALANCING = auto()
     ROLLS = auto()
+    ROLLS_WITHIN_SESSIONS = auto()
+    ROLLS_THAT_DELAY_FILLS = auto()  # No order can have the close before a roll
     LEGS = auto()
     INTRADAY = auto()
     BARS_BEYOND_CALENDAR = auto()

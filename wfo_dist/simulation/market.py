@@ -130,6 +130,8 @@ def build_market(
         rates = np.full(origin + len(calendar) + 1, yearly / sessions_per_year)
     in_data = {
         Feature.ROLLS: roll_gap.size,
+        Feature.ROLLS_WITHIN_SESSIONS: roll_gap.size and intraday,
+        Feature.ROLLS_THAT_DELAY_FILLS: roll_gap.size and settings.fill == "close",
         Feature.RESIZING: settings.resize_code(shared=False),
         Feature.ORDERS: with_orders,
         Feature.LEGS: len(legs) > 1,

@@ -328,11 +328,16 @@ def exits_of_entry(
 def units_per_equity(market: Market, bar: Any, params: Floats, targets: PerLeg, prices: PerLeg) -> PerLeg:
     """What the targets of `bar` ask for."""
     for leg in range(len(targets)):
-        wanted = targets[leg] * params[SIZE]
-        if market.exposure.size and wanted != 0:
-            wanted = max(-params[MAX_LEVERAGE], min(wanted * market.exposure[leg, bar], params[MAX_LEVERAGE]))
-        targets = tuple_setitem(targets, leg, wanted / prices[leg] if market.by_value else wanted)
+        targets = tuple_setitem(targets, leg, sized(market, leg, bar, params, targets[leg], prices[leg]))
     return targets
+
+
+@inline
+def sized(market: Market, leg: int, bar: Any, params: Floats, target: float, price: float) -> float:
+    wanted = target * params[SIZE]
+    if market.exposure.size and wanted != 0:
+        wanted = max(-params[MAX_LEVERAGE], min(wanted * market.exposure[leg, bar], params[MAX_LEVERAGE]))
+    return wanted / price if market.by_value else wanted
 
 
 @inline

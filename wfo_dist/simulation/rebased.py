@@ -1,4 +1,4 @@
-"""A shortcut for accounts that are sized by equity alone and have no exits, whatever their targets.
+"""A shortcut for accounts that trade only when their targets change and have no exits, whatever those targets.
 
 An order that sizes every leg afresh leaves nothing of the past but the equity. Rebased to 1 at each order,
 the orders do not wait for one another, so they are priced together, and only sessions' closes are marked.
@@ -24,18 +24,23 @@ from wfo_dist.simulation.features import Feature, Shortcut
 from wfo_dist.simulation.fills import (
     EVERY_LEG,
     SIZE,
+    FillLog,
+    FillTerms,
     PerLeg,
     differ,
     equity_after_costs,
     prices_at,
     quote_at,
+    roll_over,
     worth,
 )
-from wfo_dist.simulation.market import PREVIOUS_CLOSE, Market, fill_prices
+from wfo_dist.simulation.market import PREVIOUS_CLOSE, Market, fill_prices, tradable
+from wfo_dist.simulation.orders import sized
 from wfo_dist.simulation.vectors import BURST, write_worth
 
 REBASED = Shortcut(
     supports=frozenset({Feature.EXTRA_COSTS, Feature.INTEREST, Feature.SIZE, Feature.LEGS, Feature.INTRADAY})
+    | {Feature.RISK_SIZING, Feature.ROLLS}
     | {Feature.MAKER_FEES}  # Without exits or Orders, nothing rests.
 )
 _U = np.uint64
@@ -48,6 +53,12 @@ class RebaseBuffers(NamedTuple):
     quotes: Floats  # [leg, bar]: where an order would fill
     deposit: Floats  # Its price before each bar, and after the last
     closes: Floats  # [leg, session], then a row for the deposit, with room to spare
+    first: int  # The first bar on which an order can be sized
+    unsized: int  # The first later one on which it cannot
+    rolls: Ints  # Their bars
+    # Scratch, by roll
+    rolled: Ints  # The position that is carried into it
+    roll_cash: Floats  # What it brings that position
     # Scratch, by order
     orders: Ints
     # Scratch, by position
@@ -55,6 +66,7 @@ class RebaseBuffers(NamedTuple):
     prices: Floats  # [leg, position], then a row for the deposit
     units: Floats  # [leg, position]
     cash: Floats  # In units of the deposit
+    last_cash: Floats  # When it is left, after its rolls. Without rolls it is the array `cash`
     growth: Floats  # Of equity, from the position before
     # Scratch, by session
     values: Floats  # Of the position at the close
@@ -73,8 +85,29 @@ def rebase_buffers(market: Market) -> RebaseBuffers:
     cash, growth = np.empty((2, bars + SLACK))
     shares[:, 0], prices[:, 0], prices[legs], growth[0] = 0.0, 1.0, 1.0, 1.0
     values, gains, orders = np.empty(closes.shape[1]), np.ones(sessions + 1), room_for_changes(bars)
+    first, unsized = 0, _NEVER
+    if (allowed := tradable(market)) is not None:
+        first = int(np.append(allowed, True).argmax())
+        unsized = first + int(np.append(allowed[first:], False).argmin()) + 1
+    rolls = np.flatnonzero(market.roll_gap.any(axis=0))
     return RebaseBuffers(
-        fill_prices(market), deposit, closes, orders, shares, prices, units, cash, growth, values, gains
+        quotes=fill_prices(market),
+        deposit=deposit,
+        closes=closes,
+        first=first + 1,
+        unsized=unsized,
+        rolls=rolls,
+        rolled=np.empty_like(rolls),
+        roll_cash=np.empty(len(rolls)),
+        orders=orders,
+        shares=shares,
+        prices=prices,
+        units=units,
+        cash=cash,
+        last_cash=np.empty_like(cash) if len(rolls) else cash,
+        growth=growth,
+        values=values,
+        gains=gains,
     )
 
 
@@ -93,7 +126,8 @@ def run_rebased(
 ) -> bool:
     """What `run_accounts` would give, for each cell's first `valid[cell]` sessions. Returns whether that is all.
 
-    It skips cells that are not `covered`, and stops being valid at a ruin or at an order that leaves a leg as it is.
+    It skips cells that are not `covered`. It stops being valid at a ruin, at an order that leaves a leg as it is,
+    and where an order could no longer be sized.
     """
     bars, orders, complete = len(market.session), buffers.orders, True
     for cell in range(len(returns)):
@@ -101,10 +135,13 @@ def run_rebased(
             valid[cell], complete = 0, False
             continue
         count, doubtful = _read_orders(buffers, flat, targets, cell, bars)
-        doubtful = min(doubtful, _price_orders(market, buffers, flat, count, account_params[cell, SIZE]))
+        _size_positions(market, buffers, flat, count, account_params[cell])
+        _pay_rolls(market, buffers, flat, count)
+        doubtful = min(doubtful, buffers.unsized, _price_orders(market, buffers, flat, count))
         if market.intraday:
             doubtful = min(doubtful, _first_ruin(market, buffers, flat, count))
         _mark_closes(market, buffers, flat, count)
+        _mark_rolls(market, buffers, count)
         valid[cell] = _session_returns(buffers, returns[cell])
         if doubtful < bars:
             valid[cell] = min(valid[cell], market.session[doubtful])
@@ -123,6 +160,11 @@ def _read_orders(
     """Returns their number, and the bar of the first that keeps a leg's units."""
     orders, shares, one = buffers.orders, buffers.shares, _U(1)
     count, before, idle, first = _U(find_changes(targets, cell, len(flat), bars, orders)), flat, False, _NEVER
+    for order in range(count):
+        if orders[order] >= buffers.first:
+            break
+        orders[order] = buffers.first  # Those that wait for it repeat one target, and are dropped below.
+    count *= _U(buffers.first < bars)
     for order in range(count):
         wanted, kept = targets_at(targets, cell, _U(orders[order]) - one, flat), False
         for leg in range(len(flat)):
@@ -143,15 +185,20 @@ def _read_orders(
 
 
 @inline
-def _price_orders(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: int, size: float) -> int:
-    """Returns the bar of the first order that finds no equity."""
-    units, cash, growth = buffers.units, buffers.cash, buffers.growth
+def _size_positions(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: int, params: Floats) -> None:
+    """Fill `prices`, `units` and `cash`."""
+    units, cash, size = buffers.units, buffers.cash, params[SIZE]
     cash[: count + 1] = 1.0
     for leg in range(len(flat)):
         shares, prices, own = buffers.shares[leg], buffers.prices[leg], units[leg]
         for order in range(_U(count)):
             prices[order + _U(1)] = buffers.quotes[leg, _U(buffers.orders[order])]
-        for position in range(count + 1):
+        own[0] = 0.0
+        for order in range(_U(count if market.exposure.size else 0)):
+            after, signal = order + _U(1), _U(buffers.orders[order] - 1)
+            own[after] = sized(market, leg, signal, params, shares[after], prices[after])
+            cash[after] -= own[after] * prices[after]
+        for position in range(0 if market.exposure.size else count + 1):
             share = shares[position] * size
             own[position], cash[position] = share / prices[position], cash[position] - share
     if len(market.interest):
@@ -160,6 +207,37 @@ def _price_orders(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: i
             deposit[order + _U(1)] = buffers.deposit[_U(buffers.orders[order])]
         for position in range(count + 1):
             cash[position] /= deposit[position]
+
+
+@inline
+def _pay_rolls(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: int) -> None:
+    """Fill `rolled`, `roll_cash` and `last_cash`."""
+    terms, log = FillTerms(market.costs, 0.0, 1.0, False, True), FillLog(buffers.units[:0], buffers.rolled)
+    for position in range(count + 1 if len(buffers.rolls) else 0):
+        buffers.last_cash[position] = buffers.cash[position]
+    for roll in range(len(buffers.rolls)):
+        bar = buffers.rolls[roll]
+        position = buffers.rolled[roll] = changes_before(buffers.orders, count, bar)
+        quote = quote_at(market, _U(max(bar - 1, 0)), prices_at(market.close, _U(max(bar - 1, 0)), flat))
+        units, gaps = prices_at(buffers.units, _U(position), flat), prices_at(market.roll_gap, _U(bar), flat)
+        buffers.roll_cash[roll] = roll_over(terms, quote, 0.0, units, gaps, (log, 0))
+        buffers.last_cash[position] += buffers.roll_cash[roll]
+
+
+@inline
+def _mark_rolls(market: Market, buffers: RebaseBuffers, count: int) -> None:
+    for roll in range(len(buffers.rolls)):
+        position, end = buffers.rolled[roll], len(market.last_bar)
+        if position < count:
+            end = market.session[buffers.orders[position]]
+        for session in range(_U(market.session[buffers.rolls[roll]]), _U(end)):
+            buffers.values[session] += buffers.roll_cash[roll]
+
+
+@inline
+def _price_orders(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: int) -> int:
+    """Fill `growth`. Returns the bar of the first order that finds no equity."""
+    growth = buffers.growth
     if market.fee_only:  # This loop is vectorised.
         for order in range(_U(count)):
             growth[order + _U(1)] = _growth(market, False, buffers, flat, order, order)
@@ -185,7 +263,7 @@ def _growth(
     after = order + _U(1)
     held, wanted = prices_at(buffers.units, order, flat), prices_at(buffers.units, after, flat)
     prices = prices_at(buffers.prices, after, flat)
-    cash = buffers.cash[order] * buffers.prices[len(flat), after]
+    cash = buffers.last_cash[order] * buffers.prices[len(flat), after]
     return equity_after_costs(
         market.costs, extras, quote_at(market, quoted, prices), cash, held, wanted, EVERY_LEG
     )
