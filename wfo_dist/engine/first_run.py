@@ -1,8 +1,9 @@
 """The first run on a machine says that it is compiling, and has a second core compile what it will need last."""
 
+import atexit
 import logging
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,32 +19,38 @@ from wfo_dist.store import Store
 
 
 def compile_ahead(request: Request) -> None:
-    """A budget counts only the run's own processes, so under one nothing is started."""
-    _begin(request.ray != "off" and request.meter.budget.amount is None)
+    """The bill counts only the run's own processes, so with a price nothing is started."""
+    if jit.has_nothing_compiled_beside(total_return):
+        _say_so()
+        if request.ray != "off" and request.workers != 1 and request.meter.budget.price is None:
+            _start_helper()
 
 
-def rehearse_accounts() -> None:
+def rehearse_accounts(folder: str) -> None:
     """A backtest needs the kernels of the out-of-sample account, and none of a sweep's."""
-    with TemporaryDirectory(prefix="wfo-", ignore_cleanup_errors=True) as folder:
-        study = rehearsals(Path(folder))[0]
-        request = Request(study, Store(f"{folder}/store"), None, Meter(Budget(), None), "off")
-        backtest_study(request, {"fast": 3, "slow": 12})
+    study = rehearsals(Path(folder))[0]
+    request = Request(study, Store(f"{folder}/store"), None, Meter(Budget(), None), "off")
+    backtest_study(request, {"fast": 3, "slow": 12})
 
 
 @cache
-def _begin(may_start_a_process: bool) -> None:
-    if not jit.has_nothing_compiled_beside(total_return):
-        return
+def _say_so() -> None:
     logging.getLogger("wfo_dist").warning("Compiling for this machine. It takes a while, and happens once.")
-    if may_start_a_process and local_cores() > 1:
-        threading.Thread(target=_in_another_process, daemon=True).start()
 
 
-def _in_another_process() -> None:
+@cache
+def _start_helper() -> None:
     from wfo_dist.execution.processes import WorkerProcess
 
-    process = WorkerProcess([__name__])
-    with suppress(Exception):  # The run compiles whatever this does not.
-        process.start()
-        process.call(f"{__name__}:rehearse_accounts")
-    process.close()
+    def rehearse() -> None:
+        # The run compiles whatever this does not.
+        with suppress(Exception), TemporaryDirectory(prefix="wfo-") as folder, closing(process):
+            process.start()
+            process.call(f"{__name__}:rehearse_accounts", folder)
+
+    if local_cores() > 1:
+        process, thread = WorkerProcess([__name__]), threading.Thread(target=rehearse, daemon=True)
+        thread.start()
+        # If the program ends first, the process is ended and then its files are removed.
+        atexit.register(thread.join, 5)
+        atexit.register(process.kill)
