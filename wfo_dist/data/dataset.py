@@ -54,10 +54,10 @@ class InstrumentEntry:
 
     def with_hashes(self, store: Store) -> "InstrumentEntry":
         """On a worker, an entry has no `fingerprint` until its hashes are made again from its bars."""
-        if len(self.record.hashes):
-            return self
-        hashes = np.cumsum(session_hashes(self.record.load(store, self.symbol)))
-        return replace(self, record=replace(self.record, hashes=hashes))
+        if not len(self.record.hashes):  # They are kept, since a search asks again for every fold.
+            hashes = np.cumsum(session_hashes(self.record.load(store, self.symbol)))
+            vars(self)["record"] = replace(self.record, hashes=hashes)
+        return self
 
     @property
     def bars(self) -> int:
