@@ -43,7 +43,7 @@ def rule(bars, fast: int, slow: int):
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for instruments in (2,) if bench.quick else (2, 500):  # About ten seconds of work, and ten minutes
+    for instruments in (2,) if bench.quick else (2, 300):  # About ten seconds of work, and ten minutes
         with (
             tempfile.TemporaryDirectory(prefix="wfo-", dir="/tmp") as name,
             _cluster(Path(name)) as (head, variables),

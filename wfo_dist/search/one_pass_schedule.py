@@ -183,7 +183,10 @@ class OnePassSchedule(Schedule):
         # A portfolio loads each member to check it, and again to score it.
         passes = 2 if group.is_portfolio else 1
         call = bars / len(group.symbols) * self.cost.cell
-        rerunning = self._reruns * len(group.symbols) * max(min(call, SLOWEST_RERUN_SECONDS), call / 32)
+        rerunning = self._reruns * max(min(call, SLOWEST_RERUN_SECONDS), call / 32)
+        # However slow it is, each chosen cell is called three more times. About half the folds repeat a choice.
+        least = 1.5 * min(len(group.splits), cells) * call * bool(self._reruns)
+        rerunning = len(group.symbols) * max(rerunning, least)
         confirming = (bars * passes * self.cost.chosen + rerunning) * min(self.job.study.selection.top, cells)
         return sweeping + cells * len(group.splits) * SECONDS_A_SCORE + (0 if work.known else confirming)
 
