@@ -1,5 +1,6 @@
 """`--ray auto` on this machine's cores, and how many of them there are."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,12 +8,12 @@ import sys
 import pytest
 
 import wfo_dist
-from tests.bars import market
-from tests.studies import small_study
+from tests.bars import market, write_bars
+from tests.studies import small_study, write_study
 from wfo_dist import machine
 from wfo_dist.execution import placement
 from wfo_dist.execution.placement import Demand, place
-from wfo_dist.execution.runner import Budget, Meter
+from wfo_dist.execution.runner import Budget, Meter, batched
 
 # No main guard, and a rule that no other process can import. The driver takes no tasks, so workers do all.
 SCRIPT = """
@@ -48,6 +49,43 @@ def test_a_script_without_a_main_guard_gets_the_same_bits_from_two_processes(tmp
         [sys.executable, tmp_path / "script.py", tmp_path], env=variables, text=True
     )
     assert printed == "started\n2 False\n"
+
+
+# No interpreter can be started, and the driver takes no tasks. So only the spare can do them.
+COMMAND = """
+import sys
+from wfo_dist import machine
+
+machine.local_cores, sys.executable = lambda: 2, "none"
+from wfo_dist.cli import main
+from wfo_dist.execution import placement
+
+placement._here = lambda *_: placement.Placement("auto", 1)
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a spare")
+def test_the_commands_spare_gives_the_same_bits_and_keeps_off_standard_output(tmp_path):
+    (tmp_path / "rules.py").write_text(
+        "from wfo_dist.indicators import sma\ndef rule(bars, fast, slow):\n"
+        "    print('noise', flush=True)\n    return sma(bars.close, fast) > sma(bars.close, slow)\n"
+    )
+    write_bars(market(3, 500), tmp_path / "bars")
+    study = small_study(data={"path": "bars"}, strategy={"use": "rules.py:rule"})
+    path = write_study(tmp_path / "study.toml", study)
+    command = [sys.executable, "-c", COMMAND, "run", path, "--json", "--out", tmp_path / "out"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["work"]["ray"] == "auto" and "one core" not in done.stderr
+    alone = wfo_dist.run(path, store=tmp_path / "off", ray="off")
+    assert wfo_dist.load(tmp_path / "out").oos.equals(alone.oos)
+
+
+def test_several_workers_get_shorter_tasks_at_the_end_of_a_stage():
+    def sizes(workers):
+        return [len(batch) for batch, _ in batched(range(80), [1.0] * 80, 16, workers)]
+
+    assert (sizes(1), sizes(2)) == ([16] * 5, [16, 16, 12, 9, 7, 5, 4, 4, 4, 3])
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from wfo_dist.cli.supervisor import FinishedParts, supervise
+from wfo_dist.cli.supervisor import FinishedParts, program, supervise
 from wfo_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,11 +52,12 @@ def working(ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0) -> It
     """Around the engine's work. What a strategy prints must not spoil the JSON on standard output.
 
     With `--ray off` all stays in one process, for debuggers and profilers, unless there are `limits` to keep.
+    Only the commands that plan or hand out tasks have any, and they are None where the user gave none.
     """
     is_supervised = ray != "off" or any(limit is not None for limit in limits)
     progress = supervise(parts) if is_supervised else FinishedParts()
     try:
-        _load_engine()
+        _load_engine(may_share=ray == "auto" and bool(limits))
         with redirect_stdout(sys.stderr):
             yield progress
     except KeyboardInterrupt:
@@ -64,7 +65,7 @@ def working(ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0) -> It
         raise
 
 
-def _load_engine() -> None:
+def _load_engine(may_share: bool) -> None:
     """Imports make many objects but no garbage, so the collector is kept away from them."""
     if "wfo_dist.api" not in sys.modules:
         gc.disable()
@@ -72,6 +73,8 @@ def _load_engine() -> None:
         gc.freeze()
         gc.set_threshold(100_000)  # A run's choices and summary are many objects too.
         gc.enable()
+        if may_share and program.is_wfo:
+            import_module("wfo_dist.execution.spare").fork_spare()
         import_module("wfo_dist.execution.runner").Meter.owns_process = True
         import_module("wfo_dist.execution.watchdog").note_compiling()
 

@@ -11,10 +11,12 @@ from wfo_dist.errors import InputError, WfoError
 from wfo_dist.execution.executor import endpoint, importing_ray
 from wfo_dist.execution.rental import WORKER_START_SECONDS, ClusterShape
 from wfo_dist.execution.runner import Meter
+from wfo_dist.execution.spare import has_spare
 
 RAY_START_SECONDS = 3.0  # Of a private instance, on the clock, and about as much CPU time
 JOIN_SECONDS = 1.0  # To connect to a cluster
 PROCESS_START_SECONDS = 0.8
+_SPARE_START_SECONDS = 0.3  # It has the engine imported, but not its kernels or the job.
 WORTH_A_CLUSTER_SECONDS = 20.0
 # In a longer job a worker's start hardly matters, and the driver is safer and leaner without tasks.
 _DRIVER_WORKS_SECONDS = 120.0
@@ -75,9 +77,12 @@ def place(ray: str, workers: int | None, demand: Demand, meter: Meter, to_run: b
     shape = None
     if address:
         try:
+            before = meter.own_seconds
             address, shape = _survey(address, demand.peak_bytes)
             meter.head_cpus = shape.head_cpus
-            demand = replace(demand, driver_seconds=demand.driver_seconds + meter.waited_seconds)
+            # The head is paid for by the clock: while the driver waited, and while it looked at the cluster.
+            more = max(meter.wall_seconds - before, 0)
+            demand = replace(demand, driver_seconds=demand.driver_seconds + more)
         except WfoError as error:
             if to_run or isinstance(error, InputError):
                 raise
@@ -150,21 +155,24 @@ def _here(ray: str, limit: int | None, demand: Demand, meter: Meter) -> Placemen
         cpu = driver + RAY_START_SECONDS + work + WORKER_START_SECONDS * workers
         return Placement("local", workers, wall, cpu, limit=limit, peak_bytes=demand.peak_bytes)
 
-    start, spare = PROCESS_START_SECONDS, meter.budget.seconds - 1.25 * alone.cpu_seconds
+    start, room = PROCESS_START_SECONDS, meter.budget.seconds - 1.25 * alone.cpu_seconds
+    first_start = _SPARE_START_SECONDS if has_spare() else start
     # Each process must have as much to do as its start costs, and the budget must have room for that.
-    workers = int(min(machine.local_cores(), limit or inf, work / start, spare / start / 2))
+    worthwhile = max(work / start, min(work / first_start, 2))
+    workers = int(min(machine.local_cores(), limit or inf, worthwhile, room / start / 2))
     if workers > 1:
         workers = min(workers, machine.memory().available // max(demand.peak_bytes, 1))
     # Compiled code can be stopped only by ending its process, which must then not be the caller's own.
-    has_limits = meter.task_timeout is not None or 4 * start < spare < inf
+    has_limits = meter.task_timeout is not None or 4 * start < room < inf
     needs_a_worker = has_limits and not activity.is_watched()
     # A head costs money while a task only waits, which the scheduler sees and a task's own limit does not.
-    if workers < 2 and not (needs_a_worker or (meter.head_cpus and spare < inf)):
+    if workers < 2 and not (needs_a_worker or (meter.head_cpus and room < inf)):
         return alone
     workers = max(workers, 1)
     driver_works = meter.budget.amount is None and not has_limits and work < _DRIVER_WORKS_SECONDS
-    wall = driver + start + max((work - start * driver_works) / workers, serial)
-    cpu = driver + work + start * (workers - driver_works)
+    starting = first_start + start * (workers - driver_works - 1)
+    wall = driver + max((work + starting) / workers, serial + first_start * (not driver_works))
+    cpu = driver + work + starting
     return Placement("auto", workers, wall, cpu, 0, driver_works, limit, demand.peak_bytes)
 
 

@@ -1,7 +1,7 @@
 """Worker processes on this machine, each with its watchdog, and this machine's cores as a cluster of them.
 
-They are started afresh, never forked, and do not import the program's main module as `multiprocessing`
-would. So a script needs no main guard, and a notebook works like a script.
+They are started afresh, unless the `wfo` command has a spare, and do not import the program's main module as
+`multiprocessing` would. So a script needs no main guard, and a notebook works like a script.
 """
 
 import os
@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from wfo_dist.errors import WfoError
 from wfo_dist.execution.executor import Finished, InProcess, Task
 from wfo_dist.execution.limits import OutOfTime, interrupt
 from wfo_dist.execution.pool import ClusterNode, WorkerInfo
+from wfo_dist.execution.spare import SpareProcess, take_spare
 from wfo_dist.execution.watchdog import Killed, OverBudget, Watchdog
 from wfo_dist.execution.worker import THREAD_VARIABLES, Failure, Reply
 
@@ -51,7 +53,7 @@ class WorkerProcess:
 
     def __init__(self, preload: Sequence[str]) -> None:
         self._preload = list(preload)
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | SpareProcess | None = None
         self._watchdog: Watchdog | None = None
         self._context: bytes | None = None
         self._is_killed = False
@@ -64,14 +66,14 @@ class WorkerProcess:
             self._replied_cpu_seconds, watchdog.cpu_seconds if watchdog else 0
         )
 
-    def start(self) -> None:
+    def start(self, spare: SpareProcess | None = None) -> None:
         self._watchdog = Watchdog()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+        variables = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
+        self._process = spare or subprocess.Popen(
+            [sys.executable, "-P", "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables
         )
+        if spare:
+            spare.stdin.write(pickle.dumps((Path.cwd(), variables)))
         self._watchdog.start()
         self._exchange((sys.path, (self._watchdog.path, os.getpid(), self._preload)))
 
@@ -205,9 +207,8 @@ class LocalCluster:
 
     def start(self) -> None:
         self._switch_interval = sys.getswitchinterval()
-        if (
-            self._driver_works
-        ):  # Otherwise each reply would wait 5 ms for the task that the driver is running.
+        if self._driver_works:
+            # Otherwise each reply would wait 5 ms for the task that the driver is running.
             sys.setswitchinterval(0.0005)
 
     def stop(self) -> None:
@@ -225,10 +226,10 @@ class LocalCluster:
             self._driver, ready = DriverThread(), Future[Any]()
             ready.set_result(self._info._replace(is_driver=True))
             return self._driver, ready
-        process = WorkerProcess(self._preload)
+        process, spare = WorkerProcess(self._preload), take_spare()
 
         def start() -> WorkerInfo:
-            process.start()
+            process.start(spare)
             return self._info
 
         self._threads[process] = _Thread()

@@ -96,7 +96,7 @@ class Meter:
 
     @property
     def cpu_seconds(self) -> float:
-        own, head = time.process_time() - self._cpu_start, self.head_cpus * self.wall_seconds
+        own, head = self.own_seconds, self.head_cpus * self.wall_seconds
         if self.workers_are_on_head:
             return max(own + self.worker_seconds, head)
         return max(own, head) + self.worker_seconds
@@ -106,9 +106,9 @@ class Meter:
         return self._start_up + time.monotonic() - self._wall_start
 
     @property
-    def waited_seconds(self) -> float:
-        """For files, servers or a busy CPU. It costs nothing, except on a cluster's head."""
-        return max(self.wall_seconds - (time.process_time() - self._cpu_start), 0)
+    def own_seconds(self) -> float:
+        """The driver's CPU time."""
+        return time.process_time() - self._cpu_start
 
     def usage(self) -> dict[str, Any]:
         return {
@@ -132,16 +132,19 @@ def task_seconds(total: float, workers: int, budget: float = float("inf")) -> fl
 
 
 def batched(
-    items: Sequence[Any], seconds: Sequence[float], longest: float
+    items: Sequence[Any], seconds: Sequence[float], longest: float, workers: int = 1
 ) -> Iterator[tuple[list[Any], float]]:
-    """Consecutive items, fused until they take `longest`, each batch with its time."""
-    batch, total = [], 0.0
+    """Consecutive items, fused until they take `longest`, each batch with its time.
+
+    For several workers the last batches are shorter, so that all finish at nearly the same time.
+    """
+    batch, total, left = [], 0.0, sum(seconds) if workers > 1 else inf
     for item, own in zip(items, seconds, strict=True):
         batch.append(item)
         total += own
-        if total >= longest:
+        if total >= min(longest, max(left / (2 * workers), longest / 4)):
             yield batch, total
-            batch, total = [], 0.0
+            batch, total, left = [], 0.0, left - total
     if batch:
         yield batch, total
 

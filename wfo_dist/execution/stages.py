@@ -92,7 +92,9 @@ class Stage:
         """The rows of each task's units, and its time."""
         rows = self.missing
         longest = capacity.task_seconds(self.seconds) if self.task_seconds is None else self.task_seconds
-        return batched(rows, [self.unit_seconds[row] for row in rows], longest)
+        # A stage of a task or two is too short to be worth cutting finer.
+        workers = capacity.workers if self.seconds > 2 * longest else 1
+        return batched(rows, [self.unit_seconds[row] for row in rows], longest, workers)
 
     def run(
         self, runner: BudgetedRunner, job: Any, given: Callable[[Any], Any] = lambda unit: unit

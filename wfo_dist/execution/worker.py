@@ -84,6 +84,9 @@ def serve(
 ) -> None:
     """The life of the process. `preload` names the modules that its tasks will need."""
     watchdog.be_watched(watchdog_file, parent)
+    if sys.platform != "win32":
+        # If a process that users' code forks kept the pipe open, the driver would not see this one end.
+        os.register_at_fork(after_in_child=lambda: os.dup2(0, replies.fileno(), inheritable=False))
     gc.disable()  # Imports make many objects but no garbage.
     for module in preload:
         import_module(module)
