@@ -27,6 +27,10 @@ mount --bind "$1" "$2" && mount -t tmpfs none /dev/shm && cd "$2" && hostname "$
 UNSHARE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--uts"]
 
 
+def alive(processes):
+    return [process for process in processes if process.is_running() and process.status() != "zombie"]
+
+
 def wait_for(condition, what, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

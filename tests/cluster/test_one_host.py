@@ -7,8 +7,9 @@ import subprocess
 
 import psutil
 
+import wfo_dist
 from tests.cluster import desk
-from tests.cluster.network import wait_for
+from tests.cluster.network import alive, wait_for
 from tests.s3 import bucket, moto
 from wfo_dist.store import Store
 from wfo_dist.store.locations import open_backend, write_files
@@ -16,7 +17,7 @@ from wfo_dist.store.locations import open_backend, write_files
 __all__ = ["bucket", "moto"]
 
 
-def start(folder, store, out, pause=0):
+def start(folder, store, out, pause=0, workers=2):
     return psutil.Popen(
         [
             *desk.WFO,
@@ -27,7 +28,7 @@ def start(folder, store, out, pause=0):
             "--out",
             out,
             "--ray=local",
-            "--workers=2",
+            f"--workers={workers}",
             "--json",
         ],
         cwd=folder,
@@ -40,12 +41,9 @@ def start(folder, store, out, pause=0):
     )
 
 
-def alive(processes):
-    return [process for process in processes if process.is_running() and process.status() != "zombie"]
-
-
 def test_ctrl_c_leaves_nothing_running_and_the_rerun_gives_the_in_process_answer(tmp_path, bucket):
-    expected = desk.answer_in_process(tmp_path / "plain")
+    desk.set_up(plain := tmp_path / "plain")
+    wfo_dist.run(plain / "study.toml", out=plain / "out", ray="off")
     bars = desk.set_up(tmp_path / "desk", bars=f"{bucket}/bars/")
     write_files(f"{bucket}/bars", {path.name: path.read_bytes() for path in bars.iterdir()})
     store, out = Store(f"{bucket}/store"), f"{bucket}/out"
@@ -68,7 +66,7 @@ def test_ctrl_c_leaves_nothing_running_and_the_rerun_gives_the_in_process_answer
     everything = open_backend(bucket)
     contents = {entry.key: bytes(everything.read(entry.key)) for entry in everything.entries("")}
     write_files(tmp_path / "out", {key[4:]: contents[key] for key in contents if key.startswith("out/")})
-    assert desk.answer(tmp_path / "out") == expected
+    assert desk.answer(tmp_path / "out") == desk.answer(plain / "out")
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         assert os.environ[name] not in printed + messages
         assert not any(os.environ[name].encode() in content for content in contents.values())
@@ -78,7 +76,7 @@ def test_an_error_in_a_strategy_on_a_worker_names_the_users_line(tmp_path):
     desk.set_up(tmp_path)
     trap = "    assert os.getsid(0) in (os.getpid(), os.getppid()), 'only on a worker'\n    padded ="
     (tmp_path / "channel.py").write_text(desk.CHANNEL.replace("    padded =", trap))
-    driver = start(tmp_path, "store", "out")
+    driver = start(tmp_path, "store", "out", workers=1)
     messages = driver.communicate(timeout=120)[1]
     assert driver.returncode == 2, messages
     assert all(part in messages for part in ("channel.py", "only on a worker", "S0", "window"))

@@ -12,7 +12,7 @@ import pytest
 
 import wfo_dist
 from tests.bars import market, write_bars
-from tests.cluster.network import wait_for
+from tests.cluster.network import alive, wait_for
 from tests.execution.toys import Toy, results
 from tests.studies import small_study, write_study
 from wfo_dist import activity, machine
@@ -85,11 +85,17 @@ def compiled(tmp_path_factory):
     wfo_dist.run(study_with(folder, "pass"), store=folder / "store", ray="off")
 
 
+@pytest.fixture(autouse=True)
+def no_engine_in_workers(monkeypatch):
+    """Toy tasks do not need it."""
+    monkeypatch.setattr("wfo_dist.execution._PRELOAD", ["wfo_dist.jit"])
+
+
 def test_a_cell_that_sleeps_is_stopped_at_the_timeout(tmp_path):
     study = study_with(tmp_path, "time.sleep(1000)")
-    status, _, messages = wfo(tmp_path, "run", study, "--task-timeout=2s")
+    status, _, messages = wfo(tmp_path, "run", study, "--task-timeout=1s")
     assert status == 2
-    assert f"{CELL} was stopped at the --task-timeout of 2 s" in messages
+    assert f"{CELL} was stopped at the --task-timeout of 1 s" in messages
     assert "at study.py, line 20: time.sleep(1000)" in messages
 
 
@@ -100,17 +106,19 @@ def test_an_endless_compiled_loop_is_stopped_within_the_budget(tmp_path):
     assert 3 < sum(psutil.Process().cpu_times()[2:4]) - before < 6
 
 
-def test_in_python_too_a_budget_stops_a_task_in_an_endless_compiled_loop():
+def test_in_python_too_a_budget_stops_a_task_in_an_endless_compiled_loop(monkeypatch):
+    monkeypatch.setattr("wfo_dist.execution.placement.PROCESS_START_SECONDS", 0.5)
+
     def endless(number, context):
         with activity.calling("rule", "S002", {"fast": 5, "slow": 20}):
             sum(range(10**11))  # One call into C, during which Python raises nothing.
 
-    meter = Meter(Budget(4, 3600), None)
+    meter = Meter(Budget(2.5, 3600), None)
     chosen = place("auto", None, Demand(0.1), meter, to_run=True).chosen
     assert (chosen.ray, chosen.workers, chosen.driver_works) == ("auto", 1, False)
     with pytest.raises(BudgetError, match=re.escape(CELL)), executor_for(chosen) as executor:
         BudgetedRunner(executor, meter, 0.1).run("Stage", 0, [Toy(0, endless, 0.1)])
-    assert 2 < meter.cpu_seconds <= 4.5
+    assert 1.25 < meter.cpu_seconds <= 3
 
 
 def test_in_one_process_a_crash_still_prints_the_users_line(tmp_path):
@@ -135,14 +143,15 @@ def test_a_study_that_crashes_does_not_stop_the_night_even_without_posix(tmp_pat
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_ending_the_command_ends_a_driver_that_is_in_compiled_code(tmp_path, sent, status):
-    study = study_with(tmp_path, "endless(2.0), pathlib.Path('in').touch(), endless(0.5)")
+    study = study_with(tmp_path, "pathlib.Path('in').touch(), sum(range(10**12))")
     process = start(tmp_path, "run", study)
     wait_for((tmp_path / "in").exists, "the loop")
     (driver,) = process.children()
+    processes = [driver, *driver.children()]  # Its spare worker too
     process.send_signal(sent)
     process.communicate(timeout=30)
     assert process.returncode == status
-    wait_for(lambda: not driver.is_running() or driver.status() == "zombie", "the driver's end", 5)
+    wait_for(lambda: not alive(processes), "their end", 5)
 
 
 def in_a_cell(action):

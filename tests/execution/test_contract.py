@@ -5,18 +5,28 @@ import ipaddress
 import os
 import signal
 import sys
-from contextlib import suppress
+import time
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
+from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_info
 
+import wfo_dist
+from tests.bars import market, ragged_market
 from tests.cluster.network import wait_for
 from tests.execution.toys import Toy, results
+from tests.models import studies as models
+from tests.portfolios.cases import study_of
+from tests.sampling import test_sampled_walk as sampling
+from tests.schemes import test_every_scheme as schemes
 from wfo_dist import activity
 from wfo_dist.data.dataset import BarsLost
+from wfo_dist.engine import pipeline
 from wfo_dist.errors import InputError, StrategyError, WfoError
 from wfo_dist.execution import executor_for, open_executor
 from wfo_dist.execution.placement import Placement
@@ -142,6 +152,21 @@ def test_a_crash_names_the_cell_and_is_not_retried(kind, request, tmp_path):
     assert results(executor, 1, [Toy(n) for n in range(4)]) == [1, 2, 3, 4]
 
 
+def test_a_crash_is_seen_even_if_the_cell_has_forked(auto, tmp_path):
+    def crash(number, context):
+        if not (child := os.fork()):
+            time.sleep(20)
+            os._exit(0)
+        (tmp_path / "child").write_text(str(child))
+        os._exit(7)
+
+    with pytest.raises(WfoError, match="exit status 7"):
+        results(auto, 0, [Toy(0, crash)])
+    child = psutil.Process(int((tmp_path / "child").read_text()))
+    assert child.status() != psutil.STATUS_ZOMBIE
+    child.kill()
+
+
 def test_workers_ask_ray_for_the_memory_that_the_plan_expects(local):
     import ray
 
@@ -181,6 +206,55 @@ def test_a_programs_own_ray_is_used_and_left_running(local):
     with open_executor("local", None) as guest:
         assert guest.workers == 2
     assert results(local, 1, [Toy(1)]) == [2]
+
+
+@pytest.fixture
+def here_and_on_ray(local, tmp_path, monkeypatch):
+    """Runs a study both ways. The workers are kept from one study to the next, since each takes seconds to start."""
+
+    def run(study, frames):
+        here = wfo_dist.run(study, frames, tmp_path / "here", ray="off")
+        with monkeypatch.context() as patch:
+            patch.setattr(pipeline, "executor_for", lambda _: nullcontext(local))
+            there = wfo_dist.run(study, frames, tmp_path / "there", ray="local", workers=2)
+        assert there.summary["work"]["workers"] == 2
+        for name in {"oos", "folds", "trades", "surface", "forecasts", "passes"} & here.tables.keys():
+            pd.testing.assert_frame_equal(
+                *(result.tables[name].to_pandas() for result in (here, there)), check_exact=True
+            )
+        assert len(here.oos) and here.summary["trials"] == there.summary["trials"]
+        assert all(
+            here.summary["evidence"][name] == there.summary["evidence"][name] for name in ("noise", "pbo")
+        )
+        return here
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["Events", "Paths", "last period"])
+def test_ray_gives_the_same_bits_in_each_scheme(here_and_on_ray, name, tmp_path):
+    here_and_on_ray(schemes.named(name, tmp_path), schemes.FRAMES)
+
+
+def test_ray_gives_the_same_bits_for_a_sampler(here_and_on_ray):
+    here_and_on_ray(sampling.study(evidence={"noise_paths": 2}), sampling.BARS)
+
+
+def test_ray_gives_the_same_bits_for_a_model(here_and_on_ray):
+    use = wfo_dist.model(
+        models.changes, estimator=models.scaled(MLPRegressor(hidden_layer_sizes=8)), horizon=1
+    )
+    here = here_and_on_ray(models.study(use, model={"passes": 4, "gates": []}), market(2, 330))
+    assert len(here.tables["forecasts"]) and len(here.tables["passes"])
+
+
+def test_ray_and_a_second_run_give_the_same_bits_for_a_portfolio(here_and_on_ray, tmp_path):
+    grid = {"lookback": [4, 9], "count": [2, 3], "rebalance": ["1w", "1mo"]}
+    study, frames = study_of(grid, evidence={"noise_paths": 2}), ragged_market(8, 300, 4)
+    here, again = here_and_on_ray(study, frames), wfo_dist.run(study, frames, tmp_path / "here")
+    assert again.oos.equals(here.oos) and again.surface.equals(here.surface)
+    assert again.summary["evidence"]["noise"] == here.summary["evidence"]["noise"]
+    assert (again.summary["work"]["computed"], again.summary["trials"]) == (0, {"study": 8, "global": 8})
 
 
 def test_a_count_of_workers_must_be_positive():

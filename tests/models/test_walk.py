@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.neural_network import MLPRegressor
 
 import wfo_dist as wfo
 from tests.bars import daily_bars, intraday_bars, market, ragged_market
@@ -146,15 +145,6 @@ def test_the_seed_decides_every_random_draw(tmp_path):
     ]
     assert runs[0].equals(runs[1])
     assert not runs[0].equals(runs[2])
-
-
-def test_ray_gives_the_same_bits(tmp_path):
-    use = model(changes, estimator=scaled(MLPRegressor(hidden_layer_sizes=8)), horizon=1)
-    settings, frames = study(use, model={"passes": 4, "gates": []}), market(2, 330)
-    here = wfo.run(settings, frames, tmp_path / "here", ray="off")
-    there = wfo.run(settings, frames, tmp_path / "there", ray="local", workers=2)
-    for name in ("oos", "forecasts", "passes"):
-        assert len(here.tables[name]) and here.tables[name].equals(there.tables[name])
 
 
 def test_an_intraday_horizon_is_purged_by_the_sessions_it_spans():

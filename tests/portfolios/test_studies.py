@@ -30,21 +30,6 @@ def test_cutting_the_data_changes_nothing_earlier(seed, tmp_path):
         np.testing.assert_array_equal(cut, whole[:day])
 
 
-def test_workers_and_a_second_run_give_the_same_bits(tmp_path):
-    study = study_of(GRID | {"rebalance": ["1w", "1mo"]}, evidence={"noise_paths": 2})
-    here = wfo_dist.run(study, FRAMES, ray="off")
-    there, again = (
-        wfo_dist.run(study, FRAMES, store=tmp_path / "other", ray="local", workers=2),
-        wfo_dist.run(study, FRAMES),
-    )
-    for other in (there, again):
-        np.testing.assert_array_equal(other.oos, here.oos)
-        pd.testing.assert_frame_equal(other.surface, here.surface, check_exact=True)
-        assert other.summary["evidence"]["noise"] == here.summary["evidence"]["noise"]
-    assert again.summary["work"]["computed"] == 0
-    assert again.summary["trials"] == {"study": 8, "global": 8}
-
-
 def test_a_sampler_that_covers_the_grid_chooses_as_it_does():
     grid = wfo_dist.run(study_of(GRID), FRAMES, ray="off")
     study = study_of(GRID, search={"sampler": "random", "trials": 4}, evidence={"noise_paths": 1})

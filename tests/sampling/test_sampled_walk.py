@@ -116,15 +116,6 @@ def test_a_crash_loses_no_count_and_resumes_to_the_same_result(tmp_path, monkeyp
     assert resumed.summary["trials"] == straight.summary["trials"]
 
 
-def test_workers_change_nothing(tmp_path):
-    settings = study(evidence={"noise_paths": 2})
-    alone = api.run(settings, BARS, tmp_path / "a", ray="off")
-    shared = api.run(settings, BARS, tmp_path / "b", ray="local", workers=2)
-    assert_same(alone, shared)
-    assert alone.summary["trials"] == shared.summary["trials"]
-    assert alone.summary["evidence"]["noise"] == shared.summary["evidence"]["noise"]
-
-
 @pytest.mark.parametrize("scope", ["instrument", "portfolio"])
 def test_later_bars_change_nothing_earlier_and_only_new_folds_are_searched(tmp_path, scope):
     settings, day = study(selection={"scope": scope}), BARS["S000"].index[430]

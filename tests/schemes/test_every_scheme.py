@@ -1,16 +1,12 @@
 """What the schemes share with rolling folds, and what they refuse."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 
 import wfo_dist
 from tests.bars import market, ragged_market
 from tests.schemes.studies import study, write_events
-from wfo_dist.engine import pipeline
 from wfo_dist.errors import StudyError
-from wfo_dist.execution import open_executor
 from wfo_dist.report.terminal import describe_plan, describe_result
 from wfo_dist.scoring import sweep
 from wfo_dist.store import Store
@@ -74,24 +70,6 @@ def test_it_is_planned_counted_once_and_resumed(case, tmp_path, monkeypatch):
     cramped = wfo_dist.run(chosen, FRAMES, tmp_path / "other")
     for other in (again, cramped):
         assert other.oos.equals(first.oos) and other.folds.equals(first.folds)
-
-
-def test_ray_gives_the_same_bits(tmp_path, monkeypatch):
-    with open_executor("local", 2) as started:  # Once for all the studies
-        monkeypatch.setattr(
-            pipeline,
-            "executor_for",
-            lambda placement: open_executor("off", 1) if placement.ray == "off" else nullcontext(started),
-        )
-        for name in ("Events", "Paths", "last period"):
-            here, there = (
-                wfo_dist.run(named(name, tmp_path), FRAMES, tmp_path / ray, ray=ray)
-                for ray in ("off", "local")
-            )
-            assert there.summary["work"]["workers"] == 2
-            assert all(
-                getattr(here, table).equals(getattr(there, table)) for table in ("oos", "folds", "trades")
-            )
 
 
 @pytest.mark.parametrize("validation", [CPCV, KFOLD])
