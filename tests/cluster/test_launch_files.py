@@ -100,6 +100,18 @@ def test_the_files_agree_on_the_region_and_on_rays_version():
     assert f"ray=={version}" in (ROOT / "constraints.txt").read_text().splitlines()
 
 
+def test_the_files_outlast_lost_machines_pin_their_packages_and_compile_ahead():
+    slurm, docker, unit = (
+        (CLUSTER / name).read_text() for name in ("slurm.sbatch", "Dockerfile", "wfo-revalidate.service")
+    )
+    aws = manifest("aws.yaml")
+    assert {"#SBATCH --no-kill", "#SBATCH --requeue", "wfo compile >&2"} <= set(slurm.splitlines())
+    assert manifest("rayjob.yaml")["spec"]["backoffLimit"] > 0
+    assert "--constraint /src/constraints.txt" in docker and "RUN wfo compile" in docker
+    assert "wfo compile" in aws["head_setup_commands"] and "tmux" in " ".join(aws["setup_commands"])
+    assert "PrivateTmp=" not in unit  # It would hide Ray's sockets.
+
+
 def test_the_dockerfile_copies_what_exists():
     copies = re.findall(r"^COPY (.+) \S+$", (CLUSTER / "Dockerfile").read_text(), re.MULTILINE)
     sources = " ".join(copies).split()

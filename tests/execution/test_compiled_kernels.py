@@ -1,8 +1,11 @@
 """`wfo compile`, and kernels that a new worker gets from its driver."""
 
 import json
+import os
 import subprocess
 import sys
+
+import psutil
 
 from tests.bars import market, write_bars
 from tests.studies import small_study, wfo, write_study
@@ -10,6 +13,24 @@ from wfo_dist.execution import kernels
 from wfo_dist.execution.processes import WorkerProcess
 
 COUNT = "import sys; from wfo_dist import jit, run; run(sys.argv[1], ray='off'); print(jit.compiling.kernels)"
+
+# A first run that ends as soon as the process that compiles for it has made its files.
+ENDS_EARLY = """
+import glob, os, psutil, time
+from wfo_dist.engine import first_run
+
+first_run.local_cores = lambda: 2
+first_run._start_helper()
+while not glob.glob(os.environ["TMPDIR"] + "/wfo-*/bars"):
+    time.sleep(0.01)
+print(psutil.Process().children()[0].pid)
+"""
+
+
+def test_compiling_ahead_leaves_no_process_and_no_files(tmp_path):
+    variables = os.environ | {"TMPDIR": str(tmp_path)}
+    helper = subprocess.check_output([sys.executable, "-c", ENDS_EARLY], env=variables, timeout=120)
+    assert not psutil.pid_exists(int(helper)) and not list(tmp_path.iterdir())
 
 
 def test_with_the_drivers_kernels_an_empty_machine_compiles_none(tmp_path, monkeypatch):

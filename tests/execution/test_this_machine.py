@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,7 @@ import wfo_dist
 from tests.bars import market, write_bars
 from tests.studies import small_study, write_study
 from wfo_dist import machine
-from wfo_dist.execution import placement
+from wfo_dist.execution import executor, placement
 from wfo_dist.execution.placement import Demand, place
 from wfo_dist.execution.runner import Budget, Meter, batched
 
@@ -148,6 +149,13 @@ def test_affinity_and_quotas_bound_the_cores(cgroups, monkeypatch, membership, f
 def test_a_containers_memory_limit_counts_and_its_cached_files_do_not(cgroups):
     cgroups("0::/", {"memory.max": "1000000", "memory.stat": "anon 300000\nfile 600000\n"})
     assert machine.memory() == (1_000_000, 700_000)
+
+
+@pytest.mark.parametrize(("platform", "expected"), [("linux", 300 * 1024), ("darwin", 300)])
+def test_peak_memory_is_read_in_each_systems_unit(monkeypatch, platform, expected):
+    monkeypatch.setattr("resource.getrusage", lambda _: SimpleNamespace(ru_maxrss=300))
+    monkeypatch.setattr(executor, "sys", SimpleNamespace(platform=platform))
+    assert executor.peak_bytes() == expected
 
 
 @pytest.fixture
