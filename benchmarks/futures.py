@@ -98,9 +98,9 @@ class _Rivals(Rivals):
         ranges = atr(*((frame[name] - frame["gap"].cumsum()).to_numpy() for name in ("high", "low", "close")))
         return _Contract(frame["open"], frame["close"], frame["gap"], np.nan_to_num(SIZE / ranges))
 
-    def _passes(self) -> Iterator[tuple[slice, list[Any]]]:
+    def passes(self) -> Iterator[tuple[slice, list[Any]]]:
         members = self.scheme.members if self.scheme else [0]
-        for folds, accounts in super()._passes():
+        for folds, accounts in super().passes():
             yield folds, [(own[0], self._traded[rows]) for own, rows in zip(accounts, members, strict=True)]
 
     def loop(self) -> Scores:
@@ -117,7 +117,7 @@ class _Rivals(Rivals):
             return spared, peer(targets, traded[:, [0, 0, 0, 1]], never, False, weights)
 
         return self._fastest(
-            curves, -(-len(self.cells) // max(PEER_CHUNKS)), PEER_CHUNKS, list(self._passes())
+            curves, -(-len(self.cells) // max(PEER_CHUNKS)), PEER_CHUNKS, list(self.passes())
         )
 
 

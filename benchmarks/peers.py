@@ -93,7 +93,9 @@ def raptorbt_batch(targets: Floats, prices: Floats, *_: object) -> Floats:
     config = raptorbt.BacktestConfig(initial_capital=CAPITAL, fees=COST, fill_timing="next_bar_open")
     changes = zip(*_changes(targets, lag=0), strict=True)
     items = [raptorbt.BatchSingleItem(str(cell), *signals) for cell, signals in enumerate(changes)]
-    times, volumes = np.arange(targets.shape[1]) * 86_400 * 10**9, np.full(targets.shape[1], CAPITAL)
+    bars = targets.shape[1]
+    seconds_apart = 86_400 if bars < 100_000 else 60  # So many days would overflow nanoseconds.
+    times, volumes = np.arange(bars) * seconds_apart * 10**9, np.full(bars, CAPITAL)
     results = raptorbt.batch_single_backtest(times, *prices[0], volumes, items, config)
     return np.array([result.equity_curve() for _, result in results])
 

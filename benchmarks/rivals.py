@@ -89,13 +89,13 @@ class Rivals:
         chunks = [chunk for chunk in PEER_CHUNKS if chunk <= sample]
         chunks += [sample] if sample > MOST_CELLS and not self.scheme else []  # Best for `Portfolio`.
         chunks += [1, 4] if self.workload.minutes else []  # Long rows leave the cache sooner.
-        return self._fastest(curves, -(-len(self.cells) // sample), chunks, list(self._passes()))
+        return self._fastest(curves, -(-len(self.cells) // sample), chunks, list(self.passes()))
 
     @property
     def _sharing(self) -> tuple[Any, bool]:
         return self.resizes, bool(self.scheme and self.scheme.by_instrument)
 
-    def _passes(self) -> Iterator[tuple[slice, list[Any]]]:
+    def passes(self) -> Iterator[tuple[slice, list[Any]]]:
         """The folds that one pass over the bars scores, with each account's series, prices and weights."""
         signal, folds = self.workload.signal, fold_count(self.workload.sessions)
         for fold in range(folds if signal.fitted else 1):
@@ -114,7 +114,7 @@ class Rivals:
             yield slice(fold, fold + 1 if signal.fitted else folds), prepared
 
     def _scores(self, curves: Any, stride: int, chunk: int, passes: Any = None) -> Scores:
-        """`passes` are those of `_passes`, if preparing them is not to be timed."""
+        """`passes` are those that `self.passes` gives, if preparing them is not to be timed."""
         table, numbers = self.table[::stride].copy(), self.numbers[::stride].copy()
         score, per_session = _score_each(self.workload.objective), self.workload.bars_per_session
         values = np.empty(
@@ -136,7 +136,7 @@ class Rivals:
                     )
 
         def sweep() -> None:
-            for folds, instruments in passes or self._passes():
+            for folds, instruments in passes or self.passes():
                 for first in range(0, len(table), chunk):
                     part = slice(first, first + chunk)
                     if self.scheme:

@@ -1,10 +1,12 @@
 """How soon the command answers, beside importing a library."""
 
+import os
 import runpy
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import mkdtemp
+from unittest import mock
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Usage, command, wfo
@@ -31,3 +33,9 @@ def rows(bench: Bench) -> Iterator[Row]:
         importing = least(command, sys.executable, "-c", f"import {library}")
         basis = f"{own:.2f} CPU-s against {importing:.2f}"
         yield Row(f"{what}, against `import {library}`", own / importing, "times as long", basis, at_most=1)
+    if not bench.quick:
+        with mock.patch.dict(os.environ, WFO_CACHE=mkdtemp(dir=bench.folder)):
+            first, second = quickstart().wall, quickstart().wall
+        yield Row(
+            "The first run after installing", first, "s on the clock", f"{second:.1f} s warm", at_most=7.5
+        )
