@@ -19,7 +19,7 @@ spec:
             runAsNonRoot: true
           containers:
             - name: submit
-              image: wfo-dist:0.2.0
+              image: wfo-dist:0.3.0
               env:
                 - name: ENTRYPOINT
                   value: >-

@@ -30,7 +30,7 @@ spec:
             runAsNonRoot: true
           containers:
             - name: head
-              image: &image wfo-dist:0.2.0
+              image: &image wfo-dist:0.3.0
               env:
                 # What the plan should expect of the worker group below.
                 - { name: WFO_MACHINES, value: "cpus=8,gb=16,boot=60,idle=60,most=32" }

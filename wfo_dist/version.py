@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 Settings = Mapping[str, Any]  # A summary's, by table. Those of an older run lack later keys.
 
