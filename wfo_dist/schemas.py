@@ -135,7 +135,7 @@ class VerdictTests(TypedDict):
     last_session: Day | None  # The last session that they used.
     sessions: int  # The number of those sessions.
     sharpe: Figure  # The Sharpe ratio over them.
-    specifications: int  # The number of distinct studies in the store.
+    specifications: int  # The studies that share an instrument and a date with this one, itself included.
     looks: int  # The number of results, this one included, that count against it.
     effective_looks: float  # How many independent looks those are worth.
     picks: list[dict[str, Any]]  # The largest gains from hindsight, in symbols and in cells.
