@@ -81,6 +81,7 @@ def _finishing_seconds(job: Job, work: Work) -> float:
     """The evidence, the tables and the report."""
     return (
         0.25
+        + work.estimate.comparing_seconds
         + 3e-7 * len(job.members) * len(job.calendar)
         + 2e-7 * min(work.estimate.cells, 10**6) * len(job.splitter.splits)
     )

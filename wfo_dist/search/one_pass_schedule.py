@@ -23,6 +23,7 @@ from wfo_dist.strategies.tracing import traced_sample
 # Past this, whole groups' scores are not stored: they are recomputed about as fast as they could be read.
 _MOST_KEPT_BYTES = 2**31
 _MERGED_AT_ONCE, _PORTFOLIO_PIECE_CELLS = 24, 1500
+_COMPARED_CELLS = 60
 _SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 24
 # To store a score, find its neighbourhood's, choose among them and add it to the surface.
 SECONDS_A_SCORE = 2.2e-8
@@ -109,6 +110,7 @@ class OnePassSchedule(Schedule):
         kept = len(self._waiting) if self.keeps_scores else len({work.key for work, _ in sweeping.units})
         parts = len(list(choosing.batches(capacity)))
         room = sweep_type(job, job.splitter.splits).peak_bytes(job)
+        bars = max(member.entry.bars for member in job.members.values())
         return Estimate(
             cells=cells,
             trials=cells * len(job.splitter.trial_labels),
@@ -117,6 +119,7 @@ class OnePassSchedule(Schedule):
             peak_bytes=self._scores * (2 * _SCORE_BYTES + 8 + _SURFACE_BYTES) + room,
             requests=2 * len(sweeping.units) + 4 * parts + kept + 2 * len(job.members),
             bytes_written=kept * self._score_bytes + parts * self._scores * _SURFACE_BYTES,
+            comparing_seconds=self.cost.seconds(bars, min(cells, _COMPARED_CELLS) + 1),
         )
 
     def run(self, runner: BudgetedRunner) -> Selection:
@@ -185,8 +188,8 @@ class OnePassSchedule(Schedule):
         call = bars / len(group.symbols) * self.cost.cell
         rerunning = self._reruns * max(min(call, SLOWEST_RERUN_SECONDS), call / 32)
         # However slow it is, each chosen cell is called three more times. About half the folds repeat a choice.
-        least = 1.5 * min(len(group.splits), cells) * call * bool(self._reruns)
-        rerunning = len(group.symbols) * max(rerunning, least)
+        repeating = 1.5 * min(len(group.splits), cells) * call * bool(self._reruns)
+        rerunning = len(group.symbols) * (rerunning + repeating)
         confirming = (bars * passes * self.cost.chosen + rerunning) * min(self.job.study.selection.top, cells)
         return sweeping + cells * len(group.splits) * SECONDS_A_SCORE + (0 if work.known else confirming)
 

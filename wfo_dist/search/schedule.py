@@ -71,6 +71,7 @@ class Estimate:
     peak_bytes: int  # In a worker, beyond the engine itself
     requests: int
     bytes_written: int
+    comparing_seconds: float = 0.0  # For the evidence to trade some cells again, in one task
     notes: tuple[str, ...] = ()
 
 
