@@ -79,9 +79,17 @@ def best_backtest(rng: Rng, desk: Desk) -> bool:
     return desk.passes(replace(best, params={**best.params, "threshold": [-0.1, 0.0, 0.1]}))
 
 
-def best_ticker(rng: Rng, desk: Desk) -> bool:
-    symbols = listed(desk, [bars_of(walk(rng)) for _ in range(60)])
-    ideas = [Idea(markets.buy_dips, {"window": [20, 50]}, (symbol,)) for symbol in symbols]
+def best_rotation(rng: Rng, desk: Desk) -> bool:
+    symbols = listed(desk, [bars_of(walk(rng)) for _ in range(4)])
+    cells = [{"lookback": [2], "count": [1], "skip": [3 * skip], "short": [True]} for skip in range(10)]
+    ideas = [Idea("rotation", cell, symbols) for cell in cells]
+    best = max(ideas, key=lambda idea: desk.backtest(idea).sharpe)
+    return desk.passes(replace(best, params={**best.params, "lookback": [2, 3]}))
+
+
+def best_ticker(rule: Any, params: dict[str, Any], count: int, rng: Rng, desk: Desk) -> bool:
+    symbols = listed(desk, [bars_of(walk(rng)) for _ in range(count)])
+    ideas = [Idea(rule, params, (symbol,)) for symbol in symbols]
     return desk.passes(max(ideas, key=lambda idea: desk.run(idea, judged=False).sharpe))
 
 
@@ -104,8 +112,15 @@ def best_of_sweep(rng: Rng, desk: Engine) -> bool:
     return desk.passes(replace(idea, params={name: [value] for name, value in desk.sweep(idea).items()}))
 
 
-def any_look(sessions_apart: int, rng: Rng, desk: Desk) -> bool:
-    idea = Idea(markets.trend, CROSSINGS, listed(desk, [bars_of(walk(rng, TEN_YEARS))]))
+def any_look(
+    sessions_apart: int,
+    rng: Rng,
+    desk: Desk,
+    rule: Any = markets.trend,
+    params: Any = CROSSINGS,
+    count: int = 1,
+) -> bool:
+    idea = Idea(rule, params, listed(desk, [bars_of(walk(rng, TEN_YEARS)) for _ in range(count)]))
     ends = range(LEAD_IN + sessions_apart, TEN_YEARS + 1, sessions_apart)
     return any(desk.passes(replace(idea, sessions=end)) for end in ends)
 
@@ -241,9 +256,13 @@ CASES = {
     "best of 100": Case(partial(best_specification, 100, 0.0), Arrays),
     "best of 100, rising walk, long-only": Case(partial(best_specification, 100, 0.7), Arrays),
     "best of 30 backtests": Case(best_backtest, Arrays),
-    "best of 60 tickers": Case(best_ticker, Arrays),
+    "best of 60 tickers": Case(partial(best_ticker, markets.buy_dips, {"window": [20, 50]}, 60), Arrays),
     "any yearly look": Case(partial(any_look, YEAR), Arrays),
     "any quarterly look": Case(partial(any_look, YEAR // 4), Arrays),
+    "rotation, best of 10 backtests": Case(best_rotation),
+    "rotation, any yearly look": Case(partial(any_look, YEAR, rule="rotation", params=_ROTATIONS, count=4)),
+    "model, best of 6 tickers": Case(partial(best_ticker, markets.forecast, _RIDGE, 6)),
+    "model, a look every two years": Case(partial(any_look, 2 * YEAR, rule=markets.forecast, params=_RIDGE)),
     "researcher": Case(researcher, Arrays),
     # Controls: these must fool a store that has not seen the search, or the cases above prove nothing.
     "best of 100, in a fresh store": Case(
