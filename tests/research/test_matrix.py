@@ -15,6 +15,7 @@ from tests.studies import small_study, wfo, write_study
 from tests.walk_forward.cases import Case, random_case
 from tests.walk_forward.comparing import assert_same_series
 from wfo_dist import schemas
+from wfo_dist.engine import matrix
 from wfo_dist.ledger import series
 from wfo_dist.store import Store
 
@@ -79,6 +80,28 @@ def test_the_command_counts_every_entry_against_a_later_verdict(tmp_path):
     np.testing.assert_array_equal(again.efficiency.loc[80], table.query("train == '80'")["efficiency"])
     assert "train 160" in repr(again)
     assert wfo_dist.run(path, ray="off").summary["evidence"]["tests"]["looks"] == 11
+
+
+def test_the_plan_allows_for_every_entry_and_no_note_speaks_for_one_alone(monkeypatch):
+    stages, plan_run = [], matrix.plan_run
+
+    def noting(*arguments, **named):
+        planned = plan_run(*arguments, **named)
+        trading = [stage.seconds for stage in planned.work.stages if stage.name == "Trading"]
+        stages.append(sum(trading[1:]))
+        return planned
+
+    monkeypatch.setattr(matrix, "plan_run", noting)
+    bars = market(2, 400)
+    days = [str(day.date()) for day in bars["S000"].index[[170, 180]]]
+    study, options = small_study(validation={"train": 120, "test": 40, "exclude": [days]}), {"ray": "off"}
+    found = wfo_dist.matrix(study, bars, train=[60, 120], test=[40], **options)
+    assert [note for note in found.summary["notes"] if "exclude" in note] == [
+        "validation.exclude shortens some of the training. The accounts still trade through it."
+    ]
+
+    wfo_dist.matrix(study, bars, train=[60, 120], test=[40, 80, 120, 160, 200], **options)
+    assert 0 < stages[0] == pytest.approx(stages[1] / 5)
 
 
 def test_a_holdout_is_not_seen_and_changes_nothing_earlier(tmp_path):

@@ -6,6 +6,7 @@ serves them all, and only their returns are worked out.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from wfo_dist.arrow import taken
 from wfo_dist.documents import plain
-from wfo_dist.engine.matrix_trading import trade_entries
+from wfo_dist.engine.matrix_trading import further_stages, trade_entries
 from wfo_dist.engine.pipeline import Request, plan_run, retry_on_cache_loss
 from wfo_dist.engine.prepare import prepare
 from wfo_dist.engine.remedies import with_remedies
@@ -123,6 +124,16 @@ def _entries(
         yield with_remedies(entry, written, prepared)
 
 
+def _common_notes(entries: Sequence[Job]) -> list[str]:
+    """The bars were prepared for the last entry, and what was noted of its folds may not hold for the others."""
+    last = entries[-1]
+    own = {note for note in last.splitter.notes if any(note not in each.splitter.notes for each in entries)}
+    excluded = "validation.exclude shortens some of the training. The accounts still trade through it."
+    return [note for note in last.notes if note not in own] + [excluded] * bool(
+        own and last.study.validation.exclude
+    )
+
+
 def _late_joiners(shortest: Job, longest: Job) -> Iterator[str]:
     """The sessions are common to all the entries, but the instruments on them may not be."""
     first = shortest.splitter.first_test
@@ -142,7 +153,8 @@ def _matrix(request: Request, entries: list[Job]) -> Tabulated:
     study = first.study.model_copy(update={"name": request.study.name, "evidence": evidence})
     job = replace(first, study=study, splitter=MatrixSplitter(study, [entry.splitter for entry in entries]))  # type: ignore[misc]
     walks = [WalkForward(entry) for entry in entries]
-    planned, ledger = plan_run(request, job), Ledger(job.store)
+    planned = plan_run(request, job, further=partial(further_stages, len(entries)))
+    ledger = Ledger(job.store)
     is_new_store, specifications = ledger.is_empty(), [walk.specification() for walk in walks]
     ledger.record_frame(job.frame)
     planned.walks[0].record_trials(ledger)
@@ -177,7 +189,7 @@ def _matrix(request: Request, entries: list[Job]) -> Tabulated:
         "entries": rows,
         "share_positive": np.mean([(row["sharpe"] or 0) > 0 for row in rows]),
         "notes": [
-            *job.notes,
+            *_common_notes(entries),
             *[
                 f"The tests start after validation.first_test = {pinned}, to leave room for the longest training."
             ]

@@ -26,7 +26,7 @@ from wfo_dist.simulation.shared_record import shared_returns
 from wfo_dist.validation.matrix import MatrixSplitter
 from wfo_dist.validation.split import Choice
 
-_SHARE_OF_A_WHOLE_ACCOUNT = 0.3
+_SHARE_OF_A_WHOLE_ACCOUNT = 0.8
 
 
 class _Joining(NamedTuple):
@@ -54,12 +54,35 @@ class _Parts:
     timed: list[Floats] = field(default_factory=list)
 
 
+def further_stages(entries: int, walk: WalkForward) -> list[Stage]:
+    """What a plan must add for the entries, since it allows for trading only one."""
+    if _is_light(walk.job):
+        return [_light_stage(walk.job, entries)]
+    stage = walk.trading_stage()
+    # Recording an entry in the ledger takes about as long as its instruments' accounts do.
+    return [replace(stage, unit_seconds=[stage.seconds + sum(own_seconds(walk.job))])] * (entries - 1)
+
+
+def _is_light(job: Job) -> bool:
+    return not job.is_portfolio_strategy and len(job.members) > 1
+
+
+def _light_stage(job: Job, entries: int) -> Stage:
+    return Stage(
+        "Trading",
+        partial(_trade_some, entries),
+        sorted(job.members),
+        [each * _SHARE_OF_A_WHOLE_ACCOUNT * entries for each in own_seconds(job)],
+        "the out-of-sample accounts of {}".format,
+    )
+
+
 def trade_entries(
     job: Job, selection: Selection, entries: Mapping[str, WalkForward], runner: BudgetedRunner, ledger: Ledger
 ) -> Iterator[tuple[Floats, float]]:
     """Each entry's returns and walk-forward efficiency. The ledger keeps the returns under the entry's identity."""
     splitter = cast(MatrixSplitter, job.splitter)
-    if not job.is_portfolio_strategy and len(job.members) > 1:
+    if _is_light(job):
         yield from _trade_lightly(job, selection.choices, entries, runner, ledger)
         return
     # One account's whole record costs little more than its returns.
@@ -91,14 +114,7 @@ def _trade_lightly(
         sampled, (groups, shares) = sampled_instruments(len(starts)), plan.shares(np.arange(len(starts)))
         for row, (symbol, start) in enumerate(starts.items()):
             joining[symbol][place] = _Joining(start, plan.resizes, shares, groups[row], row in sampled)
-    seconds = [each * _SHARE_OF_A_WHOLE_ACCOUNT * len(entries) for each in own_seconds(job)]
-    stage = Stage(
-        "Trading",
-        partial(_trade_some, len(entries)),
-        symbols,
-        seconds,
-        "the out-of-sample accounts of {}".format,
-    )
+    stage = _light_stage(job, len(entries))
     traded = stage.run(runner, job, lambda symbol: (symbol, choices[symbol], joining[symbol]))
 
     shared_choices = splitter.by_entry(by_split(choices)) if splitter.is_portfolio else []

@@ -22,7 +22,7 @@ from wfo_dist.errors import BudgetError
 from wfo_dist.execution import executor_for
 from wfo_dist.execution.placement import Placement, cluster_address, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
-from wfo_dist.execution.stages import ExpectedWorkers, WorkLost
+from wfo_dist.execution.stages import ExpectedWorkers, Stage, WorkLost
 from wfo_dist.jit import compiling
 from wfo_dist.job import Job
 from wfo_dist.ledger import Ledger
@@ -35,6 +35,7 @@ from wfo_dist.store import Store
 from wfo_dist.study.study import Study
 
 Answer = TypeVar("Answer")
+_Further = Callable[[WalkForward], Sequence[Stage]]
 _ATTEMPTS = 4
 # A run needs the strategy's speed only to size its tasks, unless money depends on it.
 _QUICK_PROBE_SECONDS, _CAREFUL_PROBE_SECONDS = 0.02, 0.2
@@ -125,11 +126,13 @@ def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
     return run_with_outcome(request, job, varied)[0]
 
 
-def plan_run(request: Request, job: Job, varied: Sequence[Job] = ()) -> Planned:
-    """Stops if the plan is over the budget."""
+def plan_run(
+    request: Request, job: Job, varied: Sequence[Job] = (), further: _Further | None = None
+) -> Planned:
+    """Stops if the plan is over the budget. `further` gives the stages that the caller will run beside the job's."""
     budget = request.meter.budget
     probe_seconds = _QUICK_PROBE_SECONDS if budget.amount is None else _CAREFUL_PROBE_SECONDS
-    planned = _plan(request, job, varied, probe_seconds, to_run=True)
+    planned = _plan(request, job, varied, probe_seconds, to_run=True, further=further)
     if (plan := planned.document)["cpu_seconds"] > budget.seconds:
         raise BudgetError(
             f"The plan needs about {plan['money']:.4g} to finish, which is over the budget of {budget.amount:.4g}. "
@@ -192,7 +195,14 @@ def _is_priced(request: Request, work: Work, to_run: bool) -> bool:
     )
 
 
-def _plan(request: Request, job: Job, varied: Sequence[Job], probe_seconds: float, to_run: bool) -> Planned:
+def _plan(
+    request: Request,
+    job: Job,
+    varied: Sequence[Job],
+    probe_seconds: float,
+    to_run: bool,
+    further: _Further | None = None,
+) -> Planned:
     walks, workers = [WalkForward(each) for each in (job, *varied)], request.workers or local_cores()
     share_sweeps([walk.schedule for walk in walks])
     works = [
@@ -204,7 +214,9 @@ def _plan(request: Request, job: Job, varied: Sequence[Job], probe_seconds: floa
     ].schedule.cost  # It is that of the noise test too, if it was measured and on plain windows.
     noise = plan_noise(job, cost if cost.cell and job.splitter.is_sequential else None)
     estimate = replace(work.estimate, notes=(*work.estimate.notes, *noise.notes))
-    work = Work([*work.stages, noise.stage(job, noise.paths)], estimate)
+    work = Work(
+        [*work.stages, *(further(walks[0]) if further else ()), noise.stage(job, noise.paths)], estimate
+    )
     if compiling.kernels > request.compiled_before and _is_priced(request, work, to_run):
         # The cache is cold. Once the rest is compiled too, the plan need not guess at it, and workers can have it.
         rehearse(job.study)

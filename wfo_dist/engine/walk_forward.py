@@ -64,7 +64,7 @@ class WalkForward:
     def plan(self, capacity: Capacity, probe_seconds: float) -> "Work":
         """Look in the store, and time the strategy for about `probe_seconds`. Records and writes nothing."""
         self.schedule.survey(probe_seconds)
-        stages = [*self.schedule.stages(capacity), self._trading_stage()]
+        stages = [*self.schedule.stages(capacity), self.trading_stage()]
         return Work(stages, self.schedule.estimate(capacity))
 
     def run(self, runner: BudgetedRunner) -> Outcome:
@@ -72,7 +72,7 @@ class WalkForward:
         return self.trade(self.schedule.run(runner), runner)
 
     def trade(self, selection: Selection, runner: BudgetedRunner) -> Outcome:
-        stage, first = self._trading_stage(), self.splitter.first_test
+        stage, first = self.trading_stage(), self.splitter.first_test
         if self.job.is_portfolio_strategy:
             from wfo_dist.engine.portfolio_trading import by_split, portfolio_outcome
 
@@ -81,7 +81,7 @@ class WalkForward:
         plan, accounts = trade_choices(self.job, selection.choices, stage, runner)
         return Outcome(self.job, selection, plan, accounts, first)
 
-    def _trading_stage(self) -> Stage:
+    def trading_stage(self) -> Stage:
         if not self.job.is_portfolio_strategy:
             return trading_stage(self.job, self.schedule.cost)
         from wfo_dist.engine.portfolio_trading import portfolio_stage
