@@ -38,7 +38,8 @@ def test_figures_are_those_of_the_common_dates_and_nothing_is_counted(tmp_path):
     # Memmel (2003): for small Sharpe ratios the difference has a variance of (2 - 2 rho) / n a session.
     width = 2 * 1.96 * ((2 - 2 * rho) / len(both) * 252) ** 0.5
     assert np.diff(pair["sharpe_interval"])[0] == pytest.approx(width, rel=0.15)
-    assert "whose correlation is" in wfo("compare", tmp_path / "a", tmp_path / "b").out
+    assert "whose correlation is" in wfo("compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path).out
+    assert f'<td data-n="{pair["sharpe_difference"]:.10g}">' in (tmp_path / "compare.html").read_text("utf-8")
     assert wfo_dist.trials()["trials"] == counted
 
     compared = wfo_dist.compare(first, second)

@@ -162,12 +162,20 @@ def compare(
         list[str],
         typer.Argument(metavar="RESULTS...", help="The folders or s3:// URIs that runs' --out named."),
     ],
+    out: Annotated[
+        str | None, typer.Option(help="A folder or an s3:// URI for compare.html, a page with their equity.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Set results side by side on their common dates. Nothing is counted."""
     with options.working("off"):
         from wfo_dist import api
         from wfo_dist.report.comparison import describe_comparison
+        from wfo_dist.store.locations import write_files
 
-        summary = api.compare(*results).summary
+        compared = api.compare(*results)
+        summary = compared.summary
+        if out:
+            write_files(out, {"compare.html": compared.html()})
+            summary = summary | {"page": f"{out.rstrip('/')}/compare.html"}
     options.emit(summary, as_json, describe_comparison)

@@ -1,6 +1,6 @@
 """Results side by side on their common dates. Nothing is run, so nothing is counted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -14,21 +14,29 @@ from wfo_dist.errors import InputError
 from wfo_dist.evidence.dependence import FEWEST_SESSIONS
 from wfo_dist.report import style
 from wfo_dist.report.columns import read, risk_free_returns
+from wfo_dist.report.elements import Chart, Column, ReportSection, Table
+from wfo_dist.report.page import document
+from wfo_dist.report.reported import Illustrated
 from wfo_dist.report.terminal import layout
-from wfo_dist.report.wording import dates, number, percent, period, span
+from wfo_dist.report.wording import PERFORMANCE, count, dates, number, percent, period, span
 from wfo_dist.results.result import Result
 from wfo_dist.validation.presence import sessions_per_year
 
 if TYPE_CHECKING:
     import pandas as pd
-    from plotly.graph_objects import Figure
 
 MAX_RESULTS = 50
 _RESAMPLES = 2000
+_CAVEAT = (
+    "An interval that includes zero is no evidence of a difference. None allows for how many you compared."
+)
 
 
-class RunComparison:
-    """`summary` is what `wfo compare --json` prints. The properties give its parts in pandas."""
+class RunComparison(Illustrated):
+    """`summary` is what `wfo compare --json` prints. The properties give its parts in pandas.
+
+    In a notebook it appears as a page.
+    """
 
     def __init__(self, results: Mapping[str, Result]) -> None:
         if not 2 <= len(results) <= MAX_RESULTS:
@@ -101,10 +109,25 @@ class RunComparison:
 
         return pd.DataFrame(self.summary["pairs"]).set_index(["first", "second"])
 
-    def figure(self) -> "Figure":
-        """What 1 grew to in each, from the first common session."""
-        from plotly.graph_objects import Figure
+    def __repr__(self) -> str:
+        return describe_comparison(self.summary)
 
+    def _page(self, sections: list[ReportSection]) -> bytes:
+        return document(count(len(self._names), "result"), "Comparison", [dates(self.summary)], sections)
+
+    def _sections(self) -> list[ReportSection]:
+        columns = {"name": Column("Result"), "kind": Column("Kind")} | PERFORMANCE
+        del columns["sessions"]
+        runs = Table(
+            "runs",
+            "Each result",
+            "On the sessions that they all have.",
+            list(columns.values()),
+            [[run[name] for name in columns] for run in self.summary["runs"]],
+        )
+        return [ReportSection("Comparison", "", [self._curves(), runs, _pairs_table(self.summary["pairs"])])]
+
+    def _curves(self) -> Chart:
         curves = np.cumprod(1 + self._returns, axis=1)
         colours = (style.BLUE, style.ORANGE, style.GREY, style.INK)
         dashes = ("solid", "dash", "dot", "dashdot")
@@ -118,11 +141,34 @@ class RunComparison:
             )
             for row, (name, curve) in enumerate(zip(self._names, curves, strict=True))
         ]
-        axes = {"xaxis": style.date_axis(), "yaxis": style.growth_axis(*curves)}
-        return Figure(lines, {"template": style.TEMPLATE, "hovermode": "x", **axes})
+        drawn = style.figure(lines, xaxis=style.date_axis(), yaxis=style.growth_axis(*curves), hovermode="x")
+        return Chart("equity", "Equity", "What 1 grew to in each, from the first common session.", drawn, 380)
 
-    def __repr__(self) -> str:
-        return describe_comparison(self.summary)
+
+def _pairs_table(pairs: Sequence[Mapping[str, Any]]) -> Table:
+    return Table(
+        "pairs",
+        "The first less the second",
+        _CAVEAT,
+        [
+            Column("First"),
+            Column("Second"),
+            Column("Correlation", number),
+            Column("Sharpe", number),
+            Column("95% interval"),
+            Column("Return a year", percent),
+            Column("95% interval"),
+        ],
+        [
+            [
+                *(pair[name] for name in ("first", "second", "correlation", "sharpe_difference")),
+                span(pair["sharpe_interval"]),
+                pair["annual_return_difference"],
+                span(pair["annual_return_interval"], percent),
+            ]
+            for pair in pairs
+        ],
+    )
 
 
 def describe_comparison(summary: dict[str, Any]) -> str:
@@ -140,12 +186,7 @@ def describe_comparison(summary: dict[str, Any]) -> str:
             ),
             ("", f"Sharpe {sharpe}; return a year {yearly}"),
         ]
-    rows.append(
-        (
-            "Note",
-            "An interval that includes zero is no evidence of a difference. None allows for how many you compared.",
-        )
-    )
+    rows += [("Note", _CAVEAT), *([("Page", summary["page"])] if "page" in summary else [])]
     return layout("Comparison", rows)
 
 
