@@ -177,6 +177,7 @@ def breakout(bars, length: int):
 
 def test_a_rule_of_orders_shows_them_in_place_of_a_target(tmp_path):
     chosen = study(studies.WALK, strategy={"use": breakout}) | {"params": {"length": [5, 15]}}
+    chosen["execution"] = chosen["execution"] | {"capital": 10_000, "whole_units": True}
     frames = market(1, 500)
     wfo_dist.run(chosen, frames, tmp_path)
     found = wfo_dist.explain(chosen, "S000", None, frames, tmp_path)
@@ -184,6 +185,10 @@ def test_a_rule_of_orders_shows_them_in_place_of_a_target(tmp_path):
     np.testing.assert_allclose(entries.price, np.maximum(given.buy_stop, found.bars.open)[entries.time])
     sold = found.fills.query("units < 0 and reason == 'signal'")
     assert len(entries) and len(sold) and given.sell[sold.time].all() and "target" not in found.bars
+    np.testing.assert_allclose(found.bars.buy_stop_loss, 0.98 * found.bars.buy_stop)
+    assert "short_stop_loss" not in found.bars and "buy_take_profit" not in found.bars
+    shares = round(abs(found.fills.units.iloc[-1]) * 10_000)
+    assert f"For a capital of 10,000, that is {shares} units" in " ".join(repr(found).split())
     assert {"Buy stop", "Stop level"} <= {trace.name for trace in found.figure().data}
 
 

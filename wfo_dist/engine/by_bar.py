@@ -28,6 +28,12 @@ _ORDERS = {
     "cover": order_rows.COVER,
 }
 ORDER_PRICES = tuple(f"{name}_{kind}" for name in _ORDERS for kind in ("stop", "limit"))
+# The levels that a bar gives with its entry orders, by the slots of the entry and of the level.
+ENTRY_LEVELS = {
+    f"{name}_{level}": (_ORDERS[name], slot + side)
+    for side, name in enumerate(("buy", "short"))
+    for level, slot in (("stop_loss", order_rows.STOP_LEVEL), ("take_profit", order_rows.PROFIT_LEVEL))
+}
 _OURS = (*ORDER_PRICES, "time", *PRICES, "fold", "target", "position", *LEVELS)
 _NEAR_THE_PRICE, _LIKE_THE_PRICE = 0.25, 0.5  # A typical distance as a share of the close, and a correlation
 
@@ -149,6 +155,12 @@ class FollowedBars:
             kinds = {f"{name}_stop": np.where(is_market, np.nan, stops), f"{name}_limit": limits}
             columns |= {name: is_market.astype(float)} if is_market.any() else {}
             columns |= {kind: prices for kind, prices in kinds.items() if not np.isnan(prices).all()}
+        # They alone explain an exit on the bar of the entry, since no level was in force as that bar opened.
+        for name, (entry, slot) in ENTRY_LEVELS.items():
+            is_given = np.isfinite(slots[slot, window]) & ~np.isnan(slots[entry : entry + 2, window]).all(
+                axis=0
+            )
+            columns |= {name: np.where(is_given, slots[slot, window], np.nan)} if is_given.any() else {}
         held, bars = np.append(0.0, self._fills[:, record.POSITION]), np.arange(window.start, window.stop)
         columns["position"] = held[np.searchsorted(self.fill_bars, bars, "right")]
         if market.has_places:  # Which holdings happen depends on the other instruments.

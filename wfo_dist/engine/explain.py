@@ -163,6 +163,7 @@ def _explain(outcome: Outcome, question: Question, choices: Sequence[Choice], is
         "session": session,
         "time": loaded.instrument.time[bar],
         "is_backtest": is_backtest,
+        "capital": job.study.execution.capital,
         "path": question.path if has_paths else None,
         "fold": _dates(job, choice.split) if choice and not is_backtest else None,
         "parameters": choice and choice.parameters,
@@ -253,6 +254,8 @@ def _why(outcome: Outcome, symbol: str, choice: Choice) -> dict[str, Any]:
     chosen = [n for n in map(cells.row_of, choice.cells) if n is not None]
     others = [n for n in best_first(ranking, _LEADERS).tolist() if n not in chosen]
     shown = np.array(sorted(chosen + others[: max(_LEADERS - len(chosen), 0)]))
+    # As in the choice, a tie goes to the higher own score.
+    shown = shown[np.argsort(-scores[shown], kind="stable")]
     leaders = shown[best_first(np.nan_to_num(ranking[shown], nan=-np.inf), len(shown))].tolist()
     return why | {
         "rank": 1 + np.sum(ranking > ranking[row] + TIE * max(1, abs(ranking[row]))),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wfo_dist.arrays import Array
-from wfo_dist.engine.by_bar import LEVELS, ORDER_PRICES, PRICES
+from wfo_dist.engine.by_bar import ENTRY_LEVELS, LEVELS, ORDER_PRICES, PRICES
 from wfo_dist.engine.explain import Explained
 from wfo_dist.report import style
 from wfo_dist.report.columns import listed, read
@@ -166,23 +166,27 @@ def _choice_rows(summary: Document) -> Iterator[tuple[str, str]]:
 def _fill_rows(summary: Document) -> Iterator[tuple[str, str]]:
     fills = summary["fills"]
     for place, fill in enumerate(fills[:_MOST_FILLS_TOLD]):
-        yield "" if place else "Fill", _told(fill)
+        yield "" if place else "Fill", _told(fill, summary["capital"])
     if fills[_MOST_FILLS_TOLD:]:
         yield "", f"There are {len(fills) - _MOST_FILLS_TOLD:,} more in this session."
     if not fills:
         yield "Fill", "None in this session."
     if earlier := summary["earlier_fill"]:
-        yield "Fill before", _told(earlier)
+        yield "Fill before", _told(earlier, summary["capital"])
         is_wanted = summary["bars"][:-1] and summary["bars"][-2].get("target")
         if not fills and is_wanted and not earlier["position"] and earlier["reason"] in _EXITS:
             yield "", "That exit keeps the position flat for now, although the target is not."
 
 
-def _told(fill: Document) -> str:
+def _told(fill: Document, capital: float | None) -> str:
     (when,), leg = moment(np.array([fill["time"]], "M8[us]")), f" {fill['leg']}" if "leg" in fill else ""
+    units = abs(fill["units"])
+    scaled = (
+        f". For a capital of {capital:,.15g}, that is {precise(units * capital)} units" if capital else ""
+    )
     return (
         f"{when}: {action(fill['units'], fill['position']).lower()}{leg} ({fill['reason'].replace('_', ' ')}), "
-        f"{precise(abs(fill['units']))} units at {precise(fill['price'])}, costing {precise(fill['cost'])}"
+        f"{precise(units)} units at {precise(fill['price'])}, costing {precise(fill['cost'])}{scaled}"
     )
 
 
@@ -255,12 +259,13 @@ def _chart(explained: Explained) -> Chart:
     traces += _markers(explained, times, x)
 
     targets = [name for name in values if name.partition(" ")[0] == "target"]
-    shown = {*PRICES, *LEVELS, *ORDER_PRICES, "fold", *summary["on_price_scale"]}
+    shown = {*PRICES, *LEVELS, *ENTRY_LEVELS, *ORDER_PRICES, "fold", *summary["on_price_scale"]}
     rest = [
         name for name in values if name not in shown and name.partition(" ")[0] not in ("target", "position")
     ]
     # Conditions come last, since the target mostly repeats them.
-    rest.sort(key=lambda name: np.isin(np.nan_to_num(values[name]), (-1, 0, 1)).all())
+    conditions = {name for name in rest if np.isin(np.nan_to_num(values[name]), (-1, 0, 1)).all()}
+    rest.sort(key=conditions.__contains__)
     panels = [*([name] for name in rest[:_MOST_PANELS]), *([targets] if targets else [])]
     height = _PRICE_HEIGHT + _PANEL_HEIGHT * len(panels)
     axes = {"yaxis": axis("Price", hoverformat=",.6~g", domain=[1 - (_PRICE_HEIGHT - 10) / height, 1])}
@@ -270,7 +275,7 @@ def _chart(explained: Explained) -> Chart:
         domain = [low, low + 0.8 * _PANEL_HEIGHT / height]
         axes[f"yaxis{place + 2}"] = axis(title, hoverformat=",.6~g", domain=domain, nticks=4)
         on: Spec = {"yaxis": f"y{place + 2}", "showlegend": len(names) > 1}
-        on |= {"line": {"shape": "hv"}} if names is targets else {}
+        on |= {"line": {"shape": "hv"}} if names is targets or names[0] in conditions else {}
         for name, colour in zip(names, (BLUE, *_SERIES_COLOURS[1:], GREY) * 2, strict=False):
             traces.append(line(label(name), x, values[name], colour, 1.2, **on))
 
