@@ -290,3 +290,13 @@ def test_a_captured_table_of_later_returns_is_refused_however_few_are_held():
 
     with pytest.raises(WfoError, match="`ahead` foretells later returns"):
         run(portfolio(best), execution={"rebalance": "1mo"}, frames=frames)
+
+
+def test_a_frame_that_is_read_as_one_instruments_is_told_how():
+    @wfo_dist.portfolio
+    def rising(market):
+        return market.frame.close.pct_change() > 0
+
+    study = {"strategy": {"use": rising}, "execution": {"cost_bps": 5}}
+    with pytest.raises(WfoError, match=r'takes the column: market.frame\("close"\)'):
+        wfo_dist.backtest(study, data=FRAMES)

@@ -228,6 +228,8 @@ def _explain(error: BaseException, originals: Mapping[str, str]) -> str:
     lines = [f"{type(error).__name__}: {message}"]
     if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "sklearn":
         lines.append(f"  {NEEDS_SCIKIT_LEARN}")
+    if isinstance(error, AttributeError) and getattr(error.obj, "__name__", None) == "frame":
+        lines.append(f'  Unlike bars.frame, market.frame takes the column: market.frame("{error.name}").')
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename in originals or _is_users(frame.filename)]
     for frame in reversed(own[-5:]):
