@@ -15,6 +15,7 @@ from tests.walk_forward.comparing import assert_matches_twin
 from tests.walk_forward.test_cutting import check_cuts
 from wfo_dist import schemas
 from wfo_dist.errors import StudyError
+from wfo_dist.indicators import returns
 
 BARS = market(2, 450)
 TOP = small_study(selection={"top": 3})
@@ -117,3 +118,31 @@ def test_a_variation_may_be_another_strategy(tmp_path):
     run = varied["variations"]["runs"][1]
     assert (run["specification"], run["oos"]["sharpe"]) == (alone["specification"], alone["oos"]["sharpe"])
     assert varied["trials"]["global"] == 18 + 4
+
+
+@wfo_dist.strategy(warmup=40)
+def rising(bars, lookback: int):
+    return returns(bars.close, lookback) > 0
+
+
+@wfo_dist.strategy(warmup=40)
+def rising_on_average(bars):
+    return sum(1.0 * (returns(bars.close, lookback) > 0) for lookback in (3, 8)) / 2
+
+
+@pytest.mark.parametrize(
+    "validation", [{"scheme": "cpcv", "groups": 3, "embargo": 2}, {"scheme": "instrument_kfold", "groups": 2}]
+)
+def test_all_the_cells_trade_their_holdout_as_one_rule_of_their_mean_does(validation, tmp_path):
+    common = {
+        "execution": {"cost_bps": 5},
+        "validation": validation | {"holdout_from": BARS["S000"].index[380].date()},
+        "evidence": {"resamples": 200, "noise_paths": 0},
+    }
+    top = {"strategy": {"use": rising}, "params": {"lookback": [3, 8]}, "selection": {"top": 2}}
+    for call in (wfo_dist.run, wfo_dist.holdout):
+        found, expected = (
+            call(common | own, BARS, tmp_path / name, ray="off").oos
+            for name, own in (("top", top), ("mean", {"strategy": {"use": rising_on_average}}))
+        )
+        assert found.any() and found.equals(expected)

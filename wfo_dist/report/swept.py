@@ -123,10 +123,12 @@ def _finding_rows(summary: Document) -> Iterator[tuple[str, str]]:
         )
     if (real := (noise := evidence["noise"])["real_best_sharpe"]) is not None:
         shuffled = np.median([sharpe for sharpe in noise["best_sharpes"] if sharpe is not None])
+        whose = "an instrument's own" if _is_averaged(summary) else "the"
         yield (
             "Noise",
-            f"the best Sharpe ratio is typically {number(real)} on the real bars and {number(shuffled)} on shuffled "
-            f"ones; {whole_percent(noise['share_at_least_real'])} of {count(noise['paths'], 'path')} do as well",
+            f"{whose} best Sharpe ratio is typically {number(real)} on the real bars and {number(shuffled)} on "
+            f"shuffled ones; {whole_percent(noise['share_at_least_real'])} of "
+            f"{count(noise['paths'], 'path')} do as well",
         )
     if (best := evidence["in_sample"]) and evidence["pbo"] is not None:
         yield (
@@ -134,6 +136,10 @@ def _finding_rows(summary: Document) -> Iterator[tuple[str, str]]:
             f"its probability is {whole_percent(evidence['pbo'])}; confidence in the best Sharpe ratio, deflated "
             f"by the store's trials, is {probability(best['deflated_sharpe'])}",
         )
+
+
+def _is_averaged(summary: Document) -> bool:
+    return len(summary["instruments"]) > 1 and summary["settings"]["selection"]["scope"] != "portfolio"
 
 
 def _objective(summary: Document) -> str:
