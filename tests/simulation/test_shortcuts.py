@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from wfo_dist.bits import Packed, packed
 from wfo_dist.data.instrument import Instrument
+from wfo_dist.indicators.decorators import frozen
 from wfo_dist.scoring.objectives import Scoring
 from wfo_dist.scoring.scoresheet import Scoresheet
 from wfo_dist.simulation.account import account_buffers, run_accounts
@@ -268,3 +269,13 @@ def test_risk_sizing_and_rolls(seed):
     targets = np.concatenate([targets, -targets][:legs], axis=1)
     assert_agree(market, targets, targets, rules)
     assert REBASED.covers(market.features, rules).all() or (rolls and (seed % 4 == 1 or seed % 2 == 0))
+
+
+def test_a_long_position_is_ruined_within_a_session_on_prices_below_zero():
+    """A future that was adjusted by differences has such prices, and buying it then adds to the cash."""
+    market = random_market(1, {"sizing": "atr", "size": 0.1}, bars_a_session=4, futures=True)
+    prices = ("open", "high", "low", "close", "mark")
+    market = market._replace(**{name: frozen(getattr(market, name) - 1000) for name in prices})
+    targets, rules = random_targets(market, [0, 1], 1), plain_rules()
+    rules[:, SIZE] = np.linspace(0.2, 1, CELLS)
+    assert (assert_agree(market, targets, targets, rules) == -1).any()

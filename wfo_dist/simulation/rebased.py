@@ -274,7 +274,7 @@ def _first_ruin(market: Market, buffers: RebaseBuffers, flat: PerLeg, count: int
     """The first bar that closes without equity."""
     for order in range(count):
         cash, units = buffers.cash[order + 1], prices_at(buffers.units, order + 1, flat)
-        owes, ruined = cash < 0, False
+        owes, ruined = cash < 0 or not market.by_value, False  # Sized in points, prices may be below zero.
         for leg in range(len(flat)):
             owes |= units[leg] < 0
         start, end = _U(buffers.orders[order]), _U(buffers.orders[order + 1])
