@@ -1,5 +1,7 @@
 """Quicker ways of calling a user's objective give what plain calls do."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -53,3 +55,12 @@ def test_scores_are_those_of_plain_calls(objective, is_quick, tmp_path, monkeypa
     monkeypatch.setattr(OwnObjective, "each", lambda *given: most.append(len(given[1])) or each(*given))
     np.testing.assert_allclose(surface(objective, tmp_path / "quick"), expected, rtol=1e-12)
     assert expected.notna().all() and (max(most) == 1) == is_quick
+
+
+def test_a_maximum_over_all_the_cells_is_noticed_where_the_most_extreme_one_agrees():
+    def over_the_worst_day(returns, axis):
+        return returns.sum(axis) / np.abs(returns).max()
+
+    returns = np.array([[0.01, 0.01, -0.01], [-0.1, -0.1, -0.1], [-0.1, -0.1, -0.1], [0.04, 0.02, -0.04]])
+    objective = OwnObjective(SimpleNamespace(value=over_the_worst_day, name="mine"))
+    np.testing.assert_allclose(objective.of_cells(returns), [1, -3, -3, 0.5])

@@ -60,11 +60,23 @@ class OwnObjective:
         while len(returns) > 1 and self._at_once:
             with suppress(Exception), np.errstate(all="ignore"), calling(f"the objective {self.source.name}"):
                 scores = np.asarray(self._at_once[0](returns.copy()), float)
-                row = int(np.where(np.isfinite(scores), np.abs(scores), -1).argmax())
-                if scores.shape == (len(returns),) and _agree(scores[row], self(returns[row].copy())):
+                if scores.shape == (len(returns),) and all(
+                    _agree(scores[row], self(returns[row].copy())) for row in self._checked_rows(scores)
+                ):
                     return scores
             del self._at_once[0]
         return self.each(returns.copy())
+
+    def _checked_rows(self, scores: Floats) -> list[int]:
+        """Where the score is furthest from zero and, for a function with an `axis`, where it is next furthest.
+
+        One that forgets the axis in a `max` is right for the most extreme cell, and for no other.
+        """
+        sizes = np.where(np.isfinite(scores), np.abs(scores), -1)
+        first = int(sizes.argmax())
+        if "axis" not in self._arguments:
+            return [first]
+        return [first, int(np.where(sizes < sizes[first], sizes, -2).argmax())]
 
     @cached_property
     def _arguments(self) -> list[str]:
