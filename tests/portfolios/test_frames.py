@@ -149,3 +149,21 @@ def test_a_strategy_cannot_tell_that_it_is_traced():
 
     assert "closed=" in trace_portfolio(load(portfolio(careful)), Trace(), {})
     assert type(trace_portfolio(load(portfolio(checking)), Trace(), {})) is not str
+
+
+def test_a_swallowed_refusal_and_an_edit_under_a_window_end_the_trace():
+    def swallowing(market):
+        weights = market.frame() / 500
+        try:
+            return weights.clip(upper=0.1)
+        except BaseException:
+            return weights
+
+    def editing(market):
+        moves = market.frame().diff()
+        window = moves.rolling(3)
+        moves *= -1
+        return window.mean()
+
+    assert "clip(upper" in trace_portfolio(load(portfolio(swallowing)), Trace(), {})
+    assert "window.mean()" in trace_portfolio(load(portfolio(editing)), Trace(), {})

@@ -5,6 +5,8 @@ import random
 import re
 import sys
 import threading
+import tracemalloc
+from copy import deepcopy
 from inspect import signature
 
 import numpy as np
@@ -211,6 +213,7 @@ EDITS = [
     ["z = np.zeros(len(df), dtype=int)", "y = np.asarray(z)", "y[up] = 2.5", "z[:b] = 1", "return z"],
     ["z = np.array(x)", "z[z > 0] = bars.close[z > 0]", "return z - x"],
     ["x.iloc[:b] = 1", "x[a + 99 :] = k", "return x"],
+    ["with np.errstate(all='ignore'): return x / b"],
     ["return df.assign(x=x, y=lambda d: d.x > b / 9).y"],
     ["y = pd.Series(bars.close, index=bars.time)", "return y.shift(a - 2) > df.open"],
     ["import pandas", "from talib import SMA", "return SMA(pandas.Series(bars.close), a) > bars.open"],
@@ -236,11 +239,59 @@ def test_edits_and_other_names_for_a_series_are_followed(lines):
         ["return x.rolling('1D').mean()"],
         ["return x * (len(bars) == 5)"],
         ["talib.get_unstable_period('EMA')", "return talib.EMA(x, a)"],
+        ["try: return x.rolling(a, closed='left').mean()", "except: return np.zeros(len(bars))"],
+        ["try: df['vix']", "except KeyError: return x", "return -x"],
+        [
+            "def size():",
+            " try: 1 / (a - 5)",
+            " except ZeroDivisionError: return 0",
+            " return 1",
+            "return x * size()",
+        ],
+        [
+            "from contextlib import suppress",
+            "with suppress(TypeError): x = x.between(0, k, 'left')",
+            "return x",
+        ],
     ],
     ids="; ".join,
 )
 def test_what_a_trace_could_get_wrong_is_called_plainly(lines):
     assert not is_traced(written(*FIRST, *lines))
+
+
+def test_a_wrong_trace_is_noticed_though_the_corners_of_the_grid_never_trade():
+    rule = load(
+        written(
+            "x = df.close", "return x.shift(a) > x.shift(b) * (1 if type(x) is pd.Series else 1 + abs(a - b))"
+        )
+    )
+    evaluator, cells = Evaluator(rule, WALK), grid(a=range(2, 10), b=range(2, 10), k=[0])
+    assert_array_equal(swept(evaluator, cells), [evaluator.targets(cell) for cell in cells])
+    assert not evaluator.traced_cells
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(sma(bars.close, a) > sma(bars.close, b)) & (sma(bars.high, b) > sma(bars.low, b + 1))",
+        "(df.close.diff(b) > 0).cumsum() > sma(bars.close, a)",
+    ],
+)
+def test_series_that_the_memo_does_not_hold_do_not_pile_up(text, monkeypatch):
+    monkeypatch.setattr("wfo_dist.strategies.tracing.sweep._PACKED_BYTES", 1 << 19)
+    rule, bars = load(written(f"return {text}")), walk(8192, per_session=100)
+    cells, evaluator = grid(a=range(2, 7), b=range(10, 110), k=[0]), Evaluator(rule, bars)
+    expected = swept(Evaluator(rule, bars), cells)
+    evaluator.memo.limit = 110 * 8 * len(bars)
+    tracemalloc.start()
+    try:
+        tiles = [deepcopy(tile) for tile in evaluator.packed_tiles(cells)]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.5 * evaluator.memo.limit
+    assert_array_equal(np.concatenate([unpacked(tile, len(bars)) for tile in tiles]), expected)
 
 
 def test_a_column_that_the_rule_takes_for_new_may_be_one_of_the_bars():

@@ -193,10 +193,10 @@ class Frame(StandIn):
 
 class _Window:
     def __init__(self, frame: Frame, kind: str, settings: dict[str, Any]) -> None:
-        self._frame, self._kind, self._settings = frame.copy(), kind, settings
+        self._frame, self._taken, self._kind, self._settings = frame, frame._step, kind, settings
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        self._frame._require(method in _WINDOW_METHODS[self._kind])
+        self._frame._require(method in _WINDOW_METHODS[self._kind] and self._frame._step is self._taken)
         action = DownColumns(((self._kind, tuple(self._settings)), (method, ())))
         return _strict(lambda: self._frame._down(action, *self._settings.values()))
 

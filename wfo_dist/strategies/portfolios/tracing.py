@@ -25,7 +25,7 @@ from wfo_dist.strategies.portfolios.cross_section import HELPERS, CrossSection, 
 from wfo_dist.strategies.portfolios.frames import Frame, Shift
 from wfo_dist.strategies.portfolios.market import MEMO_BYTES, UNMASKED_CLOSE, MarketBars, MarketData
 from wfo_dist.strategies.portfolios.weights import Weights, leaders, listed
-from wfo_dist.strategies.tracing.graph import Untraceable, why_it_raised
+from wfo_dist.strategies.tracing.graph import Untraceable, latest_refusal, why_it_raised
 from wfo_dist.study.cells import Parameters
 
 # What a step is: part of the market, arithmetic on each value, an indicator, or one of the market's helpers.
@@ -141,11 +141,13 @@ def trace_portfolio(strategy: Strategy, trace: Trace, parameters: Parameters) ->
         return "it has a fitted step"
     try:
         with activity.calling(strategy.name, "", parameters):
-            result = Context().run(strategy.declared.function, trace, **parameters)
+            result = (context := Context()).run(strategy.declared.function, trace, **parameters)
     except Untraceable as failure:
         return failure.reason
     except (Exception, SystemExit) as error:
         return why_it_raised(error)
+    if latest_refusal in context:
+        return context[latest_refusal]
     if type(result) is Frame and not result._is_series:
         result = result._step
     return result if type(result) is Step else "it does not return a table of weights made from the market"

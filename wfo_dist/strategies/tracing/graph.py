@@ -3,6 +3,7 @@
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -19,6 +20,8 @@ _LARGEST_TREE = 4000
 _TRACERS = ("trace_call", "trace_portfolio")
 # What a step raises for arguments that it cannot take. Any other error is a fault of the tracer's own.
 STEP_ERRORS = (ArithmeticError, KeyError, MemoryError, TypeError, ValueError)
+# A strategy may swallow an `Untraceable` with a bare `except`, so its reason is also kept here.
+latest_refusal: ContextVar[str] = ContextVar("latest_refusal")
 
 
 class Untraceable(BaseException):
@@ -26,6 +29,7 @@ class Untraceable(BaseException):
 
     def __init__(self, names: frozenset[str] = frozenset(), reason: str = "") -> None:
         self.names, self.reason = names, reason or _line_at_fault()
+        latest_refusal.set(self.reason)
 
 
 def _line_at_fault() -> str:

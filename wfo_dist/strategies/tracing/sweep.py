@@ -28,6 +28,7 @@ from wfo_dist.study.cells import Parameters
 
 _LINE = 64
 _FEW_VALUES = 1 << 18
+_SPARE_SAMPLES = 7
 _PACKED_CELLS, _PACKED_BYTES = 2048, 32 << 20  # In a tile of bits
 _STREAMED_CELLS, _STREAMED_BYTES = 12, 2 << 20  # Computed at once: few enough to stay in the CPU's cache
 
@@ -61,12 +62,26 @@ class TracedSweep:
         return Packed(room, self._tables[self._table_of[first:end]], self._is_long_flat)
 
     def samples(self) -> list[tuple[Parameters, Array]]:
-        """The first and last cell of each trace with their targets, to compare with plain calls."""
-        return [
-            (run.group.cells[place], unpacked(self.fill(self.room(1), run.rows[place]), self.length)[0])
-            for run in self._runs
-            for place in {0, len(run.rows) - 1}
-        ]
+        """The first and last cell of each trace with their targets, to compare with plain calls.
+
+        Those may never trade, as when two equal windows meet at a grid's corners. Then a third is added, which
+        trades if one can be found.
+        """
+
+        def sample(run: _BoundProgram, place: int) -> tuple[Parameters, Array]:
+            return run.group.cells[place], unpacked(self.fill(self.room(1), run.rows[place]), self.length)[0]
+
+        def trades(one: tuple[Parameters, Array]) -> bool:
+            return bool((one[1] != one[1][:, :1]).any())
+
+        found = []
+        for run in self._runs:
+            last = len(run.rows) - 1
+            found += (ends := [sample(run, place) for place in {0, last}])
+            if last > 1 and not any(map(trades, ends)):
+                others = (sample(run, place) for place in range(1, last, last // _SPARE_SAMPLES + 1))
+                found.append(next(filter(trades, others), None) or sample(run, 1))
+        return found
 
     def _tabulate(self, plan: Plan) -> tuple[Floats, Ints]:
         """The distinct tables of levels, and the number of each cell's."""
@@ -125,7 +140,7 @@ class _BoundProgram:
             and all(node.is_indicator for node in nodes)
             and 8 * sweep.length * rows < sweep.memo.limit
         ):
-            self._at_once = _PACKED_CELLS  # The memo holds them all, so more cells take no more memory.
+            self._at_once = _PACKED_CELLS  # The memo may hold them all. `_stream` stops early if it does not.
 
     def _bind(self, slot: int, node: TraceNode, kind: np.dtype[Any]) -> None:
         """Compute a leaf that many cells share now, if it fits, and leave the others to their tiles."""
@@ -177,8 +192,7 @@ class _BoundProgram:
             self._shared[leg] = address + leg * (stride // legs)
         low, last = bisect_left(self.rows, first), bisect_left(self.rows, end)
         while low < last:
-            high = min(low + self._at_once, last) if self._streamed else last
-            alive = self._stream(low, high) if self._streamed else []
+            high, alive = self._stream(low, min(low + self._at_once, last)) if self._streamed else (last, {})
             leaves, rows = self._addresses[low:high], self.group.rows[low:high]
             if run_program(
                 program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars
@@ -187,16 +201,26 @@ class _BoundProgram:
             alive.clear()
             low = high
 
-    def _stream(self, low: int, high: int) -> list[Array]:
-        leaves = [self._program.leaves[slot] for slot in self._streamed]
-        alive = [
-            self._leaf(node, kind, value)
-            for cell in self.group.parameters[low:high]
-            for (node, kind), value in zip(leaves, self._streamed_leaves(cell), strict=True)
-        ]
-        addresses = np.array(list(map(address_of, alive)))
-        self._addresses[low:high, self._streamed] = addresses.reshape(high - low, -1)
-        return alive
+    def _stream(self, low: int, end: int) -> tuple[int, dict[int, Array]]:
+        """Compute the leaves of cells from `low` on, while there is room. Gives where it stopped, and the arrays."""
+        leaves, memo = [self._program.leaves[slot] for slot in self._streamed], self._sweep.memo
+        alive: dict[int, Array] = {}
+        for start in range(low, end, _STREAMED_CELLS):
+            high = min(start + _STREAMED_CELLS, end)
+            arrays = [
+                self._leaf(node, kind, value)
+                for cell in self.group.parameters[start:high]
+                for (node, kind), value in zip(leaves, self._streamed_leaves(cell), strict=True)
+            ]
+            addresses = np.array(list(map(address_of, arrays)))
+            self._addresses[start:high, self._streamed] = addresses.reshape(high - start, -1)
+            alive.update(zip(map(id, arrays), arrays, strict=True))
+            if (
+                high < end
+                and sum(a.nbytes for a in alive.values() if not memo.has_computed(a)) > _PACKED_BYTES
+            ):
+                break
+        return high, alive
 
     def _leaf(self, node: TraceNode, kind: np.dtype[Any], value: Any) -> Array:
         if not node.is_series:
