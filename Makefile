@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := UV_COMPILE_BYTECODE=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo docs test lint test-cluster bench
+.PHONY: demo docs test lint lint-platforms test-cluster bench
 
 demo: configs/bars/.written
 	$(BIN)/wfo run configs/quickstart.toml --out out/quickstart
@@ -18,8 +18,11 @@ test: lint configs/bars/.written
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	printf '%s\n' linux darwin win32 | xargs -P 3 -I @ $(BIN)/mypy --platform @ --cache-dir .mypy_cache/@
+	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-platforms: .venv/.test
+	printf '%s\n' darwin win32 | xargs -P 2 -I @ $(BIN)/mypy --platform @ --cache-dir .mypy_cache/@
 
 # Needs root, for network namespaces.
 test-cluster: .venv/.test
