@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # Options of mallopt
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8  # Options of mallopt
 
 
 class Memory(NamedTuple):
@@ -53,10 +53,19 @@ def keep_freed_memory(keep: bool) -> None:
     Otherwise each instrument's indicators are faulted in afresh, which is a third of a sweep on minute bars.
     Afterwards it has the thresholds that it reaches by itself in any program with large arrays.
     """
+    _mallopt(_MMAP_THRESHOLD, 32 << 20)
+    _mallopt(_TRIM_THRESHOLD, 1 << 30 if keep else 64 << 20)
+    _mallopt(_TOP_PAD, 64 << 20 if keep else 128 << 10)  # This is what keeps a thread's own heaps.
+
+
+def share_one_heap() -> None:
+    """Lets each thread reuse what another has freed. It cannot be undone, so it is only for our own processes."""
+    _mallopt(_ARENA_MAX, 1)
+
+
+def _mallopt(option: int, value: int) -> None:
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_TRIM_THRESHOLD, 1 << 30 if keep else 64 << 20)
-        libc.mallopt(_TOP_PAD, 64 << 20 if keep else 128 << 10)  # This is what keeps a thread's own heaps.
+        libc.mallopt(option, value)
 
 
 def one_thread() -> AbstractContextManager[Any]:

@@ -68,6 +68,7 @@ def working(ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0) -> It
 def _load_engine(may_share: bool) -> None:
     """Imports make many objects but no garbage, so the collector is kept away from them."""
     if "wfo_dist.api" not in sys.modules:
+        import_module("wfo_dist.machine").share_one_heap()
         gc.disable()
         import_module("wfo_dist.api")
         gc.freeze()

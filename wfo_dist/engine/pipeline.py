@@ -123,7 +123,7 @@ def retry_on_cache_loss(attempt: Callable[[bool], Answer]) -> Answer:
 
 
 def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
-    return run_with_outcome(request, job, varied)[0]
+    return run_with_outcome(request, job, varied, consume=True)[0]
 
 
 def plan_run(
@@ -142,7 +142,10 @@ def plan_run(
     return planned
 
 
-def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> tuple[Result, Outcome]:
+def run_with_outcome(
+    request: Request, job: Job, varied: Sequence[Job] = (), consume: bool = False
+) -> tuple[Result, Outcome]:
+    """With `consume`, the outcome no longer has its instruments' own series."""
     meter, benchmarks = request.meter, load_benchmarks(job)
     walks, work, plan, noise, placement = planned = plan_run(request, job, varied)
     ledger, identities = Ledger(job.store), []
@@ -167,7 +170,7 @@ def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> 
         entries |= assess(job, outcome, runner, ledger, identities[0], noise, benchmarks)
         workers = runner.workers
 
-    result = build_result(job, outcome, ledger, entries)
+    result = build_result(job, outcome, ledger, entries, consume)
     summary = result.summary
     for run in plain(runs):
         judged = {name: run["oos"][name] for name in ("sharpe", "sessions", "last_session")}

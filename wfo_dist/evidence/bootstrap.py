@@ -114,6 +114,7 @@ def stepm(excess: Floats, block: float, resamples: int = 1000, seed: int = 0) ->
     # Single precision halves the matrix product, and errs by a millionth of a standard error.
     deviations = np.subtract(excess, means[:, None], out=np.empty(excess.shape, np.float32))
     centred = resample(deviations, block, resamples, seed).means
+    del deviations
     errors = np.sqrt(np.square(centred).mean(axis=0))
     tested = np.flatnonzero(errors * np.sqrt(excess.shape[1]) >= SMALLEST_DENOMINATOR)
     weakest_first = tested[np.argsort(means[tested] / errors[tested], kind="stable")]

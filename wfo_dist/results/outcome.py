@@ -158,6 +158,16 @@ class Outcome:
         part = replace(shared.parts[0], fills=fills, times=times, profit=own.equity - 1 - shared.interest)
         return replace(shared, returns=own.returns, parts=[part], final_equity=own.equity, ruin=own.ruin)
 
+    def drop_own_series(self) -> None:
+        """Free each instrument's own returns and exposure, which are most of a large study's memory."""
+        nothing = np.empty(0)
+        lighter = [
+            replace(each, record=replace(each.record, returns=nothing, exposure=nothing), held=nothing)
+            for each in self.accounts
+        ]
+        if isinstance(self.accounts, list) and len(lighter) > 1:
+            self.accounts[:] = lighter
+
     def by_account(self, series: Callable[[Account], Floats]) -> Floats:
         """One of each account's series as [account, session], with 0 where it is not counted."""
         rows = np.empty(self.counted.shape)

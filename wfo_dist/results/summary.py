@@ -56,8 +56,10 @@ def _heading(job: Job, trials: int, ledger: Ledger) -> dict[str, Any]:
     }
 
 
-def build_result(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, Any]) -> Result:
-    """`entries` are added to the summary."""
+def build_result(
+    job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, Any], consume: bool = False
+) -> Result:
+    """`entries` are added to the summary. With `consume`, the instruments' own series make room for the tables."""
     accounts = {account.symbol: account for account in outcome.accounts}
     ruined = {} if outcome.ruin is None else dict.fromkeys(accounts, job.calendar[outcome.ruin])
     notes = [*job.notes, *account_notes(job, outcome)]
@@ -104,14 +106,18 @@ def build_result(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, 
         summary["without_excluded"] = performance(
             job, outcome.sessions[~left_out], outcome.returns[~left_out]
         )
+    oos, curves = tables.oos_table(outcome), instrument_tables.curves_table(outcome)
+    if consume:
+        accounts.clear()
+        outcome.drop_own_series()
     made = {
-        "oos": tables.oos_table(outcome),
+        "oos": oos,
         "folds": tables.folds_table(job, outcome),
         "surface": tables.surface_table(outcome),
         "trades": tables.trades_table(job, outcome),
         "positions": tables.positions_table(job, outcome),
         "round_trips": tables.round_trips_table(job, outcome),
-        "curves": instrument_tables.curves_table(outcome),
+        "curves": curves,
         "instrument_surfaces": instrument_tables.surfaces_table(job, outcome.selection.addresses),
     }
     made |= {name: tables.table(columns) for name, columns in outcome.selection.review.tables.items()}
