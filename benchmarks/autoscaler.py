@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -56,6 +57,7 @@ def _job(folder: Path, instruments: int, head: psutil.Popen, variables: dict[str
     params = {"fast": [3, 5], "slow": [20, 30]}
     study = small_study(data={"path": "bars"}, strategy={"use": "rule.py:rule"}, params=params)
     write_study(folder / "study.toml", study)
+    printed = folder / "printed.json"
 
     def wfo(verb: str, *options: str) -> subprocess.Popen[bytes]:
         command = [
@@ -67,12 +69,18 @@ def _job(folder: Path, instruments: int, head: psutil.Popen, variables: dict[str
             "--json",
         ]
         options = ("--store=store", "--price=3600", *options)
-        return subprocess.Popen([*command, *options], cwd=folder, env=variables, stdout=subprocess.PIPE)
+        with printed.open("wb") as output:  # A summary would fill a pipe that nobody is reading.
+            return subprocess.Popen([*command, *options], cwd=folder, env=variables, stdout=output)
+
+    def document(process: subprocess.Popen[bytes]) -> dict[str, Any]:
+        if process.wait():
+            raise RuntimeError(f"{process.args!r} exited with {process.returncode}.")
+        return json.loads(printed.read_bytes())
 
     write_bars(market(instruments, 500), folder / "bars")
-    seconds = json.loads(wfo("plan", "--ray=off").communicate()[0])["cpu_seconds"]
+    seconds = document(wfo("plan", "--ray=off"))["cpu_seconds"]
     where = [f"--ray={variables['RAY_ADDRESS']}", "--workers=512"]
-    plan = json.loads(wfo("plan", *where).communicate()[0])
+    plan = document(wfo("plan", *where))
     budget = 2 * plan["money"]
 
     held, most, looked = 0.0, 0, time.monotonic()
@@ -85,9 +93,7 @@ def _job(folder: Path, instruments: int, head: psutil.Popen, variables: dict[str
             most = max(most, machines)
     finally:
         run.kill()
-    if run.returncode:
-        raise RuntimeError(f"The run exited with {run.returncode}.")
-    counted = json.loads(run.communicate()[0])["work"]["cpu_seconds"]
+    counted = document(run)["work"]["cpu_seconds"]
     basis = f"{held:.0f} CPU-s on {most} machines; planned {plan['cpu_seconds']:.0f}, counted {counted:.0f}"
     yield Row(
         f"CPUs held for {seconds:.0f} s of work", held / plan["cpu_seconds"], "of the plan", basis, 0.75, 1.25
