@@ -84,7 +84,7 @@ def test_the_commands_spare_gives_the_same_bits_and_keeps_off_standard_output(tm
 
 def test_several_workers_get_shorter_tasks_at_the_end_of_a_stage():
     def sizes(workers):
-        return [len(batch) for batch, _ in batched(range(80), [1.0] * 80, 16, workers)]
+        return [len(batch) for batch, _ in batched(range(80), [1.0] * 80, 16, 4, workers)]
 
     assert (sizes(1), sizes(2)) == ([16] * 5, [16, 16, 12, 9, 7, 5, 4, 4, 4, 3])
 

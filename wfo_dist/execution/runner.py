@@ -132,17 +132,17 @@ def task_seconds(total: float, workers: int, budget: float = float("inf")) -> fl
 
 
 def batched(
-    items: Sequence[Any], seconds: Sequence[float], longest: float, workers: int = 1
+    items: Sequence[Any], seconds: Sequence[float], longest: float, shortest: float, workers: int
 ) -> Iterator[tuple[list[Any], float]]:
     """Consecutive items, fused until they take `longest`, each batch with its time.
 
-    For several workers the last batches are shorter, so that all finish at nearly the same time.
+    For several workers the last batches shrink toward `shortest`, so that all finish at nearly the same time.
     """
     batch, total, left = [], 0.0, sum(seconds) if workers > 1 else inf
     for item, own in zip(items, seconds, strict=True):
         batch.append(item)
         total += own
-        if total >= min(longest, max(left / (2 * workers), longest / 4)):
+        if total >= min(longest, max(left / (2 * workers), shortest)):
             yield batch, total
             batch, total, left = [], 0.0, left - total
     if batch:

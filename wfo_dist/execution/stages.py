@@ -73,6 +73,8 @@ class Stage:
     label: Callable[[Any], str]  # Names a unit in messages
     backtests: Callable[[Any], int] = lambda _: 0  # In a unit, for the rate that progress shows
     task_seconds: float | None = None  # How long a batch should be, if not as the runner says
+    # How short the last batches may get for several workers, if not a quarter of that
+    last_task_seconds: float | None = None
     keys: Sequence[str] = ()  # Where each unit's result is kept, if results are
     stored: Sequence[Any] = ()  # What the store had under each key, or None
 
@@ -92,9 +94,10 @@ class Stage:
         """The rows of each task's units, and its time."""
         rows = self.missing
         longest = capacity.task_seconds(self.seconds) if self.task_seconds is None else self.task_seconds
+        shortest = self.last_task_seconds or longest / 4
         # A stage of a task or two is too short to be worth cutting finer.
-        workers = capacity.workers if self.seconds > 2 * longest else 1
-        return batched(rows, [self.unit_seconds[row] for row in rows], longest, workers)
+        workers = capacity.workers if self.seconds > 8 * shortest else 1
+        return batched(rows, [self.unit_seconds[row] for row in rows], longest, shortest, workers)
 
     def run(
         self, runner: BudgetedRunner, job: Any, given: Callable[[Any], Any] = lambda unit: unit

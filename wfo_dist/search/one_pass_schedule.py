@@ -90,16 +90,16 @@ class OnePassSchedule(Schedule):
             task_seconds=0,
         )
         # Each task stores a whole surface for another to merge, so it must be long beside that.
-        seconds = [self._seconds(work) for work in works]
-        worthwhile = min(100 * self._scores * SECONDS_A_SCORE, sum(seconds) / (12 * capacity.workers))
+        worthwhile = 100 * self._scores * SECONDS_A_SCORE
         choosing = Stage(
             "Choosing" if pieces else "Sweeping",
             partial(choose_part, self.cache, self.keeps_scores),
             works,
-            seconds,
+            [self._seconds(work) for work in works],
             label=lambda work: f"the choices of {work.group.label}",
             backtests=lambda work: cells * len(work.group.symbols),
             task_seconds=min(max(longest, worthwhile), 5 * longest),
+            last_task_seconds=max(longest / 4, min(worthwhile / 10, longest)),
         )
         return [sweeping, choosing]
 
