@@ -63,6 +63,11 @@ def test_a_damaged_or_removed_kernel_is_compiled_again(copy):
     assert run(copy, removed_meanwhile) == ("16 1", "")
 
 
+def test_a_loaded_kernel_can_be_compiled_into_a_new_caller(copy):
+    run(copy)
+    assert run(copy, "import numba; print(numba.njit(lambda x: scaled(x) + 1)(3))") == ("25\n16 0", "")
+
+
 def test_a_changed_constant_is_not_served_from_the_cache(copy):
     run(copy)
     bits = copy / "wfo_dist" / "bits.py"

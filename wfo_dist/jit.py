@@ -53,6 +53,7 @@ tuple_setitem = tuples.tuple_setitem
 # NumPy's error model drops the zero-division checks that stop loops from vectorising.
 _OPTIONS = {"error_model": "numpy", "nogil": True}
 _CHECKSUM_BYTES = 16
+_LAYOUT = 2  # Of a cache file. Users' functions are not filed under this file's digest.
 _ROOT = Path(__file__).parent
 _ENVIRONMENT = re.compile(r"_ZN\d+NumbaEnv")
 _IMPORT = re.compile(rb"\nfrom wfo_dist([\w.]*) import (\([^)]*\)|.*)")
@@ -160,7 +161,7 @@ class DiskCache(NullCache):
                 content = (root / self.folder / name).read_bytes()
                 if xxh3_128_digest(code := content[_CHECKSUM_BYTES:]) == content[:_CHECKSUM_BYTES]:
                     self.prepare(context)
-                    return CompileResult._rebuild(context, *pickle.loads(code))
+                    return _rebuilt(context, code)
         return None
 
     def prepare(self, context: Any) -> None:
@@ -170,7 +171,7 @@ class DiskCache(NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.lifted or compiled.library.has_dynamic_globals:  # It holds this process's addresses.
             return
-        code = dumps(compiled._reduce())
+        code = _serialised(compiled)
         compiling.kernels += self.folder.startswith("kernels/")
         write_cached(
             f"{self.folder}/{self._file_name(signature, compiled.codegen)}", xxh3_128_digest(code) + code
@@ -180,8 +181,31 @@ class DiskCache(NullCache):
         function = self._function
         place = function.__module__, function.__qualname__, function.__code__.co_firstlineno
         closure = dumps([cell.cell_contents for cell in function.__closure__ or ()])
-        platform = codegen.magic_tuple(), sys.implementation.cache_tag, numba.__version__
+        platform = codegen.magic_tuple(), sys.implementation.cache_tag, numba.__version__, _LAYOUT
         return f"{function.__name__.strip('<>')}-{digest(place, closure, str(signature), platform)}.nbc"
+
+
+def _serialised(compiled: Any) -> bytes:
+    """Numba parses a function's whole bitcode just to learn its symbols, which is half the time of loading.
+
+    So it gets a module that only names the entry points. The real one is for compiling a caller.
+    """
+    (name, kind, (machine_code, bitcode)), described, *rest = compiled._reduce()
+    entries = (described.mangled_name, described.llvm_cpython_wrapper_name, described.llvm_cfunc_wrapper_name)
+    stub = ir.Module()
+    for function in compiled.library.get_defined_functions():
+        if function.name in entries:
+            empty = ir.Function(stub, ir.FunctionType(ir.VoidType(), ()), function.name)
+            ir.IRBuilder(empty.append_basic_block()).ret_void()
+    library = name, kind, (machine_code, llvm.parse_assembly(str(stub)).as_bitcode())
+    return bytes(dumps((bitcode, library, described, *rest)))
+
+
+def _rebuilt(context: Any, serialised: bytes) -> Any:
+    bitcode, *reduced = pickle.loads(serialised)
+    compiled = CompileResult._rebuild(context, *reduced)
+    compiled.library._get_module_for_linking = cache(partial(llvm.parse_bitcode, bitcode))
+    return compiled
 
 
 class _KernelLibrary(JITCodeLibrary):
@@ -315,14 +339,26 @@ def kernel_sources(package: Path) -> list[Path]:
 
     A constant or a compiled helper may be built from other imports, so those are followed in turn.
     """
-    followed, others = sorted(package.glob("*.py")), set()
-    for path in followed:
-        for file, names in _imports(path):
-            if any(map(str.isupper, names)) or _has_compiled_code(file) or _passes_on(file, names):
-                followed += [file] * (file not in followed)
-            elif any(map(str.islower, names)):
-                others.add(file)
-    return sorted(others.union(followed))
+    followed, others = set(package.glob("*.py")), set[Path]()
+    waiting = list(followed)
+    while waiting:
+        to_follow, to_include = _dependencies(waiting.pop())
+        waiting += to_follow - followed
+        followed |= to_follow
+        others |= to_include
+    return sorted(followed | others, key=str)
+
+
+@cache
+def _dependencies(path: Path) -> tuple[set[Path], set[Path]]:
+    """The modules that give a file constants or compiled code, and those that give it only plain functions."""
+    followed, others = set(), set()
+    for file, names in _imports(path):
+        if any(map(str.isupper, names)) or _has_compiled_code(file) or _passes_on(file, names):
+            followed.add(file)
+        elif any(map(str.islower, names)):
+            others.add(file)
+    return followed, others
 
 
 def _imports(path: Path) -> Iterator[tuple[Path, list[str]]]:
