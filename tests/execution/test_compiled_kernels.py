@@ -7,8 +7,10 @@ import sys
 
 import psutil
 
+import wfo_dist
 from tests.bars import market, write_bars
 from tests.studies import small_study, wfo, write_study
+from wfo_dist.engine import first_run
 from wfo_dist.execution import kernels
 from wfo_dist.execution.processes import WorkerProcess
 
@@ -31,6 +33,12 @@ def test_compiling_ahead_leaves_no_process_and_no_files(tmp_path):
     variables = os.environ | {"TMPDIR": str(tmp_path)}
     helper = subprocess.check_output([sys.executable, "-c", ENDS_EARLY], env=variables, timeout=120)
     assert not psutil.pid_exists(int(helper)) and not list(tmp_path.iterdir())
+
+
+def test_compiling_ahead_runs_to_its_end(tmp_path):
+    """A run would not say if it failed."""
+    first_run.rehearse_accounts(str(tmp_path))
+    assert wfo_dist.trials(tmp_path / "store")["trials"]["global"] == 2
 
 
 def test_with_the_drivers_kernels_an_empty_machine_compiles_none(tmp_path, monkeypatch):

@@ -8,7 +8,10 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from wfo_dist import jit
+from wfo_dist.arrays import Bools
 from wfo_dist.engine.backtest import backtest_study
 from wfo_dist.engine.pipeline import Request
 from wfo_dist.engine.rehearsal import rehearsals
@@ -16,6 +19,7 @@ from wfo_dist.execution.runner import Budget, Meter
 from wfo_dist.machine import local_cores
 from wfo_dist.simulation.account import total_return
 from wfo_dist.store import Store
+from wfo_dist.strategies import Bars, strategy
 
 
 def compile_ahead(request: Request) -> None:
@@ -28,9 +32,15 @@ def compile_ahead(request: Request) -> None:
 
 def rehearse_accounts(folder: str) -> None:
     """A backtest needs the kernels of the out-of-sample account, and none of a sweep's."""
-    study = rehearsals(Path(folder))[0]
+    study = rehearsals(Path(folder))[0].changed({"strategy": {"use": _alternating}}, "the rehearsal")
     request = Request(study, Store(f"{folder}/store"), None, Meter(Budget(), None), "off")
     backtest_study(request, {"fast": 3, "slow": 12})
+
+
+@strategy
+def _alternating(bars: Bars, fast: int, slow: int) -> Bools:
+    """It has no indicator and cannot be traced, so it does not wait for the kernels that the run compiles first."""
+    return np.arange(len(bars.close.tolist())) % slow < fast
 
 
 @cache
