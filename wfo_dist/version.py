@@ -25,6 +25,10 @@ def _has_exits(settings: Settings, instruments: int) -> bool:
     return any(given.get(name) for name in ("stop_loss", "take_profit", "trailing_stop", "atr_stop"))
 
 
+def _has_funding(settings: Settings, instruments: int) -> bool:
+    return any(settings["execution"].get(name) for name in ("funding_rate", "funding_long", "funding_short"))
+
+
 def _has_any_exit(settings: Settings, instruments: int) -> bool:
     given = {**settings["execution"], **settings["params"]}
     return _has_exits(settings, instruments) or any(given.get(name) for name in ("max_bars", "flat_at_close"))
@@ -71,6 +75,7 @@ MENDS = (
         lambda settings, _: settings["data"]["resample"],
         moves=("bars",),
     ),
+    Mend("funding at set hours is paid on the bar in which each falls", _has_funding),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

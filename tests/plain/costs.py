@@ -88,9 +88,11 @@ def funding(terms, units, row, ends_session, per_year):
 
 
 def with_gaps(frame):
-    """With the `days` since the session before, and the `eighths`: the 8-hour marks since the bar before."""
+    """With the `days` since the session before, and the `eighths`: the 8-hour marks since the bar before ended."""
     days, times = sorted(set(frame.index.date)), list(frame.index)
     since = {day: (day - before).days for before, day in pairwise([days[0] - timedelta(1), *days])}
-    marks = [time.toordinal() * 3 + time.hour // 8 for time in times]
+    length = min([timedelta(1), *(time - before for before, time in pairwise(times))])
+    last_moments = [time + length - timedelta(microseconds=1) for time in times]
+    marks = [time.toordinal() * 3 + time.hour // 8 for time in last_moments]
     eighths = [mark - before for before, mark in pairwise([marks[0], *marks])]
     return frame.assign(days=[since[time.date()] for time in times], eighths=eighths)

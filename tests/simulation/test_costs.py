@@ -114,6 +114,17 @@ def test_a_daily_bar_pays_all_three_of_its_payments(tmp_path):
     np.testing.assert_allclose(np.cumprod(1 + result.oos), [1, 1.0012, 1.0033, 1.0063])
 
 
+@pytest.mark.parametrize("stamped", ["start", "end"])
+def test_funding_at_set_hours_is_paid_on_the_bar_in_which_it_falls(stamped):
+    # Short from 06:00 to 12:00, which holds 08:00, and later from 18:00 to 24:00, which holds no such hour.
+    frame = frame_of([100] * 12, [-1, 0, 0, 0, 0, 0, -1, 0, 0, 0, 0, 0])
+    first = "2021-01-04 06:00" if stamped == "end" else "2021-01-04"
+    frame.index = pd.date_range(first, periods=12, freq="6h")
+    data = {"timezone": "UTC", "sessions_per_year": 365, "stamped": stamped}
+    result = backtest(frame, data=data, funding_rate={"value": 1, "unit": "bp", "per": "8h"})
+    np.testing.assert_allclose(result.round_trips["profit"], [1e-4, 0], atol=1e-15)
+
+
 def test_a_strategy_cannot_read_a_payment_before_it_is_published(tmp_path):
     data = write_payments(tmp_path, pd.date_range("2021-01-04", periods=12, freq="8h"), 1e-4, lag="1d")
     rule = wfo_dist.strategy(warmup=0)(lambda bars: bars[f"funding{PAID}"] > 0)

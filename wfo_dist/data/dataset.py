@@ -99,9 +99,9 @@ def _days(sessions: bytes) -> Days:
 
 
 def _instrument(symbol: str, bars: SymbolBars) -> Instrument:
-    whole = Instrument(
-        symbol, bars.time.view("M8[us]"), bars.session.view("M8[D]"), bars.columns, bars.fill_open
-    )
+    times, sessions = bars.time.view("M8[us]"), bars.session.view("M8[D]")
+    until_end = bars.size if bars.intraday and not bars.end_stamped else 0
+    whole = Instrument(symbol, times, sessions, bars.columns, bars.fill_open, until_end=until_end)
     return whole.take(slice(None))  # Read-only views.
 
 

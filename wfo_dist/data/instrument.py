@@ -25,6 +25,7 @@ class Instrument:
     columns: Mapping[str, Floats]
     fill_open: Floats
     legs: tuple["Instrument", ...] = ()
+    until_end: int = 0  # Microseconds from an intraday bar's `time` to its end
 
     def __len__(self) -> int:
         return len(self.time)

@@ -69,7 +69,8 @@ def paid_by_bar(bars: Instrument, given: float | Funding, terms: ExecutionSettin
         due[~ends_session] = 0
         due[ends_session] *= np.diff(days[ends_session], prepend=days[0] - 1)
     else:
-        periods = bars.time.astype("M8[s]").view(np.int64) // seconds_in(given.per)
+        last_moments = bars.time + np.timedelta64(bars.until_end - 1, "us")
+        periods = last_moments.astype("M8[s]").view(np.int64) // seconds_in(given.per)
         due = due * np.diff(periods, prepend=periods[0])
     return for_each_unit(given, due, bars.columns["close"], terms)
 
