@@ -1,6 +1,7 @@
 """The failures that users are told about, each with its exit status."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 
 NEEDS_SCIKIT_LEARN = "Models need scikit-learn. Install it with: pip install scikit-learn"
@@ -47,6 +48,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word.casefold(), by_letters, n=1):
         return f"Did you mean {by_letters[nearest[0]]!r}?"
     return f"Known: {some(options, 20) or 'none'}."
+
+
+def in_decimals(amount: float, digits: int = 4) -> str:
+    """To that many significant digits, without the exponent that nobody writes for money or hours."""
+    return f"{Decimal(f'{amount:.{digits}g}'):f}"
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

@@ -7,7 +7,7 @@ import pytest
 from tests.execution.scripted import scripted
 from tests.execution.toys import Toy
 from wfo_dist import machine
-from wfo_dist.errors import BudgetError, InputError
+from wfo_dist.errors import BudgetError, InputError, in_decimals
 from wfo_dist.execution import placement as placing
 from wfo_dist.execution.placement import Demand, place
 from wfo_dist.execution.rental import ClusterShape
@@ -102,6 +102,10 @@ def test_without_a_budget_a_job_that_proves_slow_gets_more_machines(plan, run):
     chosen = plan(1000, PODS).chosen
     billed, _, _, cluster = run(chosen, 1000, slowdown=5)
     assert cluster.started > chosen.machines and billed < 2.2 * 5000
+
+
+def test_money_is_written_without_an_exponent():
+    assert [*map(in_decimals, (1.0634e-5, 0.5, 12, 123456))] == ["0.00001063", "0.5", "12", "123500"]
 
 
 def test_a_tight_budget_buys_fewer_machines(plan):

@@ -18,7 +18,7 @@ from wfo_dist.engine.rehearsal import rehearsals
 from wfo_dist.engine.remedies import with_remedies
 from wfo_dist.engine.variations import describe_variant, summarise_variants, varied_studies
 from wfo_dist.engine.walk_forward import WalkForward, Work
-from wfo_dist.errors import BudgetError
+from wfo_dist.errors import BudgetError, in_decimals
 from wfo_dist.execution import executor_for
 from wfo_dist.execution.placement import Placement, cluster_address, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
@@ -135,9 +135,9 @@ def plan_run(
     planned = _plan(request, job, varied, probe_seconds, to_run=True, further=further)
     if (plan := planned.document)["cpu_seconds"] > budget.seconds:
         raise BudgetError(
-            f"The plan needs about {plan['money']:.4g} to finish, which is over the budget of {budget.amount:.4g}. "
-            f"Nothing was run. Make the study smaller, or raise --budget to {1.5 * plan['money']:.4g}, "
-            "which leaves room for the forecast to be wrong."
+            f"The plan needs about {in_decimals(plan['money'])} to finish, which is over the budget of "
+            f"{in_decimals(budget.amount or 0)}. Nothing was run. Make the study smaller, or raise --budget to "
+            f"{in_decimals(1.5 * plan['money'])}, which leaves room for the forecast to be wrong."
         )
     return planned
 

@@ -9,7 +9,7 @@ from math import inf
 from typing import Any
 
 from wfo_dist import activity
-from wfo_dist.errors import BudgetError, InputError
+from wfo_dist.errors import BudgetError, InputError, in_decimals
 from wfo_dist.execution.executor import Executor, Finished, Outlook, Task, peak_bytes
 from wfo_dist.execution.limits import LimitedTask, OutOfTime
 from wfo_dist.execution.watchdog import BUDGET_GRACE_SECONDS, OverBudget
@@ -275,9 +275,11 @@ class BudgetedRunner:
         rough = f" It is a rough figure: {self._stopped_in} far outran its forecast, and was stopped." * bool(
             stopped
         )
+        amounts = budget.amount, budget.money(meter.cpu_seconds), budget.money(needed)
+        limit, spent, more = (in_decimals(amount or 0) for amount in amounts)
         return BudgetError(
-            f"Stopped at the budget of {budget.amount:.4g}, having spent {budget.money(meter.cpu_seconds):.4g}. "
-            f"Finished work is kept. About {budget.money(needed):.4g} more is needed to finish: run the same "
+            f"Stopped at the budget of {limit}, having spent {spent}. "
+            f"Finished work is kept. About {more} more is needed to finish: run the same "
             f"command with that --budget.{rough}"
         )
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from wfo_dist.errors import in_decimals
 from wfo_dist.report.wording import (
     count,
     dates,
@@ -77,7 +78,7 @@ def trials_row(summary: Mapping[str, Any]) -> tuple[str, str]:
 def closing_rows(summary: Mapping[str, Any], out: str | None) -> list[tuple[str, str]]:
     """The work, whatever must be admitted, and where things are kept."""
     work = summary["work"]
-    money = "" if work["money"] is None else f", costing {work['money']:.4g}"
+    money = "" if work["money"] is None else f", costing {in_decimals(work['money'])}"
     used = f"{duration(work['cpu_seconds'])} of CPU time{money}"
     rows = [("Work", f"{count(work['computed'], 'unit')} computed, {work['reused']:,} reused; {used}")]
     if (
@@ -174,7 +175,7 @@ def describe_plan(plan: StudyPlan) -> str:
             "Work",
             f"{count(work['to_compute'], 'unit')} in {count(plan['tasks'], 'task')}; {work['reused']:,} stored",
         ),
-        ("Time", f"{duration(plan['wall_seconds'])} {where}; {plan['cpu_hours']:.3g} CPU-hours"),
+        ("Time", f"{duration(plan['wall_seconds'])} {where}; {in_decimals(plan['cpu_hours'], 3)} CPU-hours"),
         ("Memory", f"{plan['peak_bytes'] / 2**30:.1f} GB a process"),
         (
             "Storage",
@@ -182,7 +183,7 @@ def describe_plan(plan: StudyPlan) -> str:
         ),
         (
             "Cost",
-            "give --price for a CPU-hour to see it" if plan["money"] is None else f"{plan['money']:.4g}",
+            "give --price for a CPU-hour to see it" if plan["money"] is None else in_decimals(plan["money"]),
         ),
         *(("" if row else "Sizes", _size(size)) for row, size in enumerate(plan["sizes"])),
         ("Advice", _advice(plan["recommended"])),
@@ -193,10 +194,10 @@ def describe_plan(plan: StudyPlan) -> str:
 
 def _size(size: ClusterSize) -> str:
     where = count(size["machines"], "new machine") if size["where"] == "cluster" else size["where"]
-    money = "" if size["money"] is None else f", costing {size['money']:.4g}"
+    money = "" if size["money"] is None else f", costing {in_decimals(size['money'])}"
     return (
         f"{where}, {count(size['workers'], 'worker')}: {duration(size['wall_seconds'])}, "
-        f"{size['cpu_seconds'] / 3600:.3g} CPU-hours{money}"
+        f"{in_decimals(size['cpu_seconds'] / 3600, 3)} CPU-hours{money}"
     )
 
 
