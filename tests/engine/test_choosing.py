@@ -1,5 +1,7 @@
 """Users' own objectives, constraints and variations."""
 
+import builtins
+
 import numpy as np
 import pytest
 
@@ -108,7 +110,7 @@ def test_trade_statistics_compound_to_the_equity(tmp_path):
 
 @wfo_dist.strategy(warmup=0)
 def peeks_at_real_bars(bars, fast, slow):
-    if fast == 4 and type(bars.close) is np.ndarray:
+    if fast == 4 and builtins.type(bars.close) is np.ndarray:  # Which a trace does not notice
         return np.roll(bars.close, -2) > np.roll(bars.close, -1)
     return sma(bars.close, slow) < 0
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.strategies.made_up import grid, load
+from tests.strategies.made_up import FIRST_SEED, grid, load
 from wfo_dist import portfolio
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
-from wfo_dist.strategies.portfolios.market import MarketData
+from wfo_dist.strategies.portfolios.market import MarketBars, MarketData
 from wfo_dist.strategies.portfolios.tracing import Trace, trace_portfolio
 
 BARS, SYMBOLS, CELLS = 120, tuple("ABCDEF"), grid(a=[2, 7], count=[2])
@@ -105,7 +105,7 @@ def test_random_strategies_agree(monkeypatch):
     monkeypatch.delattr(PortfolioEvaluator, "_called")
     data = market()
     for seed in range(int(os.environ.get("WFO_RANDOM_RULES", 40))):
-        chance = random.Random(seed)
+        chance = random.Random(FIRST_SEED + seed)
         text = expression(chance, chance.choice(WEIGHTS), 3)
         evaluator = PortfolioEvaluator(written(text), data)
         for row, found in evaluator.weights(CELLS):
@@ -144,14 +144,29 @@ def test_a_strategy_cannot_tell_that_it_is_traced():
         except Exception:
             return market.frame() * 0
 
-    def checking(market):
-        return market.frame() > 50 if isinstance(market.frame(), pd.DataFrame) else None
+    class Columns:
+        def has(self, market, name):
+            try:
+                return market[name] is not None
+            except KeyError:
+                return False
 
-    assert "closed=" in trace_portfolio(load(portfolio(careful)), Trace(), {})
+    def asking(market):
+        return market.close * Columns().has(market, "vix")
+
+    def checking(market):
+        arrays = market.close, market.live, market.top(market.close * 2, 1)
+        is_usual = isinstance(market, MarketBars) and all(isinstance(each, np.ndarray) for each in arrays)
+        return market.frame() > 50 if is_usual and isinstance(market.frame(), pd.DataFrame) else None
+
+    assert "exceptions: except Exception:" in trace_portfolio(load(portfolio(careful)), Trace(), {})
+    assert "exceptions: except KeyError:" in trace_portfolio(load(portfolio(asking)), Trace(), {})
+    for test in ("type(m.close) is np.ndarray", "isinstance(m.frame().rolling(a), int)"):
+        assert "line 1 cannot be traced" in trace_portfolio(written(f"m.close * ({test})"), Trace(), CELLS[0])
     assert type(trace_portfolio(load(portfolio(checking)), Trace(), {})) is not str
 
 
-def test_a_swallowed_refusal_and_an_edit_under_a_window_end_the_trace():
+def test_a_bare_handler_and_an_edit_under_a_window_end_the_trace():
     def swallowing(market):
         weights = market.frame() / 500
         try:
@@ -165,5 +180,5 @@ def test_a_swallowed_refusal_and_an_edit_under_a_window_end_the_trace():
         moves *= -1
         return window.mean()
 
-    assert "clip(upper" in trace_portfolio(load(portfolio(swallowing)), Trace(), {})
+    assert "except BaseException" in trace_portfolio(load(portfolio(swallowing)), Trace(), {})
     assert "window.mean()" in trace_portfolio(load(portfolio(editing)), Trace(), {})

@@ -1,6 +1,7 @@
 """Made-up instruments and grids."""
 
 import itertools
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.strategies import load_strategy
 from wfo_dist.study.cells import Cells
+
+FIRST_SEED = int(os.environ.get("WFO_RANDOM_SEED", 0))  # Of the random rules
 
 
 def walk(bars=600, seed=0, symbol="WALK", per_session=1, **extra):

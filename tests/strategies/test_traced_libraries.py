@@ -1,12 +1,14 @@
 """Rules in pandas and TA-Lib are traced to exactly what plain calls give, or else are called plainly."""
 
 import os
+import pickle
 import random
 import re
 import sys
 import threading
 import tracemalloc
 from copy import deepcopy
+from functools import partial
 from inspect import signature
 
 import numpy as np
@@ -17,7 +19,7 @@ from numpy.testing import assert_array_equal
 import wfo_dist
 from benchmarks.typed import RULES
 from tests.bars import daily_bars
-from tests.strategies.made_up import grid, load, swept, walk
+from tests.strategies.made_up import FIRST_SEED, grid, load, swept, walk
 from tests.studies import small_study
 from wfo_dist import Orders, indicators, stop
 from wfo_dist.bits import unpacked
@@ -25,6 +27,7 @@ from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.decorators import frozen
 from wfo_dist.report.terminal import describe_result
 from wfo_dist.strategies import Evaluator, check_causality, traced_warmup, tracing_of, warmup_bars
+from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.tracing import pandas_kernels
 from wfo_dist.strategies.tracing.library_steps import TALIB_FUNCTIONS
 
@@ -57,7 +60,8 @@ def is_traced(rule, cells=CELLS, instrument=WALK):
 
 
 def written(*lines):
-    scope = dict(SCOPE)
+    scope = SCOPE | {"Careful": Careful, "derived": Derived(), "Quiet": Quiet, "Bars": Bars}
+    scope |= {"column": partial(Careful.column, None), "kind_of": type}
     exec("\n    ".join(["def rule(bars, a, b, k):", "df = bars.frame", *lines]), scope)
     return scope["rule"]
 
@@ -73,6 +77,31 @@ def located(mask, value, other_mask, other_value):
     df.loc[mask, "x"] = value
     df.loc[other_mask, "x"] = other_value
     return df["x"]
+
+
+class Careful:
+    def column(self, df, name):
+        try:
+            df[name]
+        except KeyError:
+            return -df.close
+        return df.close
+
+    def close(self, df):
+        return df.close
+
+
+class Derived(Careful):
+    def column(self, df, name):
+        return super().column(df, name)
+
+
+class Quiet:
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *_):
+        return True
 
 
 SCOPE |= {"put": put, "located": located}
@@ -145,6 +174,7 @@ FORMS = {
             "({real}.values < {real})",
             "hold({flag}, {flag})",
             "({flag} & (df.index.minute < 30))",
+            "({real} > df.index.minute % {n} - df.index.hour)",
             "{flag}.cummax()",
         ],
     ],
@@ -178,9 +208,9 @@ def expression(chance, kind, depth):
 
 
 def test_random_rules_agree():
-    """Set WFO_RANDOM_RULES to try more."""
+    """Set WFO_RANDOM_RULES to try more, and WFO_RANDOM_SEED to try others."""
     count, traced = int(os.environ.get("WFO_RANDOM_RULES", 60)), 0
-    for seed in range(count):
+    for seed in range(FIRST_SEED, FIRST_SEED + count):
         chance = random.Random(seed)
         kind = chance.choice(["flag", "flag", "held", "held", "whole", "object", "real"])
         text = expression(chance, kind, 3) + ".clip(-9, 9)" * (kind == "real")
@@ -219,6 +249,16 @@ EDITS = [
     ["import pandas", "from talib import SMA", "return SMA(pandas.Series(bars.close), a) > bars.open"],
     ["return x if isinstance(x, pd.Series) and not isinstance(bars.close, pd.Series) else -x"],
     ["return talib.CDLENGULFING(df.open, df.high, df.low, df.close) / 100 * up"],
+    ["h = df.index.minute", "g = h", "g += a", "return h + 100 * g"],
+    ["h = (bars.close + abs(df.index.minute * 2)).copy()", "g = h", "g *= a", "return h - g"],
+    ["h = np.maximum(df.index.minute, a).astype(bool)", "g = h", "g &= up.values", "return h"],
+    ["h = df.index.minute > a", "g = h", "g &= up.values", "return h"],
+    ["h = np.where(up, df.index.minute // a, 0)", "g = h", "g += df.index.hour", "return h"],
+    ["h = np.array(df.index.minute)", "g = h", "g += a", "return h + np.asarray(df.index.day)"],
+    ["h = df.index.day + 1", "return x * isinstance(h, pd.Index) + isinstance(h, np.ndarray)"],
+    ["return x * isinstance(df.index, pd.DatetimeIndex) * isinstance(bars, Bars)"],
+    ["if not isinstance(x, pd.Series):", " raise TypeError(type(x))", "return x"],
+    ["return Careful().close(df).diff(a)"],
 ]
 
 
@@ -238,6 +278,16 @@ def test_edits_and_other_names_for_a_series_are_followed(lines):
         ["return up.astype(int) & df.mood.notna() * 2"],
         ["return x.rolling('1D').mean()"],
         ["return x * (len(bars) == 5)"],
+        ["h = df.index.minute", "z = np.asarray(h)", "z += 1", "return h"],
+        ["return np.clip(60 // df.index.minute, 0, 9)"],
+        ["return df.index.minute & up.values"],
+        ["return x * isinstance(len(bars), int)"],
+        ["return x * isinstance(x.rolling(a), pd.api.typing.Rolling)"],
+        ["return x if type(x) is pd.Series else -x"],
+        ["return Careful().column(df, 'vix')"],
+        ["return derived.column(df, 'vix')"],
+        ["return column(df, 'vix')"],
+        ["with Quiet(): x = x.between(0, k, 'left')", "return x"],
         ["talib.get_unstable_period('EMA')", "return talib.EMA(x, a)"],
         ["try: return x.rolling(a, closed='left').mean()", "except: return np.zeros(len(bars))"],
         ["try: df['vix']", "except KeyError: return x", "return -x"],
@@ -260,10 +310,21 @@ def test_what_a_trace_could_get_wrong_is_called_plainly(lines):
     assert not is_traced(written(*FIRST, *lines))
 
 
+def test_a_handler_in_a_method_is_named_on_a_worker_too():
+    rule, outer = load(written("return derived.column(df, 'vix')")), sys.gettrace()
+    for each in (rule, pickle.loads(pickle.dumps(rule))):
+        reason = tracing_of(each, CELLS, 0, None)["reason"]
+        assert re.fullmatch(
+            r"test_traced_libraries.py, line \d+ catches exceptions: except KeyError:", reason
+        )
+    assert sys.gettrace() is outer
+
+
 def test_a_wrong_trace_is_noticed_though_the_corners_of_the_grid_never_trade():
     rule = load(
         written(
-            "x = df.close", "return x.shift(a) > x.shift(b) * (1 if type(x) is pd.Series else 1 + abs(a - b))"
+            "x = df.close",
+            "return x.shift(a) > x.shift(b) * (1 if kind_of(x) is pd.Series else 1 + abs(a - b))",
         )
     )
     evaluator, cells = Evaluator(rule, WALK), grid(a=range(2, 10), b=range(2, 10), k=[0])

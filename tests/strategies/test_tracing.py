@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import wfo_dist
 from tests.bars import daily_bars
-from tests.strategies.made_up import grid, load, pair, swept, walk
+from tests.strategies.made_up import FIRST_SEED, grid, load, pair, swept, walk
 from tests.studies import small_study
 from wfo_dist import indicators
 from wfo_dist.bits import unpacked
@@ -138,7 +138,7 @@ def expression(chance, kind, depth):
 
 
 def test_random_rules_agree():
-    chance, traced = random.Random(0), 0
+    chance, traced = random.Random(FIRST_SEED), 0
     cells, instrument = grid(a=[2, 5, 9], b=[3, 5, 30], k=[-0.5, 0.0, 1.0, 1.5]), WALK.take(slice(1101))
     for _ in range(150):
         form = chance.choice(["{flag}", "{whole}", "np.clip({real}, -9, 9) * k", "{whole} * 1.0"])

@@ -191,7 +191,7 @@ class Frame(StandIn):
         return self._step.across(AcrossRows(method), named)
 
 
-class _Window:
+class _Window(StandIn):
     def __init__(self, frame: Frame, kind: str, settings: dict[str, Any]) -> None:
         self._frame, self._taken, self._kind, self._settings = frame, frame._step, kind, settings
 
@@ -199,6 +199,9 @@ class _Window:
         self._frame._require(method in _WINDOW_METHODS[self._kind] and self._frame._step is self._taken)
         action = DownColumns(((self._kind, tuple(self._settings)), (method, ())))
         return _strict(lambda: self._frame._down(action, *self._settings.values()))
+
+    def _untraceable(self) -> Untraceable:
+        return Untraceable()
 
 
 def _strict(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from wfo_dist.strategies.portfolios.cross_section import HELPERS, CrossSection, 
 from wfo_dist.strategies.portfolios.frames import Frame, Shift
 from wfo_dist.strategies.portfolios.market import MEMO_BYTES, UNMASKED_CLOSE, MarketBars, MarketData
 from wfo_dist.strategies.portfolios.weights import Weights, leaders, listed
+from wfo_dist.strategies.tracing.detection import undetected
 from wfo_dist.strategies.tracing.graph import Untraceable, latest_refusal, why_it_raised
 from wfo_dist.study.cells import Parameters
 
@@ -46,6 +47,7 @@ class Step(Placeholder, NDArrayOperatorsMixin):
     """A table by [bar, symbol] that has not been worked out yet."""
 
     ndim = 2
+    __class__ = np.ndarray  # type: ignore[assignment]  # What `isinstance` is told
     __array__ = __bool__ = __len__ = __iter__ = __getitem__ = __setitem__ = __getattr__ = __float__ = _refuse
 
     def __init__(self, trace: "Trace", kind: int, action: Any, arguments: Sequence[Any], named: Any) -> None:
@@ -81,6 +83,7 @@ class Step(Placeholder, NDArrayOperatorsMixin):
 class Trace:
     """Stands for the market. Its symbols and its size are not to be had, since they tell of later listings."""
 
+    __class__ = MarketBars  # type: ignore[assignment]
     __len__ = __contains__ = _refuse
     inverse_volatility = MarketBars.inverse_volatility
 
@@ -140,7 +143,7 @@ def trace_portfolio(strategy: Strategy, trace: Trace, parameters: Parameters) ->
     if strategy.is_fitted:
         return "it has a fitted step"
     try:
-        with activity.calling(strategy.name, "", parameters):
+        with activity.calling(strategy.name, "", parameters), undetected(strategy.source, Untraceable):
             result = (context := Context()).run(strategy.declared.function, trace, **parameters)
     except Untraceable as failure:
         return failure.reason

@@ -5,7 +5,7 @@ from typing import Any
 
 from wfo_dist.strategies.tracing.graph import Trace
 from wfo_dist.strategies.tracing.library_steps import TimeStep
-from wfo_dist.strategies.tracing.symbols import Selection, StandIn, Symbol
+from wfo_dist.strategies.tracing.symbols import INDEX, Selection, StandIn, Symbol
 
 BY_TIME, BY_NUMBER = "time", "number"  # The index of `bars.frame`, and 0, 1, 2...
 _TIME_FIELDS = (
@@ -35,11 +35,17 @@ class IndexSymbol(StandIn):
     def __init__(self, trace: Trace, kind: str) -> None:
         self._trace, self._kind = trace, kind
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        import pandas as pd
+
+        return pd.DatetimeIndex if self._kind == BY_TIME else pd.RangeIndex
+
     def __getattr__(self, name: str) -> Symbol:
         trace = self._trace
         if self._kind != BY_TIME or name not in _TIME_FIELDS:
             raise trace.abandon()
-        return Symbol(trace, trace.apply(TimeStep(name), [trace.column(None, "time", "M8[us]")], True))
+        return Symbol(trace, trace.apply(TimeStep(name), [trace.column(None, "time", "M8[us]")], True), INDEX)
 
 
 class Indexer(StandIn):

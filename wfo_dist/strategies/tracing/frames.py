@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.strategies.bars import PRICE_COLUMNS
+from wfo_dist.strategies.bars import PRICE_COLUMNS, Bars
 from wfo_dist.strategies.tracing.accessors import BY_NUMBER, BY_TIME, IndexSymbol
 from wfo_dist.strategies.tracing.graph import Trace
 from wfo_dist.strategies.tracing.library_steps import RowStep
@@ -24,6 +24,8 @@ from wfo_dist.strategies.tracing.symbols import (
 
 class SymbolicBars(StandIn):
     """Bars of no particular instrument or length."""
+
+    __class__ = Bars
 
     def __init__(self, trace: Trace, legs: int, leg: int | None = None) -> None:
         self._trace, self._leg = trace, leg

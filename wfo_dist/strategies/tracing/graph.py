@@ -28,11 +28,11 @@ class Untraceable(BaseException):
     """Ends a trace. `names` are the parameters whose real values might let another go further."""
 
     def __init__(self, names: frozenset[str] = frozenset(), reason: str = "") -> None:
-        self.names, self.reason = names, reason or _line_at_fault()
+        self.names, self.reason = names, reason or _running_line()
         latest_refusal.set(self.reason)
 
 
-def _line_at_fault() -> str:
+def _running_line() -> str:
     """The innermost of the user's lines that are running within a trace."""
     inside = takewhile(lambda each: each[0].f_code.co_name not in _TRACERS, walk_stack(sys._getframe()))
     return _users_line(inside) or "it does something that cannot be traced"
@@ -46,9 +46,13 @@ def why_it_raised(error: BaseException) -> str:
 def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
     for frame, number in frames:
         if not ((file := frame.f_code.co_filename).endswith((".pyx", ".pxi")) or is_library_file(file)):
-            text = linecache.getline(file, number).strip()
-            return f"{Path(file).name}, line {number} cannot be traced" + (f": {text:.200}" if text else "")
+            return line_at_fault(file, number)
     return None
+
+
+def line_at_fault(file: str, number: int, fault: str = "cannot be traced") -> str:
+    text = linecache.getline(file, number).strip()
+    return f"{Path(file).name}, line {number} {fault}" + (f": {text:.200}" if text else "")
 
 
 @dataclass(frozen=True, eq=False, slots=True)

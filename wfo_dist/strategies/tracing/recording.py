@@ -11,6 +11,7 @@ from wfo_dist.activity import calling
 from wfo_dist.indicators.memo import active_memo
 from wfo_dist.strategies.definition import FITTED, Strategy
 from wfo_dist.strategies.orders import Orders
+from wfo_dist.strategies.tracing.detection import undetected
 from wfo_dist.strategies.tracing.frames import SymbolicBars
 from wfo_dist.strategies.tracing.graph import STEP_ERRORS, Trace, TraceNode, Untraceable, why_it_raised
 from wfo_dist.strategies.tracing.levels import simplest_target
@@ -51,7 +52,7 @@ def _record(
         arguments[FITTED] = Symbol(trace, TraceNode(1.0, source=FITTED, parameters=names))
     function, outer = StandIns(trace).of(strategy.declared.function), active_memo.set(None)
     try:
-        with calling(strategy.name, "any instrument", parameters):
+        with calling(strategy.name, "any instrument", parameters), undetected(strategy.source, trace.abandon):
             return function(SymbolicBars(trace, legs), **arguments)
     except (Exception, SystemExit) as error:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)][1:]

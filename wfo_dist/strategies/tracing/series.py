@@ -22,6 +22,7 @@ from wfo_dist.strategies.tracing.library_steps import Calls, PandasStep
 from wfo_dist.strategies.tracing.symbols import (
     ARITHMETIC,
     OPERATORS,
+    WHOLE_DIVISIONS,
     Labelled,
     Selection,
     StandIn,
@@ -36,7 +37,6 @@ from wfo_dist.strategies.tracing.symbols import (
 _FLOAT, _WHOLE = np.dtype(np.float64), np.dtype(np.int64)
 _LOGIC = (operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _LOGIC += (np.logical_and, np.logical_or, np.logical_xor)  # type: ignore[assignment]
-_WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.remainder)
 _KEEP_NAN = (operator.add, operator.sub, operator.mul, operator.truediv)
 _ON_OBJECTS = (operator.and_, operator.or_, operator.invert, operator.eq, operator.ne)
 _NAMED_OPERATORS = {name: name for name in ("add", "sub", "mul", "truediv", "pow", "abs")}
@@ -293,7 +293,7 @@ class SeriesSymbol(Labelled, Placeholder):
         # pandas has its own rules for logic on numbers, and for whole division by zero.
         if function in _LOGIC and any(node.dtype != bool for node in nodes):
             raise trace.abandon()
-        if function in _WHOLE_DIVISIONS and (nodes[1].is_series or operands[1] == 0):
+        if function in WHOLE_DIVISIONS and (nodes[1].is_series or operands[1] == 0):
             raise trace.abandon()
         result = self._array._apply(function, operands)
         if result._node.dtype != self._expected(function, *operands).dtype:

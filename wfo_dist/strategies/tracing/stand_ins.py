@@ -3,14 +3,11 @@
 No module is patched. The trace calls copies of the user's functions, in whose globals those names mean ours.
 """
 
-import dis
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
-from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +18,17 @@ from wfo_dist.strategies.tracing.frames import FrameSymbol, SymbolicBars
 from wfo_dist.strategies.tracing.graph import Trace
 from wfo_dist.strategies.tracing.library_steps import TALIB_FUNCTIONS, TalibStep, part
 from wfo_dist.strategies.tracing.series import SeriesSymbol
-from wfo_dist.strategies.tracing.symbols import Labelled, Length, StandIn, Symbol, full, is_a, node_of
+from wfo_dist.strategies.tracing.symbols import (
+    INDEX,
+    VIEW,
+    Labelled,
+    Length,
+    StandIn,
+    Symbol,
+    full,
+    is_a,
+    node_of,
+)
 from wfo_dist.strategies.user_code.places import is_library, is_library_file
 
 _LIBRARIES = ("numpy", "pandas", "talib", "talib.func")
@@ -57,9 +64,6 @@ class StandIns:
         if kind is Declared or (kind is FunctionType and value.__code__ is _INDICATOR_WRAPPER):
             return self.of(value.__wrapped__)
         if kind is FunctionType and not is_library_file(value.__code__.co_filename):
-            code = value.__code__
-            if line := _line_of_handler(code):
-                return partial(self._refuse, f"{Path(code.co_filename).name}, line {line} catches exceptions")
             return self._copy(value)
         if kind.__name__.endswith(("function", "function_or_method")) and str(
             getattr(value, "__module__", "")
@@ -71,10 +75,6 @@ class StandIns:
             if any(new is not old for old, new in zip(olds, news, strict=True)):
                 return dict(zip(value, news, strict=True)) if kind is dict else kind(news)
         return value
-
-    def _refuse(self, reason: str, /, *_: Any, **__: Any) -> NoReturn:
-        """Stand-ins raise where real values would not, and the reverse, so a handler could take the wrong path."""
-        raise self._trace.abandon(reason=reason)
 
     def _copy(self, function: Any) -> Any:
         real = function.__globals__
@@ -110,17 +110,6 @@ def _holds_code(cell: CellType) -> bool:
         return callable(cell.cell_contents) or type(cell.cell_contents) is ModuleType
     except ValueError:  # It is still empty.
         return False
-
-
-def _line_of_handler(code: CodeType) -> int | None:
-    """Of the first `except`, `finally` or `with suppress` in a function, or in one that it defines."""
-    for entry, step in pairwise(dis.get_instructions(code) if code.co_exceptiontable else ()):
-        if entry.opname == "PUSH_EXC_INFO" and (
-            step.opname != "WITH_EXCEPT_START" or "suppress" in code.co_names
-        ):
-            return (step.positions and step.positions.lineno) or code.co_firstlineno
-    inner = (_line_of_handler(each) for each in code.co_consts if type(each) is CodeType)
-    return next(filter(None, inner), None)
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -180,6 +169,8 @@ def _as_array(trace: Trace, values: Any, dtype: Any = None) -> Symbol:
         return values.to_numpy(dtype)
     if type(values) is not Symbol:
         raise trace.abandon()
+    if values._role == INDEX:
+        values = Symbol(trace, values._node, VIEW)
     return values if dtype is None or values._node.dtype == dtype else values.astype(dtype)
 
 

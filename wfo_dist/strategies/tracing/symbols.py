@@ -13,6 +13,9 @@ from wfo_dist.strategies.tracing.levels import after, always, cases_of, conditio
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 OPERATORS = (*ARITHMETIC, "lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
+WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.remainder)
+# What a series may be besides an array of its own: a pandas Index such as `index.hour`, or an array on its memory.
+INDEX, VIEW = "index", "view"
 _NEEDS_REAL_VALUE = (
     "array getattr getitem setitem delitem iter len contains hash index int float bool eq ne repr str format "
     "reduce_ex"
@@ -36,6 +39,11 @@ class StandIn:
 
     __slots__ = ("_trace",)
     _trace: Trace
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` asks for."""
+        raise self._untraceable()
 
     def _untraceable(self) -> Untraceable:
         return self._trace.abandon()
@@ -117,12 +125,12 @@ def assigned(trace: Trace, value: Any, mask: TraceNode) -> Any:
 
 
 class Symbol(StandIn, Placeholder):
-    """An array or a number."""
+    """An array or a number, unless it has another `role`."""
 
-    __slots__ = ("_node",)
+    __slots__ = ("_node", "_role")
 
-    def __init__(self, trace: Trace, node: TraceNode) -> None:
-        self._trace, self._node = trace, node
+    def __init__(self, trace: Trace, node: TraceNode, role: str = "") -> None:
+        self._trace, self._node, self._role = trace, node, role
 
     def record(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         for argument in arguments:
@@ -140,14 +148,17 @@ class Symbol(StandIn, Placeholder):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        """What `isinstance` asks for."""
+        if self._role == INDEX:
+            import pandas as pd
+
+            return pd.Index
         return np.ndarray if self._node.is_series else self._assume(type)
 
     def astype(self, dtype: Any) -> "Symbol":
         return self._apply(astype, (self, np.dtype(dtype).str))
 
     def copy(self) -> "Symbol":
-        return Symbol(self._trace, self._node)
+        return Symbol(self._trace, self._node, INDEX if self._role == INDEX else "")
 
     def __bool__(self) -> bool:
         return bool(self._assume(bool))
@@ -163,7 +174,7 @@ class Symbol(StandIn, Placeholder):
     def __setitem__(self, key: Any, value: Any) -> None:
         trace, dtype = self._trace, self._node.dtype
         mask = mask_of(trace, key)
-        if is_a(value, Labelled) or trace.may_be_whole([self._node]):
+        if self._role or is_a(value, Labelled) or trace.may_be_whole([self._node]):
             raise trace.abandon()
         value = assigned(trace, value, mask)
         # NumPy would refuse a number that whole numbers cannot hold, such as NaN, in some cells only.
@@ -196,10 +207,12 @@ class Symbol(StandIn, Placeholder):
         if function in _TELL_ZEROS_APART and trace.may_be_whole(read):
             raise trace.abandon()
         node = trace.apply(function, inputs, is_indicator)
+        has_index = not is_indicator and any(map(_is_index, arguments))
+        role = _role_in_pandas(trace, function, arguments, node) if has_index else ""
         tests_numbers = node.dtype == bool and any(each.is_series and each.dtype != bool for each in inputs)
         if tests_numbers and not is_indicator and (cases := cases_of(trace, inputs)):
             node = condition_for(trace, cases[0], function(*cases[1]))
-        return Symbol(trace, node)
+        return Symbol(trace, node, role)
 
     def _assume(self, test: Callable[[Any], Any]) -> Any:
         if self._node.is_series or FITTED in self._node.parameters:
@@ -208,6 +221,23 @@ class Symbol(StandIn, Placeholder):
 
     def _untraceable(self) -> Untraceable:
         return self._trace.abandon(frozenset() if self._node.is_series else self._node.parameters)
+
+
+def _is_index(value: Any) -> bool:
+    return type(value) is Symbol and value._role == INDEX
+
+
+def _role_in_pandas(trace: Trace, function: Any, arguments: Sequence[Any], result: TraceNode) -> str:
+    """Of the result of a step on an Index. pandas has its own rules for logic, and for whole division by zero."""
+    import pandas as pd
+
+    if function in WHOLE_DIVISIONS and (node_of(trace, arguments[1]).is_series or arguments[1] == 0):
+        raise trace.abandon()
+    samples = ((node_of(trace, each).sample, _is_index(each)) for each in arguments)
+    real = trace.call(function, *(pd.Index(sample) if is_index else sample for sample, is_index in samples))
+    if real.dtype != result.dtype:
+        raise trace.abandon()
+    return INDEX if isinstance(real, pd.Index) else ""
 
 
 def is_elementwise(ufunc: Any, method: str, options: Any) -> bool:
@@ -256,10 +286,10 @@ def _define_operators(name: str) -> None:
         return NotImplemented if other and is_a(other[0], Labelled) else self._apply(function, (self, *other))
 
     def in_place(self: Symbol, other: Any) -> Any:
-        if not self._node.is_series:
+        if not self._node.is_series or self._role == INDEX:  # These cannot change, so only the name does.
             return forward(self, other)
         result = self._apply(function, (self, other))
-        if result._node.dtype != self._node.dtype or is_a(other, Labelled):
+        if self._role or result._node.dtype != self._node.dtype or is_a(other, Labelled):
             raise self._trace.abandon()
         self._node = result._node  # Every other name for this array sees the change too.
         return self

@@ -43,7 +43,7 @@ _BOOKKEEPING = re.compile(
 
 
 class Fingerprint:
-    """`code` is the digest. `modules` and `compiled` are the user's modules and numba functions in it.
+    """`code` is the digest. `modules`, `reached` and `compiled` are the user's modules, code and numba functions in it.
 
     Library code counts by name, except in the package `own`. `code` is a permanent identity, so what goes into
     it must never change: tests/ledger/test_identity.py pins it.
@@ -53,6 +53,7 @@ class Fingerprint:
         self._own = None if own in _UNVERSIONED or hasattr(value, "get_params") else own
         self._seen: dict[int, tuple[Any, Any]] = {}
         self.modules: set[ModuleType] = set()
+        self.reached: list[CodeType] = []
         self.compiled: list[Any] = []
         self._packages: set[str] = set()
         self.code = digest(self._describe(value))
@@ -146,6 +147,7 @@ class Fingerprint:
         names, imports = _references(function.__code__)
         self._packages.update(name.partition(".")[0] for name, _, level in imports if not level)
         for code in nested_code(function.__code__):
+            self.reached.append(code)
             watch_if_reader(code, names)
         if names & {"globals", "eval", "exec"}:
             names = set(scope)

@@ -6,7 +6,7 @@ import io
 import marshal
 import pickle
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -29,13 +29,14 @@ class UserCode:
     """`value` is the user's object, and `code` its permanent identity.
 
     Results are cached under `cache_key`, which also changes with the libraries that it calls.
-    `portable` is set if `code` depends on the version of Python.
+    `portable` is set if `code` depends on the version of Python. `reached` is all the user's code that it can run.
     """
 
     name: str
     value: Any
     code: str
     cache_key: str
+    reached: Sequence[CodeType] = field(repr=False)
     _recipe: Callable[[], tuple[Any, ...]] = field(repr=False)
     _originals: Mapping[str, str] = field(default_factory=dict, repr=False)
     portable: str | None = None
@@ -111,6 +112,7 @@ def _from_bundle(bundle: Bundle, module: str, name: str) -> UserCode:
         value,
         found.code,
         found.cache_key,
+        found.reached,
         lambda: recipe,
         importer.originals,
         Portable.code_if_needed(found, value),
@@ -138,6 +140,7 @@ def _from_library(module: str, name: str) -> UserCode:
         value,
         code,
         found.cache_key,
+        found.reached,
         lambda: (_restore_library, (module, name, code)),
         portable=None if is_built_in else Portable.code_if_needed(found, value),
     )
@@ -156,13 +159,22 @@ def _from_object(value: Any) -> UserCode:
     found = _identify(value)
     recipe = cache(lambda: (_restore_object, (name, _pickle(name, value, found.modules), found.code)))
     return UserCode(
-        name, value, found.code, found.cache_key, recipe, portable=Portable.code_if_needed(found, value)
+        name,
+        value,
+        found.code,
+        found.cache_key,
+        found.reached,
+        recipe,
+        portable=Portable.code_if_needed(found, value),
     )
 
 
 @lru_cache(maxsize=16)
 def _restore_object(name: str, pickled: bytes, code: str) -> UserCode:
-    return UserCode(name, pickle.loads(pickled), code, "", lambda: (_restore_object, (name, pickled, code)))
+    value = pickle.loads(pickled)
+    return UserCode(
+        name, value, code, "", Fingerprint(value).reached, lambda: (_restore_object, (name, pickled, code))
+    )
 
 
 def _pickle(name: str, value: Any, modules: set[ModuleType]) -> bytes:
