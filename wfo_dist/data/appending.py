@@ -20,7 +20,7 @@ from wfo_dist.data.opens import LOOKS_BACK
 from wfo_dist.data.preparing import prepare
 from wfo_dist.data.reading.rows import Rows, read_rows
 from wfo_dist.data.reading.text import Bytes, text_table
-from wfo_dist.data.records import SEALED_EVERY, BarRecord, fields_of, session_hashes
+from wfo_dist.data.records import SEALED_EVERY, BarRecord, fields_of, session_hashes, shared_sessions
 from wfo_dist.data.sessions import SIZED_ON
 from wfo_dist.data.splits import VOLUMES_AFTER
 from wfo_dist.data.suspects import events_of, of_kind
@@ -135,7 +135,7 @@ def _with_rows(record: BarRecord, rows: Rows, settings: DataSettings) -> BarReco
     return replace(
         record,
         tail=np.concatenate((record.tail, [field[known:] for field in fields_of(bars)]), axis=1),
-        sessions=np.concatenate((record.sessions, bars.sessions[known:]), dtype=np.int32),
+        sessions=shared_sessions(np.concatenate((record.sessions, bars.sessions[known:]), dtype=np.int32))[0],
         hashes=np.concatenate((record.hashes, np.cumsum(hashes[known:]) + record.hashes[-1])),
         events=np.concatenate((record.events[record.events[:, 0] <= last], events[events[:, 0] > last])),
     )

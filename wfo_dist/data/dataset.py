@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from wfo_dist.data.ingest import Ingested, ingest
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.data.joining import joined, own_columns, refuse_unlike_periods, split_legs
 from wfo_dist.data.reading.names import ROLL_LIKE, plain
-from wfo_dist.data.records import BarRecord, BarsLost, session_hashes
+from wfo_dist.data.records import BarRecord, BarsLost, session_hashes, shared_sessions
 from wfo_dist.data.sessions import size_name
 from wfo_dist.data.suspects import Suspect, date_text, of_kind, suspects_in
 from wfo_dist.errors import DataError, some, suggestion
@@ -65,7 +65,7 @@ class InstrumentEntry:
 
     @cached_property
     def sessions(self) -> Days:
-        return _days(self.record.sessions.tobytes())
+        return shared_sessions(self.record.sessions)[1]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -88,14 +88,6 @@ class InstrumentEntry:
             return _instrument(self.symbol, bars)
         legs = tuple(map(_instrument, self.legs, split_legs(bars, len(self.legs))))
         return replace(legs[0], symbol=self.symbol, legs=legs)
-
-
-@lru_cache(maxsize=16)
-def _days(sessions: bytes) -> Days:
-    """Instruments often have the same sessions, and then share one array."""
-    days = np.frombuffer(sessions, np.int32).astype(np.int64).view("M8[D]")
-    days.flags.writeable = False
-    return days
 
 
 def _instrument(symbol: str, bars: SymbolBars) -> Instrument:

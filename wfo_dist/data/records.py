@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats, Hashes, Ints
+from wfo_dist.arrays import Array, Days, Floats, Hashes, Ints
 from wfo_dist.data.bars import SymbolBars
 from wfo_dist.data.suspects import events_of
 from wfo_dist.errors import StoreError
@@ -152,17 +152,24 @@ def save(bars: SymbolBars, origin: str, store: Store, earlier: BarRecord | None)
         bars.notes,
         tuple(chunks),
         np.array([field[rows:] for field in fields]),
-        _shared(bars.sessions.astype(np.int32).tobytes()),
+        shared_sessions(bars.sessions)[0],
         None if len(bars.sessions) == len(bars.time) else bars.ends,
         hashes,
         events_of(bars),
     )
 
 
+def shared_sessions(sessions: Array) -> tuple[Array, Days]:
+    """As a record holds them, and as dates. Instruments often have the same sessions, and then share both."""
+    return _shared(sessions.astype(np.int32, copy=False).tobytes())
+
+
 @lru_cache(maxsize=16)
-def _shared(sessions: bytes) -> Array:
-    """Instruments often have the same sessions, and then share one array."""
-    return np.frombuffer(sessions, np.int32)
+def _shared(sessions: bytes) -> tuple[Array, Days]:
+    numbers = np.frombuffer(sessions, np.int32)
+    days = numbers.astype(np.int64).view("M8[D]")
+    days.flags.writeable = False
+    return numbers, days
 
 
 def fields_of(bars: SymbolBars) -> list[Ints]:

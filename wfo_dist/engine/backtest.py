@@ -14,7 +14,7 @@ from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger
 from wfo_dist.results.outcome import Account, Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.results.summary import build_result
+from wfo_dist.results.summary import build_result, build_summary
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.scoring.scorer import open_sweep
 from wfo_dist.search.schedule import Selection, Surface, choices_by_symbol
@@ -92,7 +92,7 @@ def _backtest(request: Request, job: Job) -> Result:
             *ledger.holdout_notes(job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item()),
         ],
     }
-    result = build_result(job, outcome, ledger, entries)
+    result = build_result(build_summary(job, outcome, ledger, entries), outcome)
     result.summary["work"] = plain(
         {"computed": len(outcome.accounts), "reused": 0, "new_store": is_new_store} | request.meter.usage()
     )

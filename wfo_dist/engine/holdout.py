@@ -19,6 +19,7 @@ from wfo_dist.results import tables
 from wfo_dist.results.figures import performance, without_doubtful
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
+from wfo_dist.schemas import Summary
 from wfo_dist.version import ARITHMETIC_VERSION, mends_since, word_of_mends
 
 _FROM_THE_RUN: Final = (
@@ -77,13 +78,13 @@ def _holdout(request: Request, start: date, force: bool, verify: bool) -> Result
     )
 
 
-def _judged(run: Result, outcome: Outcome, look: Look, ledger: Ledger, is_new_store: bool) -> dict[str, Any]:
+def _judged(run: Summary, outcome: Outcome, look: Look, ledger: Ledger, is_new_store: bool) -> dict[str, Any]:
     """The run's held-back sessions, judged alone."""
     job, held_back = outcome.job, outcome.sessions >= np.datetime64(look.first_session)
     series = series_of(outcome, load_benchmarks(job)).take(held_back)
     columns = {"session": series.sessions, "return": series.returns, "buy_and_hold": series.held}
     columns |= tables.rate_column(job, series.sessions)
-    standing = ledger.standing(run.summary["specification"], (look.first_session, look.last_session))
+    standing = ledger.standing(run["specification"], (look.first_session, look.last_session))
     with one_thread():
         verdict, reasons, evidence = judge(job, series, standing, is_holdout=True)
         evidence |= describe(series, job.study)
@@ -96,7 +97,7 @@ def _judged(run: Result, outcome: Outcome, look: Look, ledger: Ledger, is_new_st
         notes.append(
             f"These sessions were not unseen: results on them exist for {others:,} other specification(s)."
         )
-    summary = {name: run.summary[name] for name in _FROM_THE_RUN} | {
+    summary = {name: run[name] for name in _FROM_THE_RUN} | {
         "oos": {
             "first_session": series.sessions[0],
             "last_session": series.sessions[-1],

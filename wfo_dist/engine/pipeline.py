@@ -29,7 +29,8 @@ from wfo_dist.ledger import Ledger
 from wfo_dist.machine import local_cores
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.results.summary import build_result
+from wfo_dist.results.summary import build_result, build_summary
+from wfo_dist.schemas import Summary
 from wfo_dist.search.one_pass_schedule import share_sweeps
 from wfo_dist.store import Store
 from wfo_dist.study.study import Study
@@ -123,7 +124,7 @@ def retry_on_cache_loss(attempt: Callable[[bool], Answer]) -> Answer:
 
 
 def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
-    return run_with_outcome(request, job, varied, consume=True)[0]
+    return build_result(*run_with_outcome(request, job, varied))
 
 
 def plan_run(
@@ -142,10 +143,8 @@ def plan_run(
     return planned
 
 
-def run_with_outcome(
-    request: Request, job: Job, varied: Sequence[Job] = (), consume: bool = False
-) -> tuple[Result, Outcome]:
-    """With `consume`, the outcome no longer has its instruments' own series."""
+def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> tuple[Summary, Outcome]:
+    """All of a run but its tables."""
     meter, benchmarks = request.meter, load_benchmarks(job)
     walks, work, plan, noise, placement = planned = plan_run(request, job, varied)
     ledger, identities = Ledger(job.store), []
@@ -170,14 +169,13 @@ def run_with_outcome(
         entries |= assess(job, outcome, runner, ledger, identities[0], noise, benchmarks)
         workers = runner.workers
 
-    result = build_result(job, outcome, ledger, entries, consume)
-    summary = result.summary
+    summary = build_summary(job, outcome, ledger, entries)
     for run in plain(runs):
         judged = {name: run["oos"][name] for name in ("sharpe", "sessions", "last_session")}
         verdict = summary["verdict"] if run["specification"] == identities[0] else None
         ledger.record_outcome(run["specification"], judged | {"verdict": verdict})
     summary["work"] = planned.work_done(meter, workers, is_new_store)
-    return result, outcome
+    return summary, outcome
 
 
 def rehearse(like: Study | None = None) -> None:

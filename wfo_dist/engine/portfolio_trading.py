@@ -10,9 +10,9 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.engine.trading import (
+    OwnSeries,
     Wanted,
     along_paths,
-    described_by,
     holding_params,
     own_seconds,
     settle,
@@ -30,7 +30,7 @@ from wfo_dist.search.schedule import Selection
 from wfo_dist.simulation.fills import REBALANCE, SIZE
 from wfo_dist.simulation.portfolio.account import run_portfolio
 from wfo_dist.simulation.portfolio.state import SETTLED, Accounts, Targets
-from wfo_dist.simulation.record import BAR, Record
+from wfo_dist.simulation.record import BAR
 from wfo_dist.simulation.shared_record import Filled, SharedRecord, record_of
 from wfo_dist.strategies.portfolios.causality import check_portfolio, check_seconds, is_traced
 from wfo_dist.strategies.portfolios.definition import Learned
@@ -124,6 +124,7 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
     market.release()
 
     plan, accounts = shared_plan(job, starts), []
+    series = OwnSeries(job, starts, is_exact=plan.is_lone)
     logs = [_by_symbol(run.log.rows[: run.log.written[0]], stride, len(market.members)) for run, *_ in runs]
     columns, filled = (
         [_columns(each, len(market.members)) for each in every_targets],
@@ -135,8 +136,7 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
         loaded = LoadedInstrument(job, member, len(job.calendar))
         places = market.places(loaded.instrument)
         wanted = [_alone(each, own[place], places) for each, own in zip(every_targets, columns, strict=True)]
-        account = settle(loaded, wanted, starts[member.symbol], plan.resizes)
-        record = account.record if plan.is_lone else _lighter(job, account.record)
+        account = series.keep(settle(loaded, wanted, starts[member.symbol], plan.resizes))
         for (run, *_), log, own in zip(runs, logs, filled, strict=True):
             fills, at = log[place], log[place][:, BAR].astype(np.int64) % stride
             times = market.time[at]
@@ -150,11 +150,7 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
             for own in filled
         )
         followed = [path._replace(bars=own) for path, own in zip(account.paths, bars_of_fills, strict=True)]
-        accounts.append(
-            replace(
-                account, record=record, paths=followed, last_bar=_last_bar(account.last_bar, coming, place)
-            )
-        )
+        accounts.append(replace(account, paths=followed, last_bar=_last_bar(account.last_bar, coming, place)))
     shared = []
     for path, (run, state, limited) in enumerate(runs):
         orders, interest = [each.paths[path].orders for each in accounts], float(state.totals["interest"][0])
@@ -163,12 +159,6 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
         most = job.study.execution.max_leverage / (np.abs(coming.weights * coming.params[SIZE]).sum() or 1)
         shared[0] = replace(shared[0], next_scale=min(float(runs[0][0].scales[0, -1]), most))
     return Traded(starts, accounts, shared, reviews)
-
-
-def _lighter(job: Job, record: Record) -> Record:
-    """Thousands of instruments' own records add up."""
-    kept: dict[str, Any] = dict.fromkeys(("invested", "turnover"), np.empty(0))
-    return replace(record, **kept | {name: getattr(record, name).astype("f4") for name in described_by(job)})
 
 
 def wanted_weights(loaded: LoadedInstrument, choices: Sequence[Choice], first: int) -> Wanted:

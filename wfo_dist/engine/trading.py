@@ -1,9 +1,9 @@
 """Trading the choices: each instrument's orders for the shared account, and the account that trades it alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from wfo_dist.scoring.cost import CostModel
 from wfo_dist.scoring.instrument import LoadedInstrument, carried_to_last_close
 from wfo_dist.simulation.fills import REBALANCE, SIZE, account_params_of
 from wfo_dist.simulation.order_book import InstrumentOrders, instrument_orders
-from wfo_dist.simulation.record import BAR, Record, follow, follow_returns
+from wfo_dist.simulation.record import BAR, SERIES, Record, follow, follow_returns
 from wfo_dist.simulation.resting import one_cell
 from wfo_dist.simulation.shares import AccountPlan
 from wfo_dist.study.axes import Interval
@@ -27,7 +27,6 @@ from wfo_dist.study.cells import Cells
 from wfo_dist.validation.split import Choice
 
 _SECONDS_AN_ACCOUNT, _SECONDS_A_BAR = 1.5e-3, 6e-8  # Beyond the strategy's own time
-_SERIES = ("returns", "exposure", "invested", "turnover")
 _SHARE_OF_CONFIRMING = 0.7  # Of the time that scoring the chosen cells takes, what their targets take
 
 
@@ -100,42 +99,43 @@ def trade_choices(
 
 
 def _trade_each(job: Job, units: list[_Unit]) -> list[tuple[Account, Past | None]]:
-    """The series are kept in two arrays: those get large pages, which cost a fraction as much to fill.
-
-    Among several instruments, one's own exposure and turnover only describe it, so single precision will do.
-    """
-    units = [unit for unit in units if unit.choices]
-    lengths = [len(job.calendar) - job.members[unit.symbol].origin for unit in units]
-    described = described_by(job)
-    arrays = (
-        np.empty((2, sum(lengths))),
-        np.empty((len(described), sum(lengths)), float if len(job.members) == 1 else np.float32),
-    )
-    places = zip(
-        *(np.split(array, np.cumsum(lengths, dtype=int)[:-1], axis=1) for array in arrays), strict=True
-    )
-    traded = []
-    for (symbol, choices, past, start, resizes), place in zip(units, places, strict=False):
+    units, traded = [unit for unit in units if unit.choices], []
+    series = OwnSeries(job, [unit.symbol for unit in units], is_exact=len(job.members) == 1)
+    for symbol, choices, past, start, resizes in units:
         loaded = LoadedInstrument(job, job.members[symbol], len(job.calendar))
         if job.splitter.paths:
             paths, past = [wanted_targets(loaded, own, start)[0] for own in along_paths(job, choices)], None
         else:
             wanted, past = wanted_targets(loaded, choices, start, past)
             paths = [wanted]
-        account = settle(loaded, paths, start, resizes)
-        returns, held = np.stack([account.record.returns, account.held], out=place[0])
-        rows = np.stack([getattr(account.record, name) for name in described], out=place[1])
-        kept: dict[str, Any] = dict.fromkeys(_SERIES, np.empty(0)) | dict(zip(described, rows, strict=True))
-        record = replace(account.record, **kept | {"returns": returns})
-        traded.append((replace(account, record=record, held=held), past))
+        traded.append((series.keep(settle(loaded, paths, start, resizes)), past))
     return traded
 
 
-def described_by(job: Job) -> tuple[str, ...]:
-    """The series of an instrument's own account that a result reads, beside its returns."""
-    has_legs, splitter = bool(job.study.data.legs), job.splitter
-    has_own_folds = not (splitter.is_sequential or splitter.paths)
-    return _SERIES[1:] if len(job.members) == 1 or has_legs or has_own_folds else ("exposure",)
+class OwnSeries:
+    """The series that a result reads of some instruments' own accounts.
+
+    They share two arrays, since those get large pages and are freed whole. Among several instruments, one's own
+    exposure and turnover only describe it, so they are in single precision unless `is_exact`.
+    """
+
+    def __init__(self, job: Job, symbols: Collection[str], is_exact: bool) -> None:
+        has_own_folds = not (job.splitter.is_sequential or job.splitter.paths)
+        needs_all = len(job.members) == 1 or job.study.data.legs or has_own_folds
+        self._described = SERIES[1:] if needs_all else ("exposure",)
+        sessions, self._used = sum(len(job.calendar) - job.members[symbol].origin for symbol in symbols), 0
+        self._returns = np.empty((2, sessions))
+        self._descriptions = np.empty((len(self._described), sessions), float if is_exact else np.float32)
+
+    def keep(self, account: Account) -> Account:
+        """The account, with its series here and without those that nothing reads."""
+        own = slice(self._used, self._used + len(account.held))
+        self._used, (returns, held) = own.stop, self._returns[:, own]
+        returns[:], held[:] = account.record.returns, account.held
+        described = dict(zip(self._described, self._descriptions[:, own], strict=True))
+        for name, row in described.items():
+            row[:] = getattr(account.record, name)
+        return account.with_series(returns=returns, held=held, **described)
 
 
 def along_paths(job: Job, choices: Sequence[Choice]) -> Iterator[list[Choice]]:
@@ -276,7 +276,7 @@ def _mean(records: Sequence[Record]) -> Record:
     """Of paths that share the capital equally. Holdings would repeat, so they are the first's."""
     if len(records) == 1:
         return replace(records[0], fills=np.empty((0, 0)))
-    means = {name: np.mean([getattr(record, name) for record in records], axis=0) for name in _SERIES}
+    means = {name: np.mean([getattr(record, name) for record in records], axis=0) for name in SERIES}
     return replace(
         records[0],
         **means,

@@ -18,13 +18,14 @@ from wfo_dist.scoring.sweep import job_scoring
 from wfo_dist.search.schedule import Selection
 from wfo_dist.search.selector import local_maxima, shared_peak
 from wfo_dist.simulation.order_book import InstrumentOrders, order_book
-from wfo_dist.simulation.record import BAR, Record
+from wfo_dist.simulation.record import BAR, SERIES, Record
 from wfo_dist.simulation.shared_account import run_shared
 from wfo_dist.simulation.shared_record import SharedRecord, shared_returns, trade_together
 from wfo_dist.simulation.shares import AccountPlan
 from wfo_dist.validation.split import Choice, Split, sessions_in
 
 _MAXIMA_SHOWN = 10
+_NOTHING = np.empty(0)
 
 
 class Followed(NamedTuple):
@@ -49,6 +50,11 @@ class Account:
     holding: InstrumentOrders  # For a target of 1
     last_bar: LastBar  # Of the first path
 
+    def with_series(self, held: Floats = _NOTHING, **series: Any) -> "Account":
+        """Those of the record's series that are not given are left empty."""
+        series = {name: series.get(name, _NOTHING) for name in SERIES}
+        return replace(self, record=replace(self.record, **series), held=held)
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -57,7 +63,7 @@ class Outcome:
     job: Job
     selection: Selection
     plan: AccountPlan
-    accounts: Sequence[Account]  # As the plan's symbols
+    accounts: list[Account]  # As the plan's symbols
     first: int
     traded: list[SharedRecord] | None = (
         None  # A portfolio strategy's accounts, which no instrument's orders give
@@ -157,16 +163,6 @@ class Outcome:
             shared = replace(shared, interest=0.0)
         part = replace(shared.parts[0], fills=fills, times=times, profit=own.equity - 1 - shared.interest)
         return replace(shared, returns=own.returns, parts=[part], final_equity=own.equity, ruin=own.ruin)
-
-    def drop_own_series(self) -> None:
-        """Free each instrument's own returns and exposure, which are most of a large study's memory."""
-        nothing = np.empty(0)
-        lighter = [
-            replace(each, record=replace(each.record, returns=nothing, exposure=nothing), held=nothing)
-            for each in self.accounts
-        ]
-        if isinstance(self.accounts, list) and len(lighter) > 1:
-            self.accounts[:] = lighter
 
     def by_account(self, series: Callable[[Account], Floats]) -> Floats:
         """One of each account's series as [account, session], with 0 where it is not counted."""

@@ -3,7 +3,7 @@
 import platform
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -20,7 +20,7 @@ from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
 from wfo_dist.results.sides import portfolio_figures
 from wfo_dist.results.trades import account_figures, account_notes, trade_statistics
-from wfo_dist.schemas import Tracing
+from wfo_dist.schemas import Summary, Tracing
 from wfo_dist.strategies import tracing_of
 from wfo_dist.validation.rolling import excluded
 from wfo_dist.version import ARITHMETIC_VERSION, __version__
@@ -56,10 +56,8 @@ def _heading(job: Job, trials: int, ledger: Ledger) -> dict[str, Any]:
     }
 
 
-def build_result(
-    job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, Any], consume: bool = False
-) -> Result:
-    """`entries` are added to the summary. With `consume`, the instruments' own series make room for the tables."""
+def build_summary(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, Any]) -> Summary:
+    """`entries` are added to it."""
     accounts = {account.symbol: account for account in outcome.accounts}
     ruined = {} if outcome.ruin is None else dict.fromkeys(accounts, job.calendar[outcome.ruin])
     notes = [*job.notes, *account_notes(job, outcome)]
@@ -106,10 +104,13 @@ def build_result(
         summary["without_excluded"] = performance(
             job, outcome.sessions[~left_out], outcome.returns[~left_out]
         )
-    oos, curves = tables.oos_table(outcome), instrument_tables.curves_table(outcome)
-    if consume:
-        accounts.clear()
-        outcome.drop_own_series()
+    return cast(Summary, plain(summary))
+
+
+def build_result(summary: Summary, outcome: Outcome) -> Result:
+    """This takes the instruments' own series from the outcome, since they are most of a large study's memory."""
+    job, oos, curves = outcome.job, tables.oos_table(outcome), instrument_tables.curves_table(outcome)
+    outcome.accounts[:] = [account.with_series() for account in outcome.accounts]
     made = {
         "oos": oos,
         "folds": tables.folds_table(job, outcome),
@@ -125,7 +126,7 @@ def build_result(
         made["top_cells"] = tables.top_cells_table(job, outcome)
     if job.splitter.paths:
         made["paths"] = tables.paths_table(outcome)
-    return Result(plain(summary), made, plain(tables.next_document(job, outcome)), outcome.coming)
+    return Result(summary, made, plain(tables.next_document(job, outcome)), outcome.coming)
 
 
 def _tracing(job: Job) -> Tracing:

@@ -14,6 +14,7 @@ from wfo_dist.simulation.resting import one_cell
 from wfo_dist.simulation.schedule import BarSchedule, build_schedule
 
 BAR, LEG, UNITS, PRICE, COST, REASON, POSITION = range(len(LOG_COLUMNS))
+SERIES = ("returns", "exposure", "invested", "turnover")  # Of a record
 _MOST_FILLS_A_BAR = MOST_ORDERS_A_BAR + 2  # A roll takes two, and a ruin one
 
 
