@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.linear_model import Ridge
 
 import wfo_dist
 from tests.bars import market
@@ -64,6 +65,7 @@ def test_users_code_hashes_as_it_did(name, tmp_path):
         "import enum\nclass E(enum.Enum):\n A = 7\n @classmethod\n def f(cls): return 1\nrule = lambda bars: E.f",
         "import collections\np = collections.namedtuple('P', 'a')(1)\nrule = lambda bars: p",
         "import pathlib\nP = pathlib.Path('1.csv')\nrule = lambda bars: P",
+        "from sklearn.linear_model import Ridge\nR = Ridge(alpha=1.0)\nrule = lambda bars: R",
     ],
 )
 def test_an_edit_changes_the_portable_digest_too(text, tmp_path):
@@ -83,6 +85,15 @@ def test_an_upgrade_of_python_makes_no_new_trials(tmp_path):
     before, after = run(""), run("Side._added_by_a_later_python_ = []")
     assert before["strategy"]["code"] != after["strategy"]["code"]
     assert all(before[key] == after[key] for key in ("specification", "trials", "specifications"))
+
+
+def test_an_estimators_new_default_leaves_the_portable_digest(tmp_path, monkeypatch):
+    text = "from sklearn.linear_model import Ridge\nR = Ridge(alpha=3)\nrule = lambda bars: R"
+    before = own_rule(tmp_path, text).source
+    monkeypatch.setitem(Ridge.__init__.__kwdefaults__, "tol", 0.5)
+    after = own_rule(tmp_path, text).source
+    assert before.code != after.code and before.cache_key != after.cache_key
+    assert before.portable == after.portable
 
 
 def test_a_later_setting_counts_only_away_from_its_default():

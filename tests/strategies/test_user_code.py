@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import types
 
 import cloudpickle
 import numpy as np
@@ -221,6 +222,28 @@ def test_every_way_of_holding_code_is_followed(tmp_path, text):
         return load_strategy("r.py:rule", tmp_path).code
 
     assert code(text) == code(f"# comment\n{text}") != code(text.replace("1", "2"))
+
+
+def test_an_edit_is_seen_in_a_script_that_a_profiler_runs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", profiler := types.ModuleType("__main__"))
+    profiler.__file__ = runpy.__file__
+
+    def code(answer):
+        scope = {"__name__": "__main__"}
+        exec(f"class C:\n def f(self): return {answer}\nrule = lambda bars: C().f()", scope)
+        return load(scope["rule"]).code
+
+    assert code(1) == code(1) != code(2)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="Python has no lazy imports yet")
+def test_a_lazy_import_is_followed(tmp_path):
+    def code(answer):
+        (tmp_path / "helper.py").write_text(f"def f(): return {answer}")
+        (tmp_path / "r.py").write_text("lazy from helper import f\nrule = lambda bars: f()")
+        return load_strategy("r.py:rule", tmp_path).code
+
+    assert code(1) == code(1) != code(2)
 
 
 def test_a_notebooks_indicators_and_compiled_helpers_reach_a_worker_that_ran_the_last_version():

@@ -1,7 +1,8 @@
 """Keeping a recorded identity when an upgrade or the data, and not the user, has changed what goes into it.
 
 Identities hold defaults that are judged from the data, which a mend or a shorter download can change. A few
-kinds of object also hash differently in each version of Python. An alias says that a digest stands for an earlier one.
+kinds of object also hash differently in each version of Python or scikit-learn. An alias says that a digest stands
+for an earlier one.
 """
 
 from collections.abc import Callable, Mapping

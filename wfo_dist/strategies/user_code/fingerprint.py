@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import cache, cached_property
 from importlib import metadata
@@ -35,6 +35,7 @@ _CALLED_FILES = (
     "models/definition.py",
     "models/forecaster.py",
 )
+_MISSING_CODE = "8b9710b2912010eb63db506a12e41b50"  # Its digest before Python 3.15 changed its class
 _BOOKKEEPING = re.compile(
     r"_abc_impl|__(doc|module|dict|weakref|qualname|name|firstlineno|static_attributes|annotat\w+|slotnames"
     r"|dataclass_\w+|orig_bases|parameters|file|path|spec|loader|package|cached|builtins|warningregistry"
@@ -72,6 +73,10 @@ class Fingerprint:
             return repr(value)
         if isinstance(value, bytes):
             return [value]
+        if value is MISSING:
+            return _MISSING_CODE
+        if type(value).__name__ == "lazy_import":  # The name stands for it until its first use.
+            return self._describe(value.resolve())
         if id(value) not in self._seen:
             self._seen[id(value)] = (value, "a cycle")
             self._seen[id(value)] = (value, _offered_code(value) or digest(self._content(value)))
@@ -118,12 +123,15 @@ class Fingerprint:
             if isinstance(value, np.ufunc) and not hasattr(np, value.__name__):
                 self._packages.add("scipy")  # Its special functions name no module.
             return [value.__name__, None if _is_shared_generator(owner) else self._describe(owner)]
-        if hasattr(type(value), "get_params") and hasattr(type(value), "set_params"):
+        if is_estimator(type(value)):
             learned = {name: part for name, part in vars(value).items() if re.fullmatch(r"[^_].*_", name)}
-            return self._members(value.get_params(deep=False) | learned)
+            return self._members(self._settings(value) | learned)
         if hasattr(value, "__wrapped__") and self._is_library(type(value)):
             return self._describe(value.__wrapped__)
         return self._pickled(value)
+
+    def _settings(self, estimator: Any) -> dict[str, Any]:
+        return dict(estimator.get_params(deep=False))
 
     def _pickled(self, value: Any) -> Any:
         """The parts that pickle would store. Locks, open files and the like count by type alone."""
@@ -223,6 +231,10 @@ class Fingerprint:
         module = sys.modules.get(name or "")
         if module is not None and not is_library(module):
             self.modules.add(module)
+
+
+def is_estimator(kind: type) -> bool:
+    return hasattr(kind, "get_params") and hasattr(kind, "set_params")
 
 
 def _offered_code(value: Any) -> str | None:

@@ -20,6 +20,8 @@ def is_library_file(filename: str) -> bool:
 
 def is_library(module: ModuleType) -> bool:
     names = vars(module)
+    if names.get("__name__") == "__main__":  # Under `python -m cProfile`, its file is not the script's.
+        return False
     filename = names.get("__file__") or next(iter(names.get("__path__", ())), None)
     if filename is None:
         return names.get("__spec__") is not None

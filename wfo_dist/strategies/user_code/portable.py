@@ -1,15 +1,16 @@
-"""A second digest for code whose first depends on the version of Python.
+"""A second digest for code whose first depends on the version of Python or of scikit-learn.
 
-Python writes the insides of enums, named tuples and paths differently in each version, and users' stores hold
-digests of those insides. The ledger files them under this one too, and so finds them after an upgrade of Python.
+Python writes the insides of enums, named tuples and paths differently in each version, and estimators gain
+settings. Users' stores hold digests of those. The ledger files them under this one too, and so finds them after
+an upgrade.
 """
 
 from enum import Enum
-from inspect import isfunction, unwrap
+from inspect import isfunction, signature, unwrap
 from pathlib import PurePath
 from typing import Any
 
-from wfo_dist.strategies.user_code.fingerprint import Fingerprint
+from wfo_dist.strategies.user_code.fingerprint import Fingerprint, is_estimator
 from wfo_dist.strategies.user_code.places import is_library_file
 
 
@@ -18,7 +19,8 @@ class Portable(Fingerprint):
     def code_if_needed(cls, found: Fingerprint, value: Any) -> str | None:
         """None if `found`, the fingerprint of `value`, is already the same in every version."""
         kinds = (part for part, _ in found._seen.values() if isinstance(part, type))
-        return cls(value, found._own).code if any(map(_is_written_by_python, kinds)) else None
+        is_needed = any(_is_written_by_python(kind) or is_estimator(kind) for kind in kinds)
+        return cls(value, found._own).code if is_needed else None
 
     def _class(self, kind: type) -> Any:
         if not _is_written_by_python(kind):
@@ -31,6 +33,15 @@ class Portable(Fingerprint):
         else:
             members |= {name: getattr(kind, name, None) for name in ("_fields", "_field_defaults")}
         return [kind.__name__, self._each(kind.__bases__), self._members(members)]
+
+    def _settings(self, estimator: Any) -> dict[str, Any]:
+        """Those that are not a library's defaults."""
+        kind, settings = type(estimator), super()._settings(estimator)
+        declared = signature(kind).parameters if self._is_library(kind) else {}
+        defaults = {name: self._describe(each.default) for name, each in declared.items()}
+        return {
+            name: value for name, value in settings.items() if self._describe(value) != defaults.get(name)
+        }
 
     def _state(self, value: Any) -> Any:
         return value.as_posix() if isinstance(value, PurePath) else super()._state(value)

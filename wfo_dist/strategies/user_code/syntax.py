@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 _DEFINITIONS = (ast.FunctionDef, ast.Lambda)
-_IGNORED_FIELDS = {"decorator_list", "type_comment", "kind", "ctx", "returns", "annotation"}
+_IGNORED_FIELDS = {"decorator_list", "type_comment", "kind", "ctx", "returns", "annotation", "is_lazy"}
 
 
 def describe_code(code: CodeType) -> Any:
