@@ -80,6 +80,21 @@ def test_honest_rules_pass(rule):
         check_causality(load(rule), WALK.take(slice(bars)), grid(n=[5, 20]), seed=1, reruns=80)
 
 
+def test_a_rerun_that_changes_its_frame_reaches_no_other():
+    seen = set()
+
+    def rule(bars):
+        df = bars.legs[1].frame
+        seen.add((df.index.name, df.columns.name, *df.columns, *df.attrs, len(df) == len(bars)))
+        df.loc[:, "close"] += 1
+        df.iloc[0, 0], df["more"], df.attrs["seen"] = 0, 1, True
+        df.index.name = df.columns.name = "changed"
+        return df.close - bars.legs[1].close + df.open, bars.frame.close.cumsum()
+
+    check_causality(load(rule), instrument := pair(), grid(), seed=0, reruns=40)
+    assert seen == {("time", None, *instrument.legs[1].columns, True)}
+
+
 def test_a_peek_at_the_other_leg_is_refused():
     def rule(bars):
         return bars.close * 0, np.roll(bars.legs[1].close, -1) > bars.legs[1].close * 1.025

@@ -113,15 +113,20 @@ def primitive(
 
         @wraps(function)
         def public(*arguments: Any, **named: Any) -> Any:
+            memo = active_memo.get()
             if named:
                 arguments, named = by_position(arguments, named)
+            # The usual call in a sweep. A subclass of the memo must see every call.
+            if len(arguments) == 2 and type(arguments[1]) is int and type(memo) is Memo:
+                known = memo.recall(compute, arguments[0], arguments[1])
+                if type(known) is np.ndarray:
+                    return known
             if not _USUAL.issuperset(map(type, arguments)):
                 for argument in arguments:
                     if issubclass(type(argument), Placeholder):
                         return argument.record(public, arguments)
                 if any(map(is_pandas, arguments)):
                     return _with_index(public, arguments)
-            memo = active_memo.get()
             if memo is None or not memoise:
                 return compute(*arguments)
             return memo.call(compute, arguments, bars_needed)

@@ -71,6 +71,10 @@ class Memo:
         name = self._names.get(id(value))
         return isinstance(name, tuple) and name[0] != "source"
 
+    def recall(self, function: Callable[..., Any], values: Any, bars: int) -> Any:
+        """What `call` has remembered for a known array and a number of bars, or None. It takes half the time."""
+        return self._results.get((function, self._names.get(id(values)), bars))
+
     def call(self, function: Callable[..., Any], arguments: Sequence[Any], needs: Any = None) -> Any:
         """`function(*arguments)`, whose arrays nothing else may hold, computed once if space allows.
 

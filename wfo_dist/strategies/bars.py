@@ -1,6 +1,7 @@
 """An instrument as a strategy sees it."""
 
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,16 +41,21 @@ class Bars:
     symbol: str
     legs: tuple["Bars", ...]
     _columns: dict[str, Floats]
+    _longer: "Bars | None"  # Bars that begin with these
+    _index: Any = None  # Of the latest frame
 
-    def __init__(self, instrument: Instrument, memo: Memo) -> None:
+    def __init__(self, instrument: Instrument, memo: Memo, longer: "Bars | None" = None) -> None:
         columns = {name: memo.own(frozen(values)) for name, values in instrument.columns.items()}
         vars(self).update(
             {name: columns[name] for name in PRICE_COLUMNS if name in columns},
             _columns=columns,
+            _longer=longer,
             time=memo.own(frozen(instrument.time)),
             session=memo.own(frozen(instrument.session)),
             symbol=instrument.symbol,
-            legs=tuple(Bars(leg, memo) for leg in instrument.legs),
+            legs=tuple(
+                map(Bars, instrument.legs, repeat(memo), repeat(None) if longer is None else longer.legs)
+            ),
         )
         memo.own(self)
 
@@ -77,14 +83,19 @@ class Bars:
     @property
     def frame(self) -> "pd.DataFrame":
         """Every column, indexed by time. Changing it changes nothing else."""
-        return self._frame.copy(deep=False)
+        # Every rerun for look-ahead has new bars, and to cut a frame takes a third of the time of making one.
+        frame = (
+            self._frame.copy(deep=False) if self._longer is None else self._longer._frame.iloc[: len(self)]
+        )
+        vars(self)["_index"] = frame.index
+        return frame
 
     @cached_property
     def _frame(self) -> "pd.DataFrame":
         import pandas as pd
         from pandas.api.internals import create_dataframe_from_blocks
 
-        # Every rerun for look-ahead makes a frame, and this way takes half the time of the constructor.
+        # This way takes half the time of the constructor.
         block = np.array(list(self._columns.values())), np.arange(len(self._columns))
         index = pd.DatetimeIndex(self.time, name="time", copy=False)
         return create_dataframe_from_blocks([block], index, _labels(tuple(self._columns)))
@@ -97,7 +108,6 @@ def is_plainly_aligned(value: Any, bars: Bars) -> bool:
     """A quick test for a Series that lines up with the bars: its index is 0, 1, 2... or that of `bars.frame`."""
     if not (is_pandas(value) and value.ndim == 1):
         return False
-    index, frame = value.index, vars(bars).get("_frame")
-    if type(index).__name__ == "RangeIndex":
+    if type(index := value.index).__name__ == "RangeIndex":
         return bool(index.start == 0 and index.step == 1)
-    return frame is not None and index.is_(frame.index)
+    return bars._index is not None and index.is_(bars._index)

@@ -16,7 +16,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError, some
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.captured_data import CapturedData
-from wfo_dist.strategies.cuts import Cut, cuts_to_try, has_gap
+from wfo_dist.strategies.cuts import Cut, Cuts, has_gap
 from wfo_dist.strategies.definition import Strategy
 from wfo_dist.strategies.evaluator import Evaluator
 from wfo_dist.strategies.targets import name_bar
@@ -77,11 +77,12 @@ def check_causality(
     is_traced = _check_traced(evaluator, cells)
     if is_traced and captured is None:
         return
+    cuts = Cuts(instrument)
     for turn, cell in enumerate(cells):
         windows = [value for value in (strategy.defaults | cell).values() if type(value) is int]
         whole = evaluator.targets(cell)
         check = _Check(_rerunner(evaluator, cell), strategy, instrument, evaluator.locate(cell), whole)
-        settings = seed, max(_LEAST_RERUNS, reruns // len(cells)), 2 * sum(map(abs, windows)), turn
+        settings = cuts, seed, max(_LEAST_RERUNS, reruns // len(cells)), 2 * sum(map(abs, windows)), turn
         if not is_traced:
             check.run(*settings)
         if captured is not None:
@@ -105,10 +106,10 @@ def check_causal(
         with refusing_fetches():
             compute(strategy, instrument)
     check = _Check(compute, strategy, instrument, what, np.array(compute(strategy, instrument), float))
-    check.run(seed, reruns, 0, 0)
+    check.run(cuts := Cuts(instrument), seed, reruns, 0, 0)
     if (captured := _captured_data(strategy, instrument)) is not None:
         with _timed(strategy):
-            replace(check, captured=captured).run(seed, reruns, 0, 0)
+            replace(check, captured=captured).run(cuts, seed, reruns, 0, 0)
 
 
 def _captured_data(strategy: Strategy, instrument: Instrument) -> CapturedData | None:
@@ -180,7 +181,10 @@ def _check_fit_window(evaluator: Evaluator, cell: Parameters, captured: Captured
 
 def _rerunner(evaluator: Evaluator, cell: Parameters) -> Compute:
     def rerun(strategy: Strategy, instrument: Instrument) -> Array:
-        fresh = Evaluator(strategy, instrument, training=evaluator.training)
+        longer = (
+            evaluator.bars if len(instrument) < len(evaluator.instrument) else None
+        )  # A cut moves or removes.
+        fresh = Evaluator(strategy, instrument, training=evaluator.training, longer=longer)
         fresh.fits = evaluator.fits
         return fresh.filled_rows(cell)
 
@@ -198,9 +202,9 @@ class _Check:
     whole: Array
     captured: CapturedData | None = None
 
-    def run(self, seed: int, reruns: int, shortest: int, turn: int) -> None:
+    def run(self, possible: Cuts, seed: int, reruns: int, shortest: int, turn: int) -> None:
         self.repeat(1 if turn < _REPEATS else 0)
-        cuts = cuts_to_try(self.instrument, self.whole, np.random.default_rng([seed, turn]), shortest, turn)
+        cuts = possible.to_try(self.whole, np.random.default_rng([seed, turn]), shortest, turn)
         failures: list[Exception] = []
         shortened = 0
         deadline = time.monotonic() + reruns * SLOWEST_RERUN_SECONDS
@@ -283,8 +287,9 @@ class _Check:
 
 def _differing_bars(expected: Array, found: Any) -> Bools:
     differs = expected != found
-    if differs.any():
-        # Each row has its own scale: a score is the same however small the targets are.
-        scale = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(axis=-1, keepdims=True)
-        differs = ~np.isclose(found, expected, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)
+    if not np.count_nonzero(differs):
+        return np.zeros(differs.shape[-1], bool)
+    # Each row has its own scale: a score is the same however small the targets are.
+    scale = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(axis=-1, keepdims=True)
+    differs = ~np.isclose(found, expected, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)
     return np.asarray(differs.reshape(-1, differs.shape[-1]).any(axis=0))

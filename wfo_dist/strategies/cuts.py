@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, tee
 from typing import TypeVar
 
 import numpy as np
@@ -50,45 +51,57 @@ class Cut:
         return replace(instrument, columns=columns, legs=legs)
 
 
-def cuts_to_try(
-    instrument: Instrument, values: Array, random: np.random.Generator, shortest: int, turn: int
-) -> Iterator[Cut]:
-    """Cuts at every bar, those likeliest to expose look-ahead first. Each `turn` starts with other kinds.
+class Cuts:
+    """Those of one instrument. What depends on its bars alone is found once, for all the cells."""
 
-    Data is never made shorter than `shortest`, which a rule's own compiled loops may not survive.
-    """
-    last = len(instrument) - 1
-    if last < 1:
-        return
-    shortest = min(max(shortest, _SHORTEST_DATA), last // 2)
-    steps = np.diff(np.nan_to_num(values.reshape(-1, last + 1)), prepend=0)[:, :last]
-    changes = np.flatnonzero(steps.any(axis=0))
-    close, session = instrument.columns["close"], instrument.session
-    move = np.diff(close) / np.maximum(np.abs(close[:-1]), 1e-300)
+    def __init__(self, instrument: Instrument) -> None:
+        close, session = instrument.columns["close"], instrument.session
+        self._last = len(instrument) - 1
+        self._move = np.diff(close) / np.maximum(np.abs(close[:-1]), 1e-300)
+        self._session_ends = np.flatnonzero(session[1:] != session[:-1])
+        self._near_large_moves = tee(_around_largest_moves(instrument, self._move), 1)[0]  # Read by copies
+        gaps = map(np.isnan, _columns(instrument))
+        self._gap_ends = [ends for gap in gaps if len(ends := np.flatnonzero(gap[:-1] & ~gap[1:]))]
 
-    session_ends = np.flatnonzero(session[1:] != session[:-1])
+    def to_try(self, values: Array, random: np.random.Generator, shortest: int, turn: int) -> Iterator[Cut]:
+        """Cuts at every bar, those likeliest to expose look-ahead first. Each `turn` starts with other kinds.
 
-    def removing(find: Callable[[], Iterable[int]]) -> Iterator[Cut]:
-        for bar in find():
-            yield Cut(int(bar), 0 if bar >= shortest else _JUMPS[random.integers(len(_JUMPS))])
+        Data is never made shorter than `shortest`, which a rule's own compiled loops may not survive.
+        """
+        last, session_ends = self._last, self._session_ends
+        if last < 1:
+            return
+        shortest = min(max(shortest, _SHORTEST_DATA), last // 2)
+        rows = (values if np.isfinite(values).all() else np.nan_to_num(values)).reshape(-1, last + 1)
+        steps = rows[:, :last].copy()
+        steps[:, 1:] -= rows[:, : last - 1]
+        changes = np.flatnonzero((steps != 0).any(axis=0))
 
-    kinds = [
-        removing(lambda: changes[_largest((np.sign(steps[0]) * move)[changes])]),  # The luckiest trades.
-        (Cut(int(random.integers(last)), _JUMPS[count % len(_JUMPS)]) for count in range(turn, turn + last)),
-        removing(lambda: islice(_around_largest_moves(instrument, move), turn % _TURNS_AT_LARGE_MOVES, None)),
-        removing(lambda: random.permutation(2 ** np.arange(shortest.bit_length()).repeat(2) - 1)),
-        removing(lambda: random.permutation(changes)),
-        removing(lambda: _before_gaps_end(instrument, random)),
-        removing(lambda: _isolated_one_bar_targets(changes, last)),
-        removing(lambda: random.permutation(session_ends) if len(session_ends) < last else ()),
-        removing(lambda: random.permutation(last)),
-    ]
-    start = 2 * turn % len(kinds)
-    tried = set()
-    for cut in _in_turn(kinds[start:] + kinds[:start]):
-        if cut not in tried:
-            tried.add(cut)
-            yield cut
+        def removing(find: Callable[[], Iterable[int]]) -> Iterator[Cut]:
+            for bar in find():
+                yield Cut(int(bar), 0 if bar >= shortest else _JUMPS[random.integers(len(_JUMPS))])
+
+        kinds = [
+            # The luckiest trades
+            removing(lambda: changes[_largest(np.sign(steps[0, changes]) * self._move[changes])]),
+            (
+                Cut(int(random.integers(last)), _JUMPS[count % len(_JUMPS)])
+                for count in range(turn, turn + last)
+            ),
+            removing(lambda: islice(copy(self._near_large_moves), turn % _TURNS_AT_LARGE_MOVES, None)),
+            removing(lambda: random.permutation(2 ** np.arange(shortest.bit_length()).repeat(2) - 1)),
+            removing(lambda: random.permutation(changes)),
+            removing(lambda: _in_turn(map(random.permutation, self._gap_ends))),
+            removing(lambda: _isolated_one_bar_targets(changes, last)),
+            removing(lambda: random.permutation(session_ends) if len(session_ends) < last else ()),
+            removing(lambda: random.permutation(last)),
+        ]
+        start = 2 * turn % len(kinds)
+        tried = set()
+        for cut in _in_turn(kinds[start:] + kinds[:start]):
+            if cut not in tried:
+                tried.add(cut)
+                yield cut
 
 
 def has_gap(instrument: Instrument, bar: int) -> bool:
@@ -125,11 +138,6 @@ def _isolated_one_bar_targets(changes: Ints, last: int) -> Ints:
     gaps = np.diff(changes, prepend=0, append=last)
     single = np.flatnonzero(gaps[1:-1] == 1)
     return changes[single][_largest(np.minimum(gaps[single], gaps[single + 2]))]
-
-
-def _before_gaps_end(instrument: Instrument, random: np.random.Generator) -> Iterator[int]:
-    gaps = map(np.isnan, _columns(instrument))
-    yield from _in_turn(random.permutation(np.flatnonzero(gap[:-1] & ~gap[1:])) for gap in gaps)
 
 
 def _in_turn(sources: Iterable[Iterable[Item]]) -> Iterator[Item]:

@@ -50,7 +50,7 @@ class Evaluator:
     """Holds the instrument's indicator memo, which may grow to 900 MB: drop it with the instrument.
 
     `training` is the bars that a fitted strategy's `fit` may see. Evaluators of one instrument may share
-    a `memo`.
+    a `memo`. `longer` is bars that begin with the instrument's.
     """
 
     def __init__(
@@ -60,14 +60,16 @@ class Evaluator:
         *,
         training: slice | None = None,
         memo: Memo | None = None,
+        longer: Bars | None = None,
     ) -> None:
         if strategy.is_fitted and training is None:
             raise ValueError(f"{strategy.name} has a fitted step, so it needs a training window")
         self.strategy, self.instrument, self.training = strategy, instrument, training
         self.memo = memo or Memo(len(instrument))
-        self.bars = Bars(instrument, self.memo)
+        self.bars = Bars(instrument, self.memo, longer)
         self.fits: dict[tuple[Any, ...], Any] = {}
         self.traced_cells = 0  # Of those whose tiles it has given
+        self._name = strategy.name
         self._plain = None if strategy.is_fitted else strategy.declared.function
         self._one_row = None if instrument.legs else (len(instrument),)
         # Inside this context indicators use the memo, and NaN arithmetic raises no warning.
@@ -169,6 +171,8 @@ class Evaluator:
 
     def plain_tiles(self, cells: Cells) -> Iterator[Tile]:
         """As `tiles`, by one call of the function per cell."""
+        if not len(cells):
+            return
         shape, filled, seen = (leg_count(self.instrument), len(self.instrument)), 0, 0
 
         def room(kind: np.dtype[Any]) -> Array:
@@ -179,8 +183,8 @@ class Evaluator:
             return tile[:filled].view(_FLAG) if tile.dtype is _SMALL and seen in (0, 1) else tile[:filled]
 
         tile = room(_SMALL)
-        for parameters in cells:
-            if isinstance(rows := self._answer(parameters), OrderTile):
+        for parameters, text in zip(cells, _texts(cells), strict=True):
+            if isinstance(rows := self._answer(parameters, text), OrderTile):
                 yield rows
                 continue
             # Once the type has widened it stays so, or cells of mixed types would make many small tiles.
@@ -237,8 +241,8 @@ class Evaluator:
         answer = self._answer(parameters)
         return answer.slots()[0] if isinstance(answer, OrderTile) else answer
 
-    def _answer(self, parameters: Parameters) -> Array | OrderTile:
-        begin_call(self.strategy.name, self.instrument.symbol, parameters)
+    def _answer(self, parameters: Parameters, text: str = "") -> Array | OrderTile:
+        begin_call(self._name, self.instrument.symbol, text or parameters)
         try:
             result = self._context.run(self._plain or self._call_fitted, self.bars, **parameters)
             row = (
@@ -290,16 +294,25 @@ def tracing_of(strategy: Strategy, cells: Cells, legs: int, load: Callable[[], I
     return {"traced": reason is None, "reason": reason}
 
 
+def _texts(cells: Cells) -> Iterator[str]:
+    """Each cell's parameters as a dict would print them, in a tenth of the time."""
+    columns = []
+    for name, values, positions in zip(cells.names, cells.values, cells.positions.T.tolist(), strict=True):
+        texts = {place: f"{name!r}: {values[place]!r}, " for place in set(positions)}
+        columns.append(map(texts.__getitem__, positions))
+    return map("".join, zip("{" * len(cells), *columns, "}" * len(cells), strict=True))
+
+
 def _store_small(rows: Array, tile: Array, cell: int) -> int:
     """Store a cell's targets as bytes, and give all the bits that they use. -1 unless they are small whole numbers.
 
     A loop mostly gives its 0s and 1s as floats, and sweeps have a shortcut for them only once that is known.
     """
-    if rows.dtype is _BOOL:
+    if rows.dtype == _BOOL:
         tile[cell] = rows.view(_SMALL)
         return 1
     # Another type, or a read-only array, would compile the kernel again.
-    if not (rows.ndim == 1 and rows.flags.carray and (rows.dtype is _FLOAT or rows.dtype is _WHOLE)):
+    if not (rows.ndim == 1 and rows.flags.carray and rows.dtype in (_FLOAT, _WHOLE)):
         rows = rows.astype(_FLOAT).ravel()
     return _write_small(rows, tile, cell)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -43,8 +44,7 @@ class Cells:
         for start in range(0, len(self), 4096):  # By column, which takes a third of the time.
             positions = self.positions[start : start + 4096].T.tolist()
             columns = [map(values.__getitem__, at) for values, at in zip(self.values, positions, strict=True)]
-            for row in zip(*columns, strict=True):
-                yield dict(zip(self.names, row, strict=False))
+            yield from map(dict, map(zip, repeat(self.names), zip(*columns, strict=True)))
 
     def __getitem__(self, row: int) -> Parameters:
         columns = zip(self.names, self.values, self.positions[row].tolist(), strict=True)
