@@ -36,13 +36,16 @@ def texts(values: Sequence[str]) -> pa.Array:
 
 def taken(values: Sequence[Any], codes: Array) -> pa.Array:
     """Arrow's `take` would import its compute functions, which takes longer than writing the report."""
-    known, rows = np.asarray(values), codes.astype(np.int64)
+    known, rows = np.asarray(values), codes.astype(np.int64, copy=False)
     if known.dtype.kind != "U":
-        return column(known[rows])
+        return column(known.take(rows))
     encoded = [text.encode() for text in values]
-    lengths = np.array([len(text) for text in encoded], np.int32)[rows]
-    letters = np.array(encoded).view(np.uint8).reshape(len(encoded), -1)[rows]
-    return _strings(lengths, letters[np.arange(letters.shape[1]) < lengths[:, None]])
+    lengths = np.array([len(text) for text in encoded], np.int32)
+    padded = np.array(encoded)
+    letters = padded.take(rows).view(np.uint8)
+    if lengths.min() < padded.itemsize:
+        letters = letters[(np.arange(padded.itemsize) < lengths[:, None]).take(rows, axis=0).ravel()]
+    return _strings(lengths.take(rows), letters)
 
 
 def values_of(values: pa.Array | pa.ChunkedArray, dtype: Any, missing: float = 0) -> Array:
@@ -65,7 +68,9 @@ def bytes_of(strings: pa.Array) -> Array:
     edges = np.frombuffer(offsets, np.int32)[strings.offset : strings.offset + len(strings) + 1]
     lengths = np.diff(edges)
     letters = np.zeros((len(strings), lengths.max(initial=1)), np.uint8)
-    if len(strings):
+    if len(strings) and lengths.min() == letters.shape[1]:
+        letters.ravel()[:] = np.frombuffer(data, np.uint8)[edges[0] : edges[-1]]
+    elif len(strings):
         filled = np.arange(letters.shape[1]) < lengths[:, None]
         letters[filled] = np.frombuffer(data, np.uint8)[edges[0] : edges[-1]]
     return letters.view(f"S{letters.shape[1]}").ravel()
@@ -86,7 +91,8 @@ def is_utf8(data: bytes | mmap) -> bool:
 
 
 def _strings(lengths: Any, letters: Any) -> pa.Array:
-    offsets = np.append(0, lengths).cumsum(dtype=np.int32)
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(np.asarray(lengths, np.int32), out=offsets[1:], dtype=np.int32)
     return pa.Array.from_buffers(pa.string(), len(lengths), [None, *map(pa.py_buffer, (offsets, letters))])
 
 

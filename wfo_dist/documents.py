@@ -15,6 +15,8 @@ def as_json(document: Any) -> str:
 
 def plain(value: Any) -> Any:
     """The same value in JSON's types. What is undefined becomes None."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):

@@ -12,7 +12,7 @@ from wfo_dist.arrays import Hashes
 
 def digest(*parts: Any) -> str:
     """32 hex digits that identify JSON-like values, dates, bytes and arrays by content."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=_plain).encode())
+    return xxhash.xxh3_128_hexdigest(_ENCODER.encode(parts).encode())
 
 
 def scramble(values: Hashes) -> Hashes:
@@ -32,3 +32,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
     raise TypeError(f"{type(value).__name__} has no content address")
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, default=_plain, check_circular=False)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress
+from operator import ne
 from statistics import fmean, median
 from typing import Any
 
@@ -93,19 +94,17 @@ def _shape(kept: float) -> dict[str, Any]:
 
 def stability(job: Job, outcome: Outcome) -> dict[str, Any]:
     """How often a choice differs from the one before, and the mean move along each axis, as a share of it."""
-    steps = [
-        (before.parameters or {}, after.parameters or {})
-        for own in map(_traded, _choosers(job, outcome))
-        for before, after in pairwise(own)
-    ]
-    if not steps:
+    traded = [_traded(own) for own in _choosers(job, outcome)]
+    picks = [choice.parameters or {} for own in traded for choice in own]
+    follows = np.repeat(np.arange(len(traded)), list(map(len, traded)))
+    if not (follows := follows[1:] == follows[:-1]).any():
         return {"changed": None, "mean_move": {}}
-    moves = {}
-    for name, axis in job.axes.items():
-        if _ends(axis):
-            places = _places(axis, np.array([(before[name], after[name]) for before, after in steps], float))
-            moves[name] = np.abs(places[:, 1] - places[:, 0]).mean()
-    return {"changed": fmean(before != after for before, after in steps), "mean_move": moves}
+    moves = {
+        name: np.abs(np.diff(_places(axis, np.array([pick[name] for pick in picks], float))))[follows].mean()
+        for name, axis in job.axes.items()
+        if _ends(axis)
+    }
+    return {"changed": fmean(compress(map(ne, picks, picks[1:]), follows.tolist())), "mean_move": moves}
 
 
 def _choosers(job: Job, outcome: Outcome) -> list[list[Choice]]:

@@ -34,9 +34,10 @@ def series_of(outcome: Outcome, benchmarks: Benchmarks | None = None) -> Series:
         shares = np.ones(shares.shape)
 
     def instruments() -> Iterator[Traded]:
-        for row, (account, counted) in enumerate(zip(outcome.accounts, outcome.counted, strict=True)):
+        for row, account in enumerate(outcome.accounts):
             if account.symbol not in cash:
-                carried = np.append(0.0, account.record.exposure[:-1])
+                counted = outcome.counted[row].astype(float)
+                carried = np.concatenate(([0.0], account.record.exposure[:-1]))
                 own = (
                     outcome.excess(account, account.record.returns),
                     outcome.excess(account, account.held),
@@ -137,7 +138,7 @@ def only_earns_cash(job: Job, symbol: str, start: int, held: Floats) -> bool:
     if (
         not len(held)
         or member.entry.legs
-        or (held.std() * root > 0.03 and held.mean() * root < 2 * held.std())
+        or ((deviation := held.std()) * root > 0.03 and held.mean() * root < 2 * deviation)
     ):
         return False
     sessions, closes = job.panel.seen(member, len(job.calendar)).session_closes()

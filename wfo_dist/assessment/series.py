@@ -149,11 +149,11 @@ def _trends_by_market(series: Series, quarter: int, is_summed: bool) -> dict[str
     names, count = ("trending", "ranging"), 0
     earned, held, inside = np.zeros((3, len(names), len(series)))
     shares = np.zeros(len(series))
-    for returns, holding, _, share in series.instruments():
-        if len(counted := np.flatnonzero(share)):
-            own, count = slice(counted[0], counted[-1] + 1), count + 1
+    for traded in series.instruments():
+        if own := traded.span:
+            (returns, holding, _, share), count = traded, count + 1
             shares += share
-            kinds = evidence.regimes(holding[own], quarter)
+            kinds = evidence.regimes(holding[own], quarter, by_volatility=False)
             for row, name in enumerate(names if kinds else ()):
                 weights = share[own] * kinds[name]
                 earned[row, own] += weights * returns[own]

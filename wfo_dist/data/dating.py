@@ -59,8 +59,8 @@ class Dated(NamedTuple):
 
 def market_dates(wall: Ints, utc: Ints | None, size: int, zone: str | None) -> Dated:
     """Sorted stamps that are `size` apart. `zone` is the market's, if the study names it."""
-    if not (wall % DAY).any():
-        return Dated(wall // DAY, wall)
+    if ((days := wall // DAY) * DAY == wall).all():  # A remainder takes several times as long.
+        return Dated(days, wall)
     written = wall
     if zone and utc is not None:  # A stamp at midnight is a date, in any zone.
         wall = np.where(wall % DAY == 0, wall, wall_clock(utc, zone))

@@ -158,8 +158,8 @@ def wanted_targets(
     `known` has each choice's by the number of its split, with their first bar, if the caller has computed them.
     """
     job = loaded.job
-    starts = np.maximum([choice.split.testing[0] for choice in choices], start)
-    takeovers = loaded.instrument.session.searchsorted(job.panel.days[starts])
+    firsts, ends = zip(*(choice.split.testing for choice in choices), strict=True)
+    takeovers = loaded.instrument.session.searchsorted(job.panel.days[np.maximum(firsts, start)])
     bounds = [*np.maximum(takeovers - 1, 0).tolist(), len(loaded.instrument)]
     targets = loaded.idle()
     row_of_bar = np.full(len(loaded.instrument), -1)
@@ -174,9 +174,8 @@ def wanted_targets(
     account_params[:, SIZE] *= [choice.scale for choice in ruling]
     spans = []
     for row, index in enumerate(trading):
-        end = choices[index].split.testing[1]
-        resumes = index + 1 < len(choices) and choices[index + 1].split.testing[0] == end
-        runs_on = resumes or end == len(job.calendar)
+        end = ends[index]
+        runs_on = end == len(job.calendar) or (index + 1 < len(choices) and firsts[index + 1] == end)
         spans.append(slice(bounds[index], bounds[index + 1] if runs_on else max(loaded.bar(end) - 1, 0)))
         row_of_bar[spans[-1]] = row if varies else 0
 

@@ -21,7 +21,8 @@ class Trend(NamedTuple):
 def exposure(excess: Floats, holding: Floats) -> float:
     """Beta: `cov(excess, holding) / var(holding)`, both net of the risk-free rate. 0 if holding is flat."""
     centred = holding - holding.mean()
-    return float(centred @ excess / (centred @ centred)) if centred.std() >= SMALLEST_DENOMINATOR else 0.0
+    spread = centred @ centred
+    return float(centred @ excess / spread) if spread > len(holding) * SMALLEST_DENOMINATOR**2 else 0.0
 
 
 def beyond_holding(excess: Floats, holding: Floats) -> Floats:
@@ -69,7 +70,7 @@ def resample_alpha(
     return own - held * np.divide(product - own * held, variance, out=np.zeros(resamples), where=varies)
 
 
-def regimes(holding: Floats, length: int) -> dict[str, Bools]:
+def regimes(holding: Floats, length: int, by_volatility: bool = True) -> dict[str, Bools]:
     """Mark each session by the kind of stretch of `length` sessions that it lies in.
 
     A stretch is trending if the market's `|sum| / sum of |returns|` is above the median stretch's, else
@@ -82,8 +83,10 @@ def regimes(holding: Floats, length: int) -> dict[str, Bools]:
     straightness = np.abs(stretches.sum(axis=1)) / np.maximum(
         np.abs(stretches).sum(axis=1), SMALLEST_DENOMINATOR
     )
-    trending, volatile = (_above_median(values) for values in (straightness, stretches.std(axis=1)))
-    kinds = {"trending": trending, "ranging": ~trending, "calm": ~volatile, "volatile": volatile}
+    kinds = {"trending": (trending := _above_median(straightness)), "ranging": ~trending}
+    if by_volatility:
+        volatile = _above_median(stretches.std(axis=1))
+        kinds |= {"calm": ~volatile, "volatile": volatile}
     rest = np.zeros(len(holding) - stretches.size, bool)
     return {name: np.concatenate([np.repeat(marks, length), rest]) for name, marks in kinds.items()}
 

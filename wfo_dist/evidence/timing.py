@@ -20,6 +20,12 @@ class Traded(NamedTuple):
     position: Floats  # Carried into the session, in any unit
     share: Floats  # Of the account that all the instruments share
 
+    @property
+    def span(self) -> slice | None:
+        """From the first session on which it takes part to the last."""
+        part = self.share != 0
+        return slice(int(part.argmax()), len(part) - int(part[::-1].argmax())) if part.any() else None
+
 
 class Timing(NamedTuple):
     """The return beyond holding, with each beta `fitted` to the whole period, and the versions to be `tested`.
@@ -47,19 +53,18 @@ def timing(instruments: Iterable[Traded], sessions: int) -> Timing:
     (fitted, known, driftless, met), count = np.zeros((4, sessions)), 0
     tried = np.linspace(0, sessions - 1, min(sessions, _POSITIONS_TRIED)).astype(int)
     positions, jumps = [], []
-    for returns, holding, position, share in instruments:
-        part = np.flatnonzero(share)
-        if not len(part):
+    for traded in instruments:
+        if not (own := traded.span):
             continue
-        own = slice(part[0], part[-1] + 1)
+        returns, holding, position, share = traded
         beyond = share[own] * beyond_holding(returns[own], holding[own])
         fitted[own] += beyond
         beyond_known = share[own] * beyond_known_exposure(returns[own], holding[own])
         known[own] += beyond_known
         driftless[own] += without_drift(beyond_known, holding[own])
         count += 1
-        sizes, carried = np.abs(holding[own]), position * holding
-        if (jumped := sizes > _JUMP * sizes.mean()).any() and carried.any():
+        sizes = np.abs(holding[own])
+        if (jumped := sizes > _JUMP * sizes.mean()).any() and (carried := position * holding).any():
             met[own] += beyond * jumped
             # In units of holding, whatever the sizing.
             scale = (carried @ returns) / (carried @ carried)

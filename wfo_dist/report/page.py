@@ -52,11 +52,18 @@ def document(name: str, kind: str, subject: Sequence[str], sections: Sequence[Re
 <header><div><span>{escape(kind)}</span><h1>{name}</h1></div><p>{"<br>".join(map(escape, subject))}</p></header>
 {"".join(map(_section, range(len(sections)), sections))}
 </main>
-<script type="application/json" id="figures">{packed({"template": TEMPLATE, "charts": figures})}</script>
 """
-    scripts = (_plotly(), (_ASSETS / "page.js").read_bytes())
-    parts = [part for script in scripts for part in (b"<script>", script, b"</script>")]
-    return b"".join([text.encode(errors="replace"), *parts, b"</body></html>\n"])
+    # The figures are kept apart from the text, where one wide character would double their size.
+    data = packed({"template": TEMPLATE, "charts": figures}).encode()
+    parts = [
+        text.encode(errors="replace"),
+        b'<script type="application/json" id="figures">',
+        data,
+        b"</script>\n",
+    ]
+    for script in (_plotly(), (_ASSETS / "page.js").read_bytes()):
+        parts += [b"<script>", script, b"</script>"]
+    return b"".join([*parts, b"</body></html>\n"])
 
 
 def framed(document: bytes) -> str:

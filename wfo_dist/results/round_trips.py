@@ -29,7 +29,9 @@ class OrderBars(NamedTuple):
 def order_bars(instrument: Instrument, times: Times | None) -> OrderBars:
     """The orders' `times` end with the last bar's."""
     assert times is not None
-    bars, columns = instrument.time.searchsorted(np.unique(np.minimum(times, times[-1]))), instrument.columns
+    wanted = np.sort(np.minimum(times, times[-1]))
+    distinct = wanted[np.concatenate(([True], wanted[1:] != wanted[:-1]))]  # `np.unique` is far slower.
+    bars, columns = instrument.time.searchsorted(distinct), instrument.columns
     close = columns["close"]
     gaps = np.cumsum(columns["roll_gap"]) if "roll_gap" in columns else np.zeros(len(close))
     prices = np.array([instrument.fill_open, columns.get("high", close), columns.get("low", close), close])

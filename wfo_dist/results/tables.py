@@ -132,8 +132,8 @@ def round_trips_table(job: Job, outcome: Outcome) -> pa.Table:
             part, end = shared.parts[place], len(job.calendar) if shared.ruin is None else shared.ruin + 1
             found.append(round_trips.round_trips(part, followed.orders, followed.bars, end))
             rows = found[-1][:, [round_trips.ENTRY, round_trips.EXIT]].astype(int)
-            entries.append(part.fills[rows[:, 0]])
-            exits.append(part.fills[rows[:, 1]])
+            entries.append(part.fills[rows[:, 0], record.PRICE])
+            exits.append(part.fills.take(rows[:, 1], axis=0))
             times.append(part.times[rows])
     owner, path = np.divmod(np.repeat(np.arange(len(found)), list(map(len, found))), paths)
     trips, entry, last, time = map(np.concatenate, (found, entries, exits, times))
@@ -146,7 +146,7 @@ def round_trips_table(job: Job, outcome: Outcome) -> pa.Table:
         "exit_time": column(time[:, 1].copy(), missing=is_open),
         "side": taken(("long", "short"), units < 0),
         "units": np.abs(units) / paths,
-        "entry_price": entry[:, record.PRICE].copy(),
+        "entry_price": entry,
         "exit_price": column(last[:, record.PRICE].copy(), missing=is_open),
         "reason": taken((*REASONS, "open"), np.where(is_open, len(REASONS), last[:, record.REASON])),
         "bars_held": trips[:, round_trips.BARS_HELD].astype(np.int64),
@@ -165,20 +165,22 @@ def positions_table(job: Job, outcome: Outcome) -> pa.Table:
 
 
 def _positions(job: Job, outcome: Outcome, places: list[int]) -> pa.Table:
-    sessions, legs, weights = [], [], []
+    sessions, weights, owners, days = [], [], [], outcome.sessions.astype(np.int32)
     for place in places:
-        held = np.mean([shared.weights(place)[:, outcome.first :] for shared in outcome.shared], axis=0)
-        leg, session = np.nonzero(held)
-        sessions.append(outcome.sessions[session])
-        legs.append(leg)
-        weights.append(held[leg, session])
-    owner = np.repeat(places, list(map(len, weights)))
+        each = [shared.weights(place)[:, outcome.first :] for shared in outcome.shared]
+        held = np.mean(each, axis=0) if each[1:] else each[0]
+        for leg, row in enumerate(held):
+            is_held = row != 0
+            sessions.append(days[is_held])
+            weights.append(row[is_held])
+            owners.append((place, leg))
+    owner, legs = np.array(owners).T.repeat(list(map(len, weights)), axis=1)
     columns = {
-        "session": np.concatenate(sessions),
+        "session": column(np.concatenate(sessions), kind=pa.date32()),
         "symbol": taken(list(outcome.plan.symbols), owner),
         "weight": np.concatenate(weights),
     }
-    return table(columns | _leg_column(job, outcome, owner, np.concatenate(legs)))
+    return table(columns | _leg_column(job, outcome, owner, legs))
 
 
 def _leg_column(job: Job, outcome: Outcome, owner: Array, leg: Array) -> dict[str, pa.Array]:

@@ -119,8 +119,11 @@ def instrument_orders(
     sessions = market.session[start:]
     first, end = (sessions[0], sessions[-1] + 1) if len(sessions) else (0, 0)
     last_bar = market.last_bar[first:end]
-    closes = market.mark.T[last_bar]
-    closes[market.session[last_bar] != np.arange(first, first + len(last_bar))] = np.nan
+    if market.dense:
+        closes = market.mark.T[first:end].copy()
+    else:
+        closes = market.mark.T.take(last_bar, axis=0)
+        closes[market.session[last_bar] != np.arange(first, first + len(last_bar))] = np.nan
     funding = market.funding
     if len(funding):
         funding = (funding[:LONG_EARLIER, :, last_bar] + funding[LONG_EARLIER:, :, last_bar]).transpose(

@@ -47,8 +47,7 @@ def follow(
 
     by_bar = returns[0] if market.dense else buffers.by_bar
     ruin = int(market.session[np.argmin(by_bar)]) if tally[0, 0, RUINS] else None
-    equity: Floats = np.cumprod(np.where(by_bar > -1, 1 + by_bar, 1.0), dtype=np.float64)
-    shares, trips, position = _review(fills, market.mark, equity, market.session, market.last_bar)
+    shares, trips, position, equity = _review(fills, market.mark, by_bar, market.session, market.last_bar)
     traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.close[:, -1]
     final = min(float(traded), 0.0) if ruin is not None else float(equity[-1])
     # One last row for interest, borrowing and a delisting, so that the rows add up to the equity.
@@ -81,9 +80,15 @@ def _run(
 
 
 @kernel
-def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar: Ints) -> tuple[Floats, ...]:
-    """Exposure and turnover by session, holdings, and the last position. A reversal starts a new holding."""
-    legs = len(mark)
+def _review(fills: Floats, mark: Floats, by_bar: Floats, session: Ints, last_bar: Ints) -> tuple[Floats, ...]:
+    """Exposure and turnover by session, holdings, the last position, and equity by bar.
+
+    A reversal starts a new holding.
+    """
+    legs, equity, growth = len(mark), np.empty(len(by_bar)), 1.0
+    for bar in range(len(by_bar)):
+        growth *= 1 + by_bar[bar] if by_bar[bar] > -1 else 1.0
+        equity[bar] = growth
     shares, trips = np.zeros((3, len(last_bar))), np.zeros((len(fills) + 1, 4))
     position, count, row = np.zeros(legs), 0, 0
     opened, stake, flow = -1, 1.0, 0.0
@@ -117,7 +122,7 @@ def _review(fills: Floats, mark: Floats, equity: Floats, session: Ints, last_bar
         profit = flow + _value(position, mark, -1)
         _note_trip(trips[count], session[opened], session[-1], len(session) - 1 - opened, profit / stake)
         count += 1
-    return shares, trips[:count].copy(), position
+    return shares, trips[:count].copy(), position, equity
 
 
 @inline

@@ -74,6 +74,8 @@ class SharedRecord:
     def weights(self, instrument: int) -> Floats:
         """By [leg, session]: its value at the close over the account's equity."""
         values = values_held(self.instruments[instrument], self.parts[instrument].fills, len(self.returns))
+        if self.equity.min() > 0:
+            return np.divide(values, self.equity, out=values)
         return np.divide(values, self.equity, out=np.zeros(values.shape), where=self.equity > 0)
 
     @cached_property
@@ -115,7 +117,7 @@ def trade_together(plan: AccountPlan, instruments: Sequence[InstrumentOrders], s
     bounds = np.searchsorted(log[by_row, BAR], book.order_bounds)
     for place, own in enumerate(instruments):
         assert own.times is not None
-        fills = log[by_row[bounds[place] : bounds[place + 1]]]
+        fills = log.take(by_row[bounds[place] : bounds[place + 1]], axis=0)
         rows = fills[:, BAR].astype(int) - book.order_bounds[place]
         fills[:, BAR] = own.orders.tags["when"][rows]
         quoted = own.orders.numbers[rows, PRICE, fills[:, LEG].astype(int)]
@@ -199,8 +201,10 @@ def _with_carry(
 
 
 def last_close(own: InstrumentOrders, end: int) -> Floats:
-    priced = np.flatnonzero(~np.isnan(own.closes[: max(end - own.first, 0), 0]))
-    return own.closes[priced[-1]] if len(priced) else np.zeros(len(own.costs))
+    for closes in own.closes[: max(end - own.first, 0)][::-1]:
+        if not np.isnan(closes[0]):
+            return np.asarray(closes)
+    return np.zeros(len(own.costs))
 
 
 def _closing_time(plan: AccountPlan, own: InstrumentOrders, times: Times, session: int) -> np.datetime64:
@@ -219,8 +223,9 @@ def values_held(own: InstrumentOrders, fills: Floats, sessions: int) -> Floats:
     if (missing := np.isnan(closes[:, 0])).any():
         closes = closes[np.maximum.accumulate(np.where(missing, 0, np.arange(len(closes))))]
     for leg, row in enumerate(values):
-        on, held = fills[fills[:, LEG] == leg][:, [BAR, POSITION]].T
-        row[:] = np.append(0.0, held).repeat(np.diff(on.astype(int), prepend=0, append=sessions))
+        its = fills if len(values) == 1 else fills[fills[:, LEG] == leg]
+        edges = np.concatenate(([0], its[:, BAR].astype(int), [sessions]))
+        row[:] = np.concatenate(([0.0], its[:, POSITION])).repeat(edges[1:] - edges[:-1])
         row[own.first : own.first + len(closes)] *= closes[:, leg]
         row[own.first + len(closes) :] *= closes[-1, leg]
     return values

@@ -62,7 +62,7 @@ class AccountPlan:
                 (len(self.calendar), 1), 1 / (self.divisor * places)
             )
         if weights is None:
-            count = np.maximum(self.counted[members].sum(axis=0), 1)[:, None]
+            count = np.maximum(self.counted[members].sum(axis=0, dtype=np.int32), 1)[:, None]
             return np.zeros(len(self.symbols), np.int64), 1 / (
                 self.divisor * (count if self.settings.combine == "mean" else count**0)
             )
