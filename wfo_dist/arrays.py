@@ -1,5 +1,6 @@
-"""Names for the array types that cross package boundaries, and samples of positions."""
+"""Names for the array types that cross package boundaries, samples of positions, and aligned arrays."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ Words = NDArray[np.uint64]
 Days = NDArray[np.datetime64]  # datetime64[D]
 Times = NDArray[np.datetime64]  # datetime64[us]
 Span = tuple[int, int]  # Of positions, such as sessions. Its end is exclusive.
+CACHE_LINE = 64  # Bytes
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """Zeros that start on a cache line. A vector that straddles two lines takes twice as long to load."""
+    room = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % CACHE_LINE)
 
 
 def evenly_spaced(count: int, most: int) -> Ints:

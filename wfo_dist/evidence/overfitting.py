@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.arrays import CACHE_LINE, Array, Floats, Ints, aligned
 from wfo_dist.evidence.sharpe import SMALLEST_DENOMINATOR, sharpe_from_sums
 from wfo_dist.jit import inline, kernel, tuple_setitem
 
@@ -47,9 +47,11 @@ def cscv_logits(sums: Floats, squares: Floats) -> Floats:
     if (cells := sums.shape[1]) < 2:
         return np.empty(0)
     halves = _halves(len(sums))
-    order, ranks = np.empty((2, cells), np.int32), np.empty((len(halves), 2))
-    single = [np.ascontiguousarray(values, np.float32) for values in (sums, squares)]
-    _rank_winners(single[0], single[1], halves, (0,) * halves.shape[2], order, ranks)
+    # Whole cache lines for each block. The cells that fill the last are flat, and are not ranked.
+    width = cells + -cells % (CACHE_LINE // 4)
+    single, order = aligned((2, len(sums), width), np.float32), aligned((2, width), np.int32)
+    single[0, :, :cells], single[1, :, :cells], ranks = sums, squares, np.empty((len(halves), 2))
+    _rank_winners(single[0], single[1], halves, (0,) * halves.shape[2], order, cells, ranks)
     found = ranks[ranks > 0]
     return np.log(found / (cells + 1 - found))
 
@@ -98,7 +100,13 @@ def _halves(blocks: int) -> Ints:
 
 @kernel
 def _rank_winners(
-    sums: Array, squares: Array, halves: Ints, blocks: tuple[int, ...], order: Array, ranks: Floats
+    sums: Array,
+    squares: Array,
+    halves: Ints,
+    blocks: tuple[int, ...],
+    order: Array,
+    cells: int,
+    ranks: Floats,
 ) -> None:
     """Over equal sessions, `sum * |sum| / squares` orders cells as the Sharpe ratio does, without a root.
 
@@ -119,7 +127,7 @@ def _rank_winners(
                 signed = size if total > 0 else np.int32(-size)
                 keys[cell] = signed if spread > _FLAT else _UNDEFINED
         for side in range(2):
-            ranks[way, side] = _rank_of_winner(order[side], order[1 - side])
+            ranks[way, side] = _rank_of_winner(order[side, :cells], order[1 - side, :cells])
 
 
 @inline

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Bools, Floats, Ints, Span, Words
+from wfo_dist.arrays import Array, Bools, Floats, Ints, Span, Words, aligned
 from wfo_dist.bits import Tile
 from wfo_dist.jit import lean_kernel
 from wfo_dist.scoring.objectives import (
@@ -52,7 +52,7 @@ class Scoresheet:
         self.moments = np.empty((2, len(blocks), cells), np.float32)
         self._lanes = min(cells, BATCH_CELLS)
         windows = self.windows
-        slots = np.zeros((len(windows.lengths), STATISTICS, self._lanes))
+        slots = aligned((len(windows.lengths), STATISTICS, self._lanes))
         held = np.empty((len(windows.edges), self._lanes))
         self._workings = Workings(
             slots, held, windows.merges, windows.slot, windows.first_edge, windows.lengths
@@ -131,13 +131,7 @@ class Scoresheet:
         edges, scoring = candidates.bar_edges(self.windows.edges)[:-1], self.scoring
         session, lengths = candidates.market.session, self.windows.lengths
         return tabulate(
-            transitions.returns,
-            session,
-            scoring.rate,
-            scoring.extra,
-            edges,
-            lengths,
-            self._workings.slots[0].size,
+            transitions.returns, session, scoring.rate, scoring.extra, edges, lengths, self._lanes
         )
 
 

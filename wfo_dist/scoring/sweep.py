@@ -77,8 +77,9 @@ def job_scoring(job: Job) -> Scoring:
 
 def pbo_periods(group: SelectionGroup) -> list[Span]:
     """All its training sessions in equal periods, for the probability of overfitting."""
-    edges = np.linspace(*group.training, BLOCKS + 1).round().astype(int)
-    return list(pairwise(edges.tolist())) if np.diff(edges).all() else []
+    start, end = group.training
+    edges = [round(block * ((end - start) / BLOCKS) + start) for block in range(BLOCKS + 1)]
+    return list(pairwise(edges)) if len(set(edges)) > BLOCKS else []
 
 
 def look_ahead_reruns(job: Job, checks: int = 1) -> int:
@@ -164,10 +165,14 @@ class Sweep:
             row_of = {index: rows[key] for index, key in keys.items()}
             found = self._training_returns(cells, row_of)
             trades = self._training_trades(cells, row_of) if self.scoring.scores_trades else None
-            # A fit may take the start of the training for itself, and leave only the rest to be scored.
-            scored = [sessions_in(self.splits[index].train)[-len(found[index][0]) :] for index in together]
-            series = [found[index][0] for index in together]
-            scores = score_series(self.scoring.at(np.concatenate(scored)), series, trades).tolist()
+            series, scoring = [found[index][0] for index in together], self.scoring
+            if len(scoring.dated_rates):
+                # A fit may take the start of the training for itself, and leave only the rest to be scored.
+                scored = [
+                    sessions_in(self.splits[index].train)[-len(found[index][0]) :] for index in together
+                ]
+                scoring = scoring.at(np.concatenate(scored))
+            scores = score_series(scoring, series, trades).tolist()
             for index, score in zip(together, scores, strict=True):
                 returns, figures = found[index]
                 figures = figures and figures | {"objective": score}
@@ -331,8 +336,8 @@ class Sweep:
         cells = cells if order is None else cells.take(order)
         kept, account_params = None, job.account_params(cells)
         if not (
-            alone.candidates.may_look_up(account_params)
-            or len(cells) > _MOST_KEPT
+            len(cells) > _MOST_KEPT
+            or alone.candidates.may_look_up(account_params)
             or job.study.search.is_sampled
             or job.strategy.is_fitted
         ):

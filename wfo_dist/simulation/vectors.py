@@ -68,6 +68,20 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def add_four(_: Any, sums: Any, start: Any, terms: Any, first: Any) -> Any:
+    """`sums.flat[start + i] += terms.flat[first + i]` for four places."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into, added = (
+            _pointer(context, builder, signature.args[place], arguments[place], arguments[place + 1], 4)
+            for place in (0, 2)
+        )
+        builder.store(builder.fadd(builder.load(into, align=8), builder.load(added, align=8)), into, align=8)
+
+    return types.void(sums, types.uint64, terms, types.uint64), generate
+
+
+@intrinsic
 def write_worth(
     _: Any, out: Any, start: Any, cash: Any, accrues: Any, units: Any, prices: Any, width: Any
 ) -> Any:

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from wfo_dist.arrays import Array, Floats, Ints
 from wfo_dist.bits import WORD
-from wfo_dist.jit import inline, kernel
+from wfo_dist.jit import inline, kernel, trailing_zeros
 
 # The operations, by what they take and give. Floats to bits.
 GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL = range(4)
@@ -29,8 +29,8 @@ LONGEST_SEGMENT = SEGMENT + WORD
 NO_ADDRESS = -(1 << 62)
 Sides = tuple[int, int]
 _U = np.uint64
-_LARGEST_CODE = 32_000.0
-_CODED_AT_ONCE, _SAMPLED_ROWS = 1024, 8
+_LARGEST_CODE, _NAN_CODE = 32_000.0, -32_768.0
+_CODED_AT_ONCE = 1024
 
 
 def _array_at(dtype: type) -> Any:
@@ -187,18 +187,18 @@ _greater, _at_least, _equal = map(_word_comparer, (">", ">=", "=="))
 
 @intrinsic
 def _greater_codes(_context: Any, a: Any, b: Any) -> Any:
-    """A word of `a > b`, and whether any pair is equal."""
-    result = types.Tuple([types.uint64, types.boolean])
+    """A word of `a >= b`, which is false for NaN, and a word of the pairs among those that tie.
+
+    NaN has the lowest code, which becomes the highest when 1 is taken from it.
+    """
+    result = types.UniTuple(types.uint64, 2)
 
     def generate(context: Any, builder: Any, _: Any, addresses: Any) -> Any:
         left, right = (_load(builder, address, ir.IntType(16)) for address in addresses)
-        greater, equal = (
-            builder.bitcast(builder.icmp_signed(relation, left, right), ir.IntType(WORD))
-            for relation in (">", "==")
-        )
-        return context.make_tuple(
-            builder, result, [greater, builder.icmp_unsigned("!=", equal, equal.type(0))]
-        )
+        at_least = builder.icmp_signed(">", left, builder.sub(right, right.type([1] * WORD)))
+        tied = builder.and_(at_least, builder.icmp_signed("==", left, right))
+        words = [builder.bitcast(flags, ir.IntType(WORD)) for flags in (at_least, tied)]
+        return context.make_tuple(builder, result, words)
 
     return result(types.int64, types.int64), generate
 
@@ -214,41 +214,35 @@ def _spread_word(_context: Any, out: Any, word: Any) -> Any:
 
 
 @kernel
-def encode(sources: Ints, moves: Ints, copies: Ints, order: Ints, lefts: int, bars: int) -> None:
-    """Copy both sides of a comparison as 16-bit codes, which keep each bar's order but for some new ties.
+def encode(sources: Ints, moves: Ints, copies: Ints, sampled: Ints, bars: int) -> None:
+    """Copy the sides of a comparison as 16-bit codes, which keep each bar's order but for some new ties.
 
-    The first `lefts` sources are its left side. A source that never `moves` is a constant. NaN gets the code
-    that never wins the comparison. Rows are read in `order`, which brings a source that is on both sides together.
+    A source that never `moves` is a constant. The `sampled` ones set the scale.
     """
     middle, scale = np.empty(_CODED_AT_ONCE), np.empty(_CODED_AT_ONCE)
     for start in range(0, bars, _CODED_AT_ONCE):
         count = min(_CODED_AT_ONCE, bars - start)
-        _fit_scales(sources, moves, lefts, start, middle[:count], scale[:count])
-        for row in order:
+        _fit_scales(sources, moves, sampled, start, middle[:count], scale[:count])
+        for row in range(len(sources)):
             values = floats_at(sources[row] + 8 * start * moves[row], count)
             codes = codes_at(copies[row] + 2 * start, count)
-            # NaN takes the value of whichever limit is tested first.
-            for bar in range(count if row < lefts else 0):
+            for bar in range(count):
                 code = (values[bar] - middle[bar]) * scale[bar]
-                code = code if code > -_LARGEST_CODE else -_LARGEST_CODE
-                codes[bar] = np.int32(code if code < _LARGEST_CODE else _LARGEST_CODE)
-            for bar in range(count if row >= lefts else 0):
-                code = (values[bar] - middle[bar]) * scale[bar]
-                code = code if code < _LARGEST_CODE else _LARGEST_CODE
-                codes[bar] = np.int32(code if code > -_LARGEST_CODE else -_LARGEST_CODE)
+                code = -_LARGEST_CODE if code < -_LARGEST_CODE else code
+                code = _LARGEST_CODE if code > _LARGEST_CODE else code
+                codes[bar] = np.int32(code if code > _NAN_CODE else _NAN_CODE)
 
 
 @inline
-def _fit_scales(sources: Ints, moves: Ints, lefts: int, start: int, middle: Floats, scale: Floats) -> None:
+def _fit_scales(sources: Ints, moves: Ints, sampled: Ints, start: int, middle: Floats, scale: Floats) -> None:
     """Scale each bar's codes to its range in a few sources. Values outside it get equal codes, which is safe."""
-    low, high, step = middle, scale, max(len(sources) // _SAMPLED_ROWS, 1)
+    low, high = middle, scale
     low[:], high[:] = np.inf, -np.inf
-    for row in range(len(sources)):
-        if row % step == 0 or lefts - 1 <= row <= lefts or row == len(sources) - 1:
-            values = floats_at(sources[row] + 8 * start * moves[row], len(low))
-            for bar in range(len(low)):
-                value, least, most = values[bar], low[bar], high[bar]
-                low[bar], high[bar] = value if value < least else least, value if value > most else most
+    for row in sampled:
+        values = floats_at(sources[row] + 8 * start * moves[row], len(low))
+        for bar in range(len(low)):
+            value, least, most = values[bar], low[bar], high[bar]
+            low[bar], high[bar] = value if value < least else least, value if value > most else most
     for bar in range(len(low)):
         ratio = _LARGEST_CODE / (high[bar] - low[bar])
         usable = (ratio > 0) & (ratio < np.inf)
@@ -257,14 +251,21 @@ def _fit_scales(sources: Ints, moves: Ints, lefts: int, start: int, middle: Floa
 
 @inline
 def _compare(operation: int, result: int, sides: Sides, moves: Sides, codes: Sides, count: int) -> None:
-    """Compares the 16-bit codes if there are any, and reads the floats only for a word in which two tie."""
+    """Compares the 16-bit codes if there are any, and reads the floats only where two tie."""
     whole = count // WORD
     out = words_at(result, whole + 1)
     if codes[0] > 0:
         for word in range(whole):
             out[word], tied = _greater_codes(codes[0] + 2 * WORD * word, codes[1] + 2 * WORD * word)
-            if tied:
+            if not tied:
+                continue
+            if tied & (tied - _U(1)):
                 out[word] = _compare_word(operation, sides, moves, WORD * word)
+            else:  # The floats are seldom in the cache, so one pair comes much sooner than a word's.
+                bar = WORD * word + np.int64(trailing_zeros(tied))
+                a = floats_at(sides[0] + 8 * bar * moves[0], 1)[0]
+                b = floats_at(sides[1] + 8 * bar * moves[1], 1)[0]
+                out[word] ^= tied * _U((a < b) | ((a == b) & (operation == GREATER)))
     else:
         for word in range(whole):
             out[word] = _compare_word(operation, sides, moves, WORD * word)

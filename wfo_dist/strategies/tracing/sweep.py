@@ -8,7 +8,7 @@ from weakref import proxy
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.arrays import CACHE_LINE, Array, Floats, Ints
 from wfo_dist.bits import LONG_OR_FLAT, WORD, Packed, Tile, packed, unpacked, words_for
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
@@ -26,9 +26,9 @@ from wfo_dist.strategies.tracing.plan import Group, Plan
 from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Program
 from wfo_dist.study.cells import Parameters
 
-_LINE = 64
 _FEW_VALUES = 1 << 18
 _SPARE_SAMPLES = 7
+_SCALED_BY = 4  # Series of each side of a comparison, whose range sets the scale of its codes
 _PACKED_CELLS, _PACKED_BYTES = 2048, 32 << 20  # In a tile of bits
 _STREAMED_CELLS, _STREAMED_BYTES = 12, 2 << 20  # Computed at once: few enough to stay in the CPU's cache
 
@@ -162,15 +162,23 @@ class _BoundProgram:
         """Give the two slots from `slot` on the codes of a comparison's sides, if they fit."""
         nodes, length = [self._program.leaves[side][0] for side in sides], self._sweep.length
         left, right = (self.group.distinct(node.parameters) for node in nodes)
-        if set(sides) & set(self._streamed) or not self._reserve(len(left) + len(right), length, CODE):
-            self._addresses[:, slot : slot + 2] = NO_ADDRESS
+        self._addresses[:, slot : slot + 2] = NO_ADDRESS
+        if set(sides) & set(self._streamed):
             return
-        sources = np.append(self._addresses[left.first, sides[0]], self._addresses[right.first, sides[1]])
-        moves = np.repeat([int(node.is_series) for node in nodes], [len(left), len(right)])
-        copies = self._aligned(len(sources), length, CODE)
-        encode(sources, moves, copies, sources.argsort(), len(left), length)
-        self._addresses[:, slot] = copies[left.index]
-        self._addresses[:, slot + 1] = copies[len(left) + right.index]
+        both = self._addresses[left.first, sides[0]].tolist(), self._addresses[right.first, sides[1]].tolist()
+        # A series that is on both sides is coded once.
+        moves = {source: node.is_series for node, own in zip(nodes, both, strict=True) for source in own}
+        if self._reserve(len(moves), length, CODE):
+            row_of = {source: row for row, source in enumerate(moves)}
+            lefts, rights = ([row_of[source] for source in own] for own in both)
+            sampled = {
+                row for own in (lefts, rights) for row in (*own[:: -(-len(own) // _SCALED_BY)], own[-1])
+            }
+            copies = self._aligned(len(moves), length, CODE)
+            sources, steps = np.array(list(moves.items()), np.int64).T.copy()
+            encode(sources, steps, copies, np.array(list(sampled)), length)
+            self._addresses[:, slot] = copies[lefts][left.index]
+            self._addresses[:, slot + 1] = copies[rights][right.index]
 
     def _reserve(self, count: int, length: int, kind: np.dtype[Any]) -> bool:
         size = count * words_for(length) * WORD_BYTES[kind]
@@ -181,9 +189,9 @@ class _BoundProgram:
     def _aligned(self, count: int, length: int, kind: np.dtype[Any]) -> Array:
         """Addresses of new rows, each at the start of a cache line."""
         # An odd number of lines, so that rows do not collide in the cache.
-        stride = words_for(length) * WORD_BYTES[kind] | _LINE
-        self._kept.append(np.empty(count * stride + _LINE, np.uint8))
-        return -(-self._kept[-1].ctypes.data // _LINE) * _LINE + stride * np.arange(count)
+        stride = words_for(length) * WORD_BYTES[kind] | CACHE_LINE
+        self._kept.append(np.empty(count * stride + CACHE_LINE, np.uint8))
+        return -(-self._kept[-1].ctypes.data // CACHE_LINE) * CACHE_LINE + stride * np.arange(count)
 
     def write(self, address: int, stride: int, first: int, end: int) -> None:
         """Write this program's cells among numbers `first` to `end`, cell 0 being at `address`."""
