@@ -130,7 +130,7 @@ def test_changing_the_frame_does_not_reach_the_next_cell():
         return frame.close
 
     evaluator = Evaluator(load(rule), WALK)
-    for _ in range(2):
+    for _ in range(40):
         assert_array_equal(evaluator.targets({})[0], CLOSE * 2)
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PRICE_COLUMNS = ("open", "high", "low", "close", "volume")
+_FRAMES_AT_ONCE = 16
 
 
 @lru_cache(maxsize=16)
@@ -42,6 +43,8 @@ class Bars:
     legs: tuple["Bars", ...]
     _columns: dict[str, Floats]
     _longer: "Bars | None"  # Bars that begin with these
+    _spare: list["pd.DataFrame"]
+    _batches = 0  # Of frames, so far
     _index: Any = None  # Of the latest frame
 
     def __init__(self, instrument: Instrument, memo: Memo, longer: "Bars | None" = None) -> None:
@@ -50,6 +53,7 @@ class Bars:
             {name: columns[name] for name in PRICE_COLUMNS if name in columns},
             _columns=columns,
             _longer=longer,
+            _spare=[],
             time=memo.own(frozen(instrument.time)),
             session=memo.own(frozen(instrument.session)),
             symbol=instrument.symbol,
@@ -83,11 +87,20 @@ class Bars:
     @property
     def frame(self) -> "pd.DataFrame":
         """Every column, indexed by time. Changing it changes nothing else."""
-        # Every rerun for look-ahead has new bars, and to cut a frame takes a third of the time of making one.
-        frame = (
-            self._frame.copy(deep=False) if self._longer is None else self._longer._frame.iloc[: len(self)]
-        )
+        # A rerun for look-ahead has new bars, and to cut a frame takes a third of the time of making one.
+        frame = self._copy() if self._longer is None else self._longer._frame.iloc[: len(self)]
         vars(self)["_index"] = frame.index
+        return frame
+
+    def _copy(self) -> "pd.DataFrame":
+        """A sweep's copies are made several in a row, while pandas' code is in the CPU's cache."""
+        try:
+            return self._spare.pop()
+        except IndexError:
+            vars(self)["_batches"] = self._batches + 1
+        count = _FRAMES_AT_ONCE if self._batches > _FRAMES_AT_ONCE else 1
+        frame, *others = [self._frame.copy(deep=False) for _ in range(count)]
+        self._spare.extend(others)
         return frame
 
     @cached_property
