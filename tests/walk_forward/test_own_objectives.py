@@ -50,11 +50,39 @@ def surface(objective, store):
     ],
 )
 def test_scores_are_those_of_plain_calls(objective, is_quick, tmp_path, monkeypatch):
-    expected, most, each = surface(gain_to_pain, tmp_path / "plain"), [], OwnObjective.each
+    expected, dropped = surface(gain_to_pain, tmp_path / "plain"), []
+    of_windows = OwnObjective.of_windows
+
+    def noting(self, *given):
+        scores = of_windows(self, *given)
+        dropped.append(not self._at_once)
+        return scores
+
     monkeypatch.setattr(prepare, "FEWEST_COMPILED", 1)
-    monkeypatch.setattr(OwnObjective, "each", lambda *given: most.append(len(given[1])) or each(*given))
+    monkeypatch.setattr(OwnObjective, "of_windows", noting)
     np.testing.assert_allclose(surface(objective, tmp_path / "quick"), expected, rtol=1e-12)
-    assert expected.notna().all() and (max(most) == 1) == is_quick
+    assert expected.notna().all() and any(dropped) != is_quick
+
+
+def selecting(returns):
+    returns[0] = -returns[1]
+    is_loss = returns < 0
+    losses = returns[is_loss]
+    return returns[~is_loss].sum() + losses[-1] + len(returns[returns > 9]) + returns[len(losses) & 3]
+
+
+def editing(returns, axis):
+    returns += 1
+    return returns.prod(axis)
+
+
+@pytest.mark.parametrize("function", [selecting, editing])
+def test_masks_and_edits_act_as_in_numpy_on_each_window(function):
+    returns, starts = np.random.default_rng(0).normal(size=(5, 60)), np.array([0, 10, 15])
+    objective, ends = OwnObjective(SimpleNamespace(value=function, name="mine"), True), np.array([30, 60, 40])
+    expected = [[objective(row[a:b].copy()) for row in returns] for a, b in zip(starts, ends, strict=True)]
+    np.testing.assert_allclose(objective.of_windows(returns, starts, ends), expected, rtol=1e-12)
+    assert objective._at_once
 
 
 def test_a_maximum_over_all_the_cells_is_noticed_where_the_most_extreme_one_agrees():
@@ -63,4 +91,6 @@ def test_a_maximum_over_all_the_cells_is_noticed_where_the_most_extreme_one_agre
 
     returns = np.array([[0.01, 0.01, -0.01], [-0.1, -0.1, -0.1], [-0.1, -0.1, -0.1], [0.04, 0.02, -0.04]])
     objective = OwnObjective(SimpleNamespace(value=over_the_worst_day, name="mine"))
-    np.testing.assert_allclose(objective.of_cells(returns), [1, -3, -3, 0.5])
+    np.testing.assert_allclose(
+        objective.of_windows(returns, np.array([0]), np.array([3])), [[1, -3, -3, 0.5]]
+    )

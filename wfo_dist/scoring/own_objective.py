@@ -2,24 +2,21 @@
 
 import inspect
 import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-import numba
 import numpy as np
 
 from wfo_dist.activity import calling
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import Floats, Ints
 from wfo_dist.errors import StrategyError
 from wfo_dist.strategies.user_code import UserCode
 
 # With fewer cells than this over all instruments, calling a function takes less time than compiling it.
 FEWEST_COMPILED = 20_000
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc"}, "boundscheck": True}
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class OwnObjective:
     def __call__(self, returns: Floats, trades: Floats | None = None) -> float:
         return self.each(returns[None], None if trades is None else [trades])[0]
 
-    def each(self, rows: Floats, trades: list[Floats] | None = None) -> list[float]:
+    def each(self, rows: Iterable[Floats], trades: list[Floats] | None = None) -> list[float]:
         """By one call for each row of `rows[cell, session]`, which the function may change."""
         function, named = self.source.value, {"axis": -1} if "axis" in self._arguments else {}
         try:
@@ -55,28 +52,33 @@ class OwnObjective:
             failure = self.source.explain(error)
             raise StrategyError(f"The objective {self.source.name} gave no number: {failure}") from error
 
-    def of_cells(self, returns: Floats) -> Any:
-        """The scores of `returns[cell, session]`. A quicker way is dropped once it fails or is found to differ."""
+    def of_windows(self, returns: Floats, starts: Ints, ends: Ints) -> Floats:
+        """The scores of `returns[cell, session]`, by [window, cell].
+
+        A quicker way is dropped once it fails or is found to differ.
+        """
+        windows = [*map(slice, starts.tolist(), ends.tolist())]
         while len(returns) > 1 and self._at_once:
             with suppress(Exception), np.errstate(all="ignore"), calling(f"the objective {self.source.name}"):
-                scores = np.asarray(self._at_once[0](returns.copy()), float)
-                if scores.shape == (len(returns),) and all(
-                    _agree(scores[row], self(returns[row].copy())) for row in self._checked_rows(scores)
-                ):
+                scores = self._at_once[0](returns, starts, ends)
+                cells = self._checked_cells(scores)
+                rows = (returns[cell, windows[at]].copy() for (at, _), cell in np.ndenumerate(cells))
+                if _agree(np.take_along_axis(scores, cells, 1).ravel(), np.array(self.each(rows))):
                     return scores
             del self._at_once[0]
-        return self.each(returns.copy())
+        scores = np.array(self.each(row[own].copy() for own in windows for row in returns))
+        return scores.reshape(len(windows), len(returns))
 
-    def _checked_rows(self, scores: Floats) -> list[int]:
-        """Where the score is furthest from zero and, for a function with an `axis`, where it is next furthest.
+    def _checked_cells(self, scores: Floats) -> Ints:
+        """By window: where the score is furthest from zero and, for a function with an `axis`, next furthest.
 
         One that forgets the axis in a `max` is right for the most extreme cell, and for no other.
         """
         sizes = np.where(np.isfinite(scores), np.abs(scores), -1)
-        first = int(sizes.argmax())
-        if "axis" not in self._arguments:
-            return [first]
-        return [first, int(np.where(sizes < sizes[first], sizes, -2).argmax())]
+        found = [sizes.argmax(1)]
+        if "axis" in self._arguments:
+            found.append(np.where(sizes < sizes.max(1, keepdims=True), sizes, -2).argmax(1))
+        return np.column_stack(found)
 
     @cached_property
     def _arguments(self) -> list[str]:
@@ -86,37 +88,30 @@ class OwnObjective:
             return []
 
     @cached_property
-    def _at_once(self) -> list[Callable[[Floats], Any]]:
+    def _at_once(self) -> list[Callable[[Floats, Ints, Ints], Floats]]:
         if "axis" in self._arguments:
-            return [partial(self.source.value, axis=-1)]
-        return [_compiled_loop(self.source.value)] if self.is_worth_compiling else []
+            return [partial(_along_axis, self.source.value)]
+        if self.is_worth_compiling:
+            with suppress(ImportError):  # It extends numba's compiler, which a later numba may have changed.
+                from wfo_dist.scoring.compiled_objective import compiled_loop
+
+                return [compiled_loop(self.source.value)]
+        return []
 
 
-def _agree(score: float, expected: float) -> bool:
+def _along_axis(function: Any, returns: Floats, starts: Ints, ends: Ints) -> Floats:
+    """The function may change its argument. A new copy for each window would cost page faults."""
+    scores, room = np.empty((len(starts), len(returns))), np.empty(len(returns) * (ends - starts).max())
+    for window, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        given = room[: len(returns) * (end - start)].reshape(len(returns), -1)
+        given[:] = returns[:, start:end]
+        scores[window] = found = np.asarray(function(given, axis=-1), float)
+        if found.shape != (len(returns),):
+            raise ValueError("it must give a score for each row")
+    return scores
+
+
+def _agree(scores: Floats, expected: Floats) -> bool:
     """Far within the tolerance of a tie. Nothing that is not finite can be chosen."""
-    if not (math.isfinite(score) or math.isfinite(expected)):
-        return True
-    return math.isclose(score, expected, rel_tol=1e-10, abs_tol=1e-11)
-
-
-def _compiled_loop(function: Any) -> Callable[[Floats], Floats]:
-    """Nothing is compiled until it is called, which fails if numba does not understand the function."""
-    if inspect.isfunction(function):
-        function = numba.njit(function, **_OPTIONS)
-
-    @numba.njit(**_OPTIONS)
-    def score_each(returns: Floats) -> Floats:
-        scores = np.full(len(returns), np.nan)
-        for cell in range(len(returns)):
-            score = function(returns[cell])
-            if score is not None:
-                scores[cell] = score
-        return scores
-
-    def quietly(returns: Floats) -> Floats:
-        if score_each.signatures:
-            return score_each(returns)
-        with warnings.catch_warnings(action="ignore"):
-            return score_each(returns)
-
-    return quietly
+    are_close = np.abs(scores - expected) <= np.maximum(1e-10 * np.abs(expected), 1e-11)
+    return bool(np.where(np.isfinite(expected), are_close, ~np.isfinite(scores)).all())

@@ -116,13 +116,12 @@ class Scoresheet:
                 depths = np.empty(out.shape)
                 mean_depths(batch, starts, ends, depths)
                 out[:] = depths
-            elif not isinstance(scoring.objective, str):
+            elif not isinstance(scoring.objective, str) and trips and scoring.lists_trades:
                 for window, (begin, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-                    if trips and scoring.lists_trades:
-                        trades = [trips.returns(window, start + cell) for cell in range(len(batch))]
-                        out[window] = scoring.objective.each(batch[:, begin:end].copy(), trades)
-                    else:
-                        out[window] = scoring.objective.of_cells(batch[:, begin:end])
+                    trades = [trips.returns(window, start + cell) for cell in range(len(batch))]
+                    out[window] = scoring.objective.each(batch[:, begin:end].copy(), trades)
+            elif not isinstance(scoring.objective, str):
+                out[:] = scoring.objective.of_windows(batch, starts, ends)
             score_windows(self._workings, self._criteria, self._found, first + start, len(batch))
         if trips:
             self.eligible[:, cells] &= trips.sums[COUNT] >= scoring.min_trades
