@@ -20,11 +20,11 @@ _SAMPLED_STEPS = 20
 
 def read(table: pa.Table, name: str) -> Array:
     """Null is NaN among floats and zero elsewhere. Text comes as UTF-8 bytes."""
-    return _values(table[name].combine_chunks())
+    return _values(_whole(table[name]))
 
 
 def is_null(table: pa.Table, name: str) -> Array:
-    return ~is_valid(table[name].combine_chunks())
+    return ~is_valid(_whole(table[name]))
 
 
 def listed(table: pa.Table, name: str, rows: Ints) -> list[Any]:
@@ -36,7 +36,7 @@ def listed(table: pa.Table, name: str, rows: Ints) -> list[Any]:
 
 def positions(table: pa.Table, name: str, values: Sequence[Value]) -> Ints:
     """Where each row's value stands in `values`, which must hold it."""
-    column = table[name].combine_chunks()
+    column = _whole(table[name])
     if pa.types.is_dictionary(column.type):
         return _locate(_values(column.dictionary), values)[_values(column.indices)]
     return _locate(_values(column), values)
@@ -61,6 +61,11 @@ def distinct(values: Array) -> Array:
 def spaced(length: int, most: int) -> Ints:
     """At most `most` evenly spaced positions below `length`. The last is always among them."""
     return length - 1 - evenly_spaced(length, max(most, 1))[::-1]
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    """Combining would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _values(column: pa.Array) -> Array:
