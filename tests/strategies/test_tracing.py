@@ -4,6 +4,7 @@ import gc
 import random
 import re
 import weakref
+from copy import deepcopy
 from functools import lru_cache
 
 import numba
@@ -16,7 +17,7 @@ from tests.bars import daily_bars
 from tests.strategies.made_up import FIRST_SEED, grid, load, pair, swept, walk
 from tests.studies import small_study
 from wfo_dist import indicators
-from wfo_dist.bits import unpacked
+from wfo_dist.bits import Packed, unpacked
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators import crosses_above, ema, indicator, sma
 from wfo_dist.indicators.memo import Memo
@@ -260,6 +261,22 @@ def test_plain_calls_give_the_narrowest_tiles_that_hold_their_targets(kind):
         cells = grid(n=range(count))
         assert [tile.dtype.name for tile in evaluator.tiles(cells)] == expected
         assert_array_equal(swept(evaluator, cells), [evaluator.targets(cell) for cell in cells])
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, int, bool])
+@pytest.mark.parametrize(("bars", "odd_bar"), [(2101, 3), (2101, 2100), (128, 127)])
+def test_plain_calls_are_packed_until_a_cell_is_not_long_or_flat(kind, bars, odd_bar, monkeypatch):
+    def rule(bars, n):
+        targets = np.random.default_rng(n).choice([1, 0, -0.0, np.nan if kind is float else 1], len(bars))
+        targets[odd_bar] = -1 if n == 40 else targets[odd_bar]
+        return targets.astype(kind)
+
+    monkeypatch.setattr("wfo_dist.strategies.evaluator.cells_per_tile", lambda _: 16)
+    evaluator, cells = Evaluator(load(rule), WALK.take(slice(bars))), grid(n=range(50))
+    tiles = [deepcopy(tile) for tile in evaluator.packed_tiles(cells)]
+    assert sum(len(tile) for tile in tiles if isinstance(tile, Packed)) == (50 if kind is bool else 40)
+    found = np.concatenate([unpacked(tile, bars) for tile in tiles])
+    assert_array_equal(found, [evaluator.targets(cell) for cell in cells])
 
 
 @pytest.mark.parametrize(

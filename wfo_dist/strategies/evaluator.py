@@ -1,8 +1,9 @@
 """Runs one strategy on one instrument."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from contextvars import copy_context
+from itertools import chain, tee
 from typing import Any, cast
 
 import numpy as np
@@ -10,15 +11,15 @@ from numpy import ndarray
 
 from wfo_dist.activity import begin_call, calling, end_call
 from wfo_dist.arrays import Array, Floats, Ints
-from wfo_dist.bits import Tile
+from wfo_dist.bits import LONG_OR_FLAT, Packed, Tile, words_for
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import Memo, active_memo
-from wfo_dist.jit import kernel
 from wfo_dist.order_rows import OrderTile, are_orders
 from wfo_dist.schemas import Tracing
 from wfo_dist.strategies.bars import Bars, is_plainly_aligned
 from wfo_dist.strategies.definition import FITTED, Strategy
+from wfo_dist.strategies.narrowing import store_bits, store_small, zero_missing
 from wfo_dist.strategies.orders import Orders, as_tile
 from wfo_dist.strategies.targets import (
     UnusableTargets,
@@ -43,7 +44,9 @@ _LEAST_TRACED_LIBRARY_CELLS = 4  # A plain call of a pandas rule takes twenty ti
 _STRIP = 8
 _SAMPLED_CELLS = 128
 _LARGEST_BATCH = 1 << 16
-_BOOL, _FLAG, _SMALL, _WHOLE, _FLOAT = map(np.dtype, (bool, np.uint8, np.int8, np.int64, np.float64))
+_FLAG, _SMALL, _FLOAT = map(np.dtype, (np.uint8, np.int8, np.float64))
+
+Answers = Iterator[tuple[Parameters, Array | OrderTile]]
 
 
 class Evaluator:
@@ -114,7 +117,7 @@ class Evaluator:
                 done += len(tile)
                 self.traced_cells += len(tile)
                 yield tile
-            yield from self.plain_tiles(batch.take(slice(done, None)))
+            yield from self.plain_tiles(batch.take(slice(done, None)), pack)
 
     def best_order(self, cells: Cells) -> Ints | None:
         """An order of the cells in which `tiles` seldom recomputes an indicator that the memo had to drop.
@@ -169,10 +172,15 @@ class Evaluator:
             done += len(tile)
             yield tile
 
-    def plain_tiles(self, cells: Cells) -> Iterator[Tile]:
+    def plain_tiles(self, cells: Cells, pack: bool = False) -> Iterator[Tile]:
         """As `tiles`, by one call of the function per cell."""
         if not len(cells):
             return
+        kept, given = tee(cells)
+        answers: Answers = zip(kept, map(self._answer, given, _texts(cells)), strict=True)
+        # Fewer cells are never packed by a trace, so the accounts need not be compiled for both kinds.
+        if pack and len(cells) >= _LEAST_TRACED_CELLS and not self.instrument.legs:
+            answers = yield from self._long_flat_tiles(answers, len(cells))
         shape, filled, seen = (leg_count(self.instrument), len(self.instrument)), 0, 0
 
         def room(kind: np.dtype[Any]) -> Array:
@@ -183,12 +191,12 @@ class Evaluator:
             return tile[:filled].view(_FLAG) if tile.dtype is _SMALL and seen in (0, 1) else tile[:filled]
 
         tile = room(_SMALL)
-        for parameters, text in zip(cells, _texts(cells), strict=True):
-            if isinstance(rows := self._answer(parameters, text), OrderTile):
+        for parameters, rows in answers:
+            if isinstance(rows, OrderTile):
                 yield rows
                 continue
             # Once the type has widened it stays so, or cells of mixed types would make many small tiles.
-            if tile.dtype is _SMALL and (bits := _store_small(rows, tile, filled)) >= 0:
+            if tile.dtype is _SMALL and (bits := store_small(rows, tile, filled)) >= 0:
                 seen |= bits
             else:
                 if tile.dtype is _SMALL:
@@ -201,6 +209,23 @@ class Evaluator:
                 filled = 0
         if filled:
             yield ready()
+
+    def _long_flat_tiles(self, answers: Answers, cells: int) -> Generator[Packed, None, Answers]:
+        """For as many of the first cells as are long or flat. It returns the other answers."""
+        words, filled = words_for(len(self.instrument)), 0
+        count = min(cells, cells_per_tile(8 * words or 1))
+        bits = np.zeros((count, 1, words), np.uint64)
+        tile = Packed(bits, np.tile(LONG_OR_FLAT, (count, 1, 1)), is_long_flat=True)
+        for parameters, rows in answers:
+            if isinstance(rows, OrderTile) or not store_bits(rows, bits, filled):
+                answers = chain([(parameters, rows)], answers)
+                break
+            if (filled := filled + 1) == count:
+                yield tile
+                filled = 0
+        if filled:
+            yield tile[:filled]
+        return answers
 
     def fitted(self, parameters: Parameters) -> Any:
         """The result of the strategy's `fit` on the training bars."""
@@ -301,40 +326,3 @@ def _texts(cells: Cells) -> Iterator[str]:
         texts = {place: f"{name!r}: {values[place]!r}, " for place in set(positions)}
         columns.append(map(texts.__getitem__, positions))
     return map("".join, zip("{" * len(cells), *columns, "}" * len(cells), strict=True))
-
-
-def _store_small(rows: Array, tile: Array, cell: int) -> int:
-    """Store a cell's targets as bytes, and give all the bits that they use. -1 unless they are small whole numbers.
-
-    A loop mostly gives its 0s and 1s as floats, and sweeps have a shortcut for them only once that is known.
-    """
-    if rows.dtype == _BOOL:
-        tile[cell] = rows.view(_SMALL)
-        return 1
-    # Another type, or a read-only array, would compile the kernel again.
-    if not (rows.ndim == 1 and rows.flags.carray and rows.dtype in (_FLOAT, _WHOLE)):
-        rows = rows.astype(_FLOAT).ravel()
-    return _write_small(rows, tile, cell)
-
-
-@kernel
-def _write_small(targets: Array, tile: Array, cell: int) -> int:
-    small = tile[cell].reshape(-1)
-    misfits = bits = np.int32(0)
-    for bar in range(len(targets)):
-        value = targets[bar]
-        whole = np.int32(value if abs(value) <= 127 else 0)
-        small[bar], bits = whole, np.int32(bits | whole)
-        misfits = np.int32(misfits | ((whole != value) & (value == value)))
-    return -1 if misfits else int(bits) & 0xFF
-
-
-@kernel
-def zero_missing(targets: Floats) -> int:
-    """Turn NaN and -0.0 into 0, and count the infinities."""
-    infinite = 0
-    for bar in range(len(targets)):
-        value = targets[bar]
-        targets[bar] = value if abs(value) > 0 else 0.0
-        infinite += abs(value) == np.inf
-    return infinite
