@@ -83,6 +83,21 @@ def test_differences_too_fine_for_short_codes_count(scale):
     assert is_traced(rule, grid(a=range(1, 17), b=range(1, 17)), walk(fine=fine))
 
 
+@pytest.mark.parametrize("bars", [64, 127, 1025, 8300])
+@pytest.mark.parametrize("spare", [None, 0])
+def test_means_that_are_never_stored_compare_as_stored_ones_do(bars, spare):
+    def rule(bars, a, b):
+        x, y = sma(bars["ticks"], a), sma(bars["ticks"], b)
+        return (x > y) * 8 + (x <= y) * 4 + (x >= bars["ticks"]) * 2 + (sma(bars["gappy"], a) < y)
+
+    ticks = np.random.default_rng(bars).integers(-1, 2, bars).cumsum() / 100
+    gappy = np.where(np.arange(bars) % 40 == 7, np.nan, ticks)
+    memo = Memo(bars)
+    memo.limit = memo.limit if spare is None else spare  # Without room, nothing is coded.
+    windows = [1, 2, 3, 4, 7, 63, 64, 65, 1024, 9000]
+    assert is_traced(rule, grid(a=windows, b=windows), walk(bars, ticks=ticks, gappy=gappy), memo)
+
+
 def test_the_best_order_spares_a_memo_that_is_too_small():
     calls = []
     mean = indicator(lambda x, n: calls.append(n) or x[:] + n)

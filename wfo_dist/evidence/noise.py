@@ -30,10 +30,11 @@ def shuffle_sessions(
     times, firsts = np.unique(np.concatenate(stamps), return_index=True)
     sessions = np.maximum.accumulate(np.concatenate([each.session for each in instruments])[firsts])
     source = common_sources(sessions, rng)
-    return [
-        rechained(each, own_order(np.searchsorted(times, own), source, rng), keep_drift)
-        for each, own in zip(instruments, stamps, strict=True)
-    ]
+    orders = (
+        source[1:] - 1 if len(own) == len(times) else own_order(np.searchsorted(times, own), source, rng)
+        for own in stamps
+    )
+    return [rechained(each, order, keep_drift) for each, order in zip(instruments, orders, strict=True)]
 
 
 def common_sources(sessions: Array, rng: np.random.Generator) -> Ints:

@@ -11,6 +11,7 @@ from wfo_dist.indicators.decorators import Series, frozen, indicator, primitive,
 from wfo_dist.indicators.memo import active_memo
 from wfo_dist.jit import inline, kernel
 
+_U = np.uint64
 _DECIMALS = 1e8
 _LARGEST_DECIMAL = 1e7  # Beyond it, eight places no longer fit in a float.
 
@@ -29,10 +30,8 @@ def sma(x: Series, n: int) -> Series:
         x: A series, with one value per bar.
         n: The length of the window, in bars.
     """
-    memo = active_memo.get()
-    sums = frozen(_running_sums(x)) if memo is None else memo.call(_running_sums, (x,))
     means = np.empty(len(x))
-    _window_means(sums, window(n), means)
+    _window_means(running_sums(x), window(n), means)
     return means
 
 
@@ -71,6 +70,12 @@ def macd(x: Series, fast: int = 12, slow: int = 26, signal: int = 9) -> Macd:
     line = ema(x, fast) - ema(x, slow)
     average = ema(line, signal)
     return Macd(line, average, line - average)
+
+
+def running_sums(x: Floats) -> Floats:
+    """What all the means of a read-only series are taken from."""
+    memo = active_memo.get()
+    return frozen(_running_sums(x)) if memo is None else memo.call(_running_sums, (x,))
 
 
 @kernel
@@ -116,14 +121,22 @@ def _running_sums(x: Floats) -> Floats:
 
 @kernel
 def _window_means(sums: Floats, n: int, means: Floats) -> None:
-    means[: n - 1] = np.nan
-    high, low, later_high, later_low, full = sums[0], sums[1], sums[0][n:], sums[1][n:], means[n - 1 :]
+    write_means(sums, n, 0, means)
+
+
+@inline
+def write_means(sums: Floats, n: int, start: int, means: Floats) -> None:
+    """The values of `sma` from bar `start` on."""
+    early = _U(min(max(n - 1 - start, 0), len(means)))
+    for place in range(early):
+        means[place] = np.nan
     count, share = float(n), 1 / n
-    for bar in range(len(full)):
-        total, lost = _two_sum(later_high[bar], -high[bar])
+    for place in range(early, _U(len(means))):
+        end = _U(start + 1) + place
+        total, lost = _two_sum(sums[0, end], -sums[0, end - _U(n)])
         rough = total * share
-        remainder = _fma(-rough, count, total) + (lost + (later_low[bar] - low[bar]))
-        full[bar] = _fma(remainder, share, rough)
+        remainder = _fma(-rough, count, total) + (lost + (sums[1, end] - sums[1, end - _U(n)]))
+        means[place] = _fma(remainder, share, rough)
 
 
 @kernel

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.bits import WORD
-from wfo_dist.indicators import hold, lag
-from wfo_dist.strategies.tracing import interpreter
+from wfo_dist.indicators import hold, lag, sma
+from wfo_dist.strategies.tracing import comparisons, interpreter
 from wfo_dist.strategies.tracing.graph import TraceNode, astype
 
 BIT, BYTE, FLOAT = map(np.dtype, (np.uint64, np.int8, np.float64))
@@ -39,12 +39,12 @@ _UFUNCS: dict[Any, Any] = {
     np.invert: np.logical_not,
 }
 _COMPARISONS = {
-    np.greater: interpreter.GREATER,
-    np.greater_equal: interpreter.GREATER_EQUAL,
-    np.equal: interpreter.EQUAL,
-    np.not_equal: interpreter.NOT_EQUAL,
+    np.greater: comparisons.GREATER,
+    np.greater_equal: comparisons.GREATER_EQUAL,
+    np.equal: comparisons.EQUAL,
+    np.not_equal: comparisons.NOT_EQUAL,
 }
-_REVERSED = {np.less: interpreter.GREATER, np.less_equal: interpreter.GREATER_EQUAL}
+_REVERSED = {np.less: comparisons.GREATER, np.less_equal: comparisons.GREATER_EQUAL}
 _LOGIC = {
     np.logical_and: interpreter.AND,
     np.logical_or: interpreter.OR,
@@ -74,7 +74,8 @@ class Program:
     """Instructions that write `roots` as `dtype`. Nodes for which `is_leaf` holds are computed beforehand.
 
     `coded` has the places among `leaves` of both sides of each comparison that is worth making on codes.
-    The slots for those codes follow the leaves.
+    The slots for those codes follow the leaves. `means` has the places of the moving averages that nothing else
+    reads, which need not be stored.
     """
 
     def __init__(
@@ -90,6 +91,10 @@ class Program:
         steps = [*self._steps.values(), *last_steps]
         coded = [line for line, step in enumerate(steps) if self._is_worth_coding(step)]
         self.coded = [[self.leaves.index(side) for side in steps[line][1]] for line in coded]
+        read = {side for line, (_, operands) in enumerate(steps) if line not in coded for side in operands}
+        self.means = [
+            place for place, leaf in enumerate(self.leaves) if _is_mean(leaf[0]) and leaf not in read
+        ]
         self.registers = len(self._steps)
         first_code = len(roots) + len(self.leaves)
         slots = {leaf: slot for slot, leaf in enumerate(self.leaves, len(roots))}
@@ -138,7 +143,17 @@ class Program:
         return (interpreter.SPREAD, [(node, BIT)]) if node.dtype == bool else _whole_step(node)
 
     def _is_worth_coding(self, step: Step) -> bool:
-        return step[0] in _REVERSED.values() and all(self._is_leaf(side) for side, _ in step[1])
+        return step[0] in _REVERSED.values() and all(
+            self._is_leaf(side) or _is_mean(side) for side, _ in step[1]
+        )
+
+
+def _is_mean(node: TraceNode) -> bool:
+    """Whether it is the simple moving average of one series, whose window is a parameter."""
+    if node.function is not sma:
+        return False
+    series, window = node.inputs
+    return not series.parameters and window.function is None and not window.is_constant
 
 
 def _ufunc(node: TraceNode) -> Any:
@@ -164,7 +179,7 @@ def _condition_step(node: TraceNode) -> Step | None:
         if function in _REVERSED:
             return _REVERSED[function], _each(node, FLOAT)[::-1]
         if function is np.isnan:
-            return interpreter.NOT_EQUAL, _each(node, FLOAT) * 2
+            return comparisons.NOT_EQUAL, _each(node, FLOAT) * 2
     if function is lag and node.dtype == bool:
         back = (*node.inputs, _ONE)[1]
         is_short = back.is_constant and back.sample in range(1, WORD)

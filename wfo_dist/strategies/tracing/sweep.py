@@ -10,18 +10,16 @@ import numpy as np
 
 from wfo_dist.arrays import CACHE_LINE, Array, Floats, Ints
 from wfo_dist.bits import LONG_OR_FLAT, WORD, Packed, Tile, packed, unpacked, words_for
+from wfo_dist.indicators.averages import running_sums
+from wfo_dist.indicators.decorators import frozen, window
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
 from wfo_dist.strategies.targets import cells_per_tile
+from wfo_dist.strategies.tracing.addresses import address_of, address_of_mean
+from wfo_dist.strategies.tracing.comparisons import SCRATCH_FLOATS, encode
 from wfo_dist.strategies.tracing.graph import TraceNode
-from wfo_dist.strategies.tracing.interpreter import (
-    LONGEST_SEGMENT,
-    NO_ADDRESS,
-    address_of,
-    encode,
-    run_program,
-)
+from wfo_dist.strategies.tracing.interpreter import LONGEST_SEGMENT, NO_ADDRESS, run_program
 from wfo_dist.strategies.tracing.plan import Group, Plan
 from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Program
 from wfo_dist.study.cells import Parameters
@@ -125,10 +123,19 @@ class _BoundProgram:
         registers = self._aligned(program.registers, self._segment, FLOAT)
         self._shared = np.array([0] * (len(program.steps) - len(registers)) + [*registers], np.int64)
         self._streamed: list[int] = []
+        means: dict[tuple[int, int, int], int] = {}
         for slot, (node, kind) in enumerate(program.leaves):
-            self._bind(slot, node, kind)
+            if not (slot in program.means and self._bind_mean(slot, node, means)):
+                self._bind(slot, node, kind)
+        self._kept.append(table := np.array(list(means), np.int64))
+        self._means, self._scratch = table.ctypes.data, int(self._aligned(1, SCRATCH_FLOATS, FLOAT)[0])
         for number, sides in enumerate(program.coded):
-            self._encode(sides, len(program.leaves) + 2 * number)
+            slot = len(program.leaves) + 2 * number
+            if sides[::-1] in program.coded[:number]:  # As in a rule that is long above and short below.
+                earlier = len(program.leaves) + 2 * program.coded.index(sides[::-1])
+                self._addresses[:, [slot + 1, slot]] = self._addresses[:, earlier : earlier + 2]
+            else:
+                self._encode(sides, slot)
         nodes = [program.leaves[slot][0] for slot in self._streamed]
         # Memoising a series that no other cell uses would evict those that they do use.
         self._streamed_leaves = NodeEvaluator(nodes, sweep.source, sweep.memo, group.is_wanted_again)
@@ -154,6 +161,24 @@ class _BoundProgram:
         else:
             self._streamed.append(slot)
 
+    def _bind_mean(self, slot: int, node: TraceNode, means: dict[tuple[int, int, int], int]) -> bool:
+        """Leave a moving average to the kernels, as rows of `means`. Not if its series has gaps."""
+        (series, length), sweep = node.inputs, self._sweep
+        (values,) = NodeEvaluator([series], sweep.source, sweep.memo, self._is_remembered)({})
+        if length.source not in self.group.cells.names or series.dtype != FLOAT or not series.is_series:
+            return False
+        sums = running_sums(frozen(self._leaf(series, FLOAT, values)))
+        if not np.isfinite(sums[0, -1]):
+            return False
+        self._kept.append(sums)
+        distinct, address = self.group.distinct(node.parameters), sums.ctypes.data
+        rows = [
+            means.setdefault((address, sweep.length + 1, window(cell[length.source])), len(means))
+            for cell in distinct.examples
+        ]
+        self._addresses[:, slot] = address_of_mean(np.array(rows))[distinct.index]
+        return True
+
     def _is_remembered(self, node: TraceNode) -> bool:
         """Whether to memoise a step towards a shared leaf. The chosen cells and the next batch reuse indicators."""
         return node.is_indicator or self.group.is_shared(node)
@@ -176,7 +201,7 @@ class _BoundProgram:
             }
             copies = self._aligned(len(moves), length, CODE)
             sources, steps = np.array(list(moves.items()), np.int64).T.copy()
-            encode(sources, steps, copies, np.array(list(sampled)), length)
+            encode(sources, steps, copies, np.array(list(sampled)), self._means, self._scratch, length)
             self._addresses[:, slot] = copies[lefts][left.index]
             self._addresses[:, slot + 1] = copies[rights][right.index]
 
@@ -202,9 +227,8 @@ class _BoundProgram:
         while low < last:
             high, alive = self._stream(low, min(low + self._at_once, last)) if self._streamed else (last, {})
             leaves, rows = self._addresses[low:high], self.group.rows[low:high]
-            if run_program(
-                program.instructions, program.steps, self._shared, leaves, rows, stride, legs, bars
-            ):
+            operands = self._shared, leaves, self._means, self._scratch
+            if run_program(program.instructions, program.steps, *operands, rows, stride, legs, bars):
                 raise OverflowError("a target is infinite")
             alive.clear()
             low = high
