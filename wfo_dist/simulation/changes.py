@@ -10,7 +10,7 @@ from wfo_dist.arrays import Array, Floats, Ints, Words
 from wfo_dist.bits import MOST_CONDITIONS, WORD, Packed, Tile, as_numbers, words_for
 from wfo_dist.jit import inline, trailing_zeros, tuple_setitem
 from wfo_dist.simulation.fills import PerLeg, prices_at
-from wfo_dist.simulation.vectors import changed_bits, count_bits
+from wfo_dist.simulation.vectors import changed_bits, count_bits, nonzero_bits
 
 SLACK = 8  # Room that the list of changes needs beyond one entry a bar
 Targets = Array | tuple[Words, Floats]  # A tile, as kernels take it
@@ -20,7 +20,7 @@ _INLINE = {"forceinline": True}
 
 def room_for_changes(bars: int) -> Ints:
     """The list, and scratch space after it."""
-    return np.empty(bars + SLACK + words_for(bars) + 1, np.int64)
+    return np.empty(bars + SLACK + words_for(bars) + WORD, np.int64)
 
 
 def for_kernels(tile: Tile) -> Targets:
@@ -94,19 +94,29 @@ def find_flips(rows: Words, conditions: int, opening: bool, bars: int, changes: 
     """The bars that follow a change in a cell's conditions, which start false; with `opening`, bar 1 too."""
     words, one = _U((bars - 1) // WORD + 1), _U(1)
     flips = changes[bars + SLACK :]
-    for word in range(words):
-        flips[word] = 0
-    flips[0] = opening
-    for condition in range(conditions):
+    row = rows[0]
+    flips[0] = (row[0] ^ row[0] << one) | _U(opening)
+    for word in range(one, words):
+        flips[word] = _flips_in(row, word)
+    for condition in range(1, conditions):
         row = rows[condition]
         flips[0] |= row[0] ^ row[0] << one
         for word in range(one, words):
-            flips[word] |= row[word] ^ (row[word] << one | row[word - one] >> _U(WORD - 1))
+            flips[word] |= _flips_in(row, word)
     flips[words - one] &= (one << _U((bars - 1) % WORD)) - one
     count = _U(0)
-    for word in range(words):
-        count = _list_bits(_U(flips[word]), np.int64(word) * WORD + 1, changes, count)
+    for first in range(_U(0), words, _U(WORD)):  # Most words have no flip, so only the others are visited.
+        waiting = nonzero_bits(flips, first) & ~_U(0) >> _U(WORD) - min(words - first, _U(WORD))
+        while waiting:
+            word = first + trailing_zeros(waiting)
+            count = _list_bits(_U(flips[word]), np.int64(word) * WORD + 1, changes, count)
+            waiting &= waiting - one
     return np.int64(count)  # type: ignore[return-value]
+
+
+@inline
+def _flips_in(row: Words, word: Any) -> Any:
+    return row[word] ^ (row[word] << _U(1) | row[word - _U(1)] >> _U(WORD - 1))
 
 
 @inline
@@ -134,14 +144,14 @@ def _find_differences(targets: Array, legs: int, bars: int, changes: Ints) -> in
 
 @inline
 def _list_bits(bits: Any, first: Any, changes: Ints, count: Any) -> Any:
-    """Append the bars of the set bits. Writing two entries at a time, needed or not, saves mispredicted branches."""
+    """Append the bars of the set bits. Writing four entries at a time, needed or not, saves mispredicted branches."""
     slot, count = count, count + count_bits(bits)
     if not ~bits:
         for step in range(WORD):
             changes[slot + _U(step)] = first + step
         return count
     while True:
-        for _ in range(2):
+        for _ in range(4):
             changes[slot] = first + np.int64(trailing_zeros(bits))
             bits &= bits - _U(1)
             slot += _U(1)

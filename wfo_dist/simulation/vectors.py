@@ -40,6 +40,17 @@ def changed_bits(_: Any, row: Any, start: Any) -> Any:
 
 
 @intrinsic
+def nonzero_bits(_: Any, row: Any, start: Any) -> Any:
+    """Bit `i` says whether the whole number `row[start + i]` is not 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = builder.load(_pointer(context, builder, row, arguments[0], arguments[1], WORD), align=8)
+        return builder.bitcast(builder.icmp_unsigned("!=", numbers, numbers.type(None)), ir.IntType(WORD))
+
+    return types.uint64(row, types.uint64), generate
+
+
+@intrinsic
 def bits_outside(_: Any, lows: Any, highs: Any, start: Any, lowest: Any, highest: Any) -> Any:
     """Bit `i` of BURST says whether `lows.flat[start + i] <= lowest` or `highs.flat[start + i] >= highest`."""
 
