@@ -85,10 +85,20 @@ def test_differences_too_fine_for_short_codes_count(scale):
 
 @pytest.mark.parametrize("bars", [64, 127, 1025, 8300])
 @pytest.mark.parametrize("spare", [None, 0])
-def test_means_that_are_never_stored_compare_as_stored_ones_do(bars, spare):
+def test_indicators_that_are_never_stored_compare_as_stored_ones_do(bars, spare):
     def rule(bars, a, b):
         x, y = sma(bars["ticks"], a), sma(bars["ticks"], b)
-        return (x > y) * 8 + (x <= y) * 4 + (x >= bars["ticks"]) * 2 + (sma(bars["gappy"], a) < y)
+        change, gappy = (indicators.momentum(bars[name], a) for name in ("ticks", "gappy"))
+        flags = [
+            x > y,
+            x <= y,
+            x >= bars["ticks"],
+            sma(bars["gappy"], a) < y,
+            change > 0,
+            change == y,
+            gappy < 0,
+        ]
+        return sum(flag * 2**place for place, flag in enumerate(flags))
 
     ticks = np.random.default_rng(bars).integers(-1, 2, bars).cumsum() / 100
     gappy = np.where(np.arange(bars) % 40 == 7, np.nan, ticks)

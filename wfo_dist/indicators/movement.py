@@ -6,7 +6,9 @@ from wfo_dist.arrays import Floats
 from wfo_dist.indicators.averages import smooth
 from wfo_dist.indicators.decorators import Series, frozen, primitive, window
 from wfo_dist.indicators.signals import shifted
-from wfo_dist.jit import kernel
+from wfo_dist.jit import inline, kernel
+
+_U = np.uint64
 
 
 @primitive(series=1, needs=lambda n: window(n) + 1)
@@ -18,7 +20,7 @@ def momentum(x: Series, n: int) -> Series:
         n: How many bars to look back.
     """
     changes = np.empty(len(x))  # A kernel takes longer to return an array than to fill this one.
-    _write_changes(x, window(n), changes)
+    _changes(x, window(n), changes)
     return changes
 
 
@@ -83,11 +85,18 @@ def _wilder(changes: Floats, n: int) -> Floats:
 
 
 @kernel
-def _write_changes(x: Floats, n: int, changes: Floats) -> None:
-    changes[:n] = np.nan
-    later, known = x[n:], changes[n:]
-    for bar in range(len(known)):
-        known[bar] = later[bar] - x[bar]
+def _changes(x: Floats, n: int, changes: Floats) -> None:
+    write_changes(x, n, 0, changes)
+
+
+@inline
+def write_changes(x: Floats, n: int, start: int, changes: Floats) -> None:
+    """The values of `momentum` from bar `start` on."""
+    early = _U(min(max(n - start, 0), len(changes)))
+    for place in range(early):
+        changes[place] = np.nan
+    for place in range(early, _U(len(changes))):
+        changes[place] = x[_U(start) + place] - x[_U(start) + place - _U(n)]
 
 
 @kernel

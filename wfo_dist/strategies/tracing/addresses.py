@@ -1,23 +1,30 @@
 """The raw addresses by which the interpreter's kernels read series.
 
-A negative one stands for a bar of a simple moving average that is never stored. Any of its bars takes a few
-operations on the running sums, which is sooner than reading it back from memory. `means` is the address of a table with
-a row for each: the address of the sums, their length, and the window.
+A negative one stands for a bar of an indicator that is never stored. Any bar of `sma` or `momentum` takes a few
+operations on one series that all windows share, which is sooner than reading it back from memory. `unstored` is the
+address of a table with a row for each: its kind, the address and length of that series, and its window.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import carray, from_dtype, types
 from numba.extending import intrinsic
 
-from wfo_dist.arrays import Array, Ints
-from wfo_dist.indicators.averages import write_means
+from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.indicators.averages import running_sums, sma, write_means
+from wfo_dist.indicators.movement import momentum, write_changes
 from wfo_dist.jit import inline, kernel
 
-_BYTE_BITS = (
-    40  # The low bits of a mean's address count bytes, as a stored series' would. The rest give its row.
-)
+_MEAN, _CHANGE = range(2)
+# The kind of each such indicator, and what gives the series that it is taken from.
+UNSTORED: dict[Any, tuple[int, Callable[[Floats], Floats]]] = {
+    sma: (_MEAN, running_sums),
+    momentum: (_CHANGE, np.asarray),
+}
+# The low bits of its address count bytes, as a stored series' would. The rest give its row.
+_BYTE_BITS = 40
 
 
 def _array_at(dtype: type) -> Any:
@@ -43,16 +50,20 @@ def address_of(array: Array) -> int:
     return array.ctypes.data
 
 
-def address_of_mean(row: Ints) -> Ints:
+def address_of_unstored(row: Ints) -> Ints:
     return ~row << _BYTE_BITS
 
 
 @kernel
-def stored_at(address: int, count: int, means: int, scratch: int) -> int:
-    """Where so many floats from an address can be read. Those of a mean are written at `scratch`."""
+def stored_at(address: int, count: int, unstored: int, scratch: int) -> int:
+    """Where so many floats from an address can be read. Those that are not stored are written at `scratch`."""
     if address >= 0:
         return address
     row, bar = ~(address >> _BYTE_BITS), (address & (1 << _BYTE_BITS) - 1) >> 3
-    mean = _ints_at(means + 3 * 8 * row, 3)
-    write_means(floats_at(mean[0], (2, mean[1])), mean[2], bar, floats_at(scratch, count))
+    own = _ints_at(unstored + 4 * 8 * row, 4)
+    kind, source, length, n = own[0], own[1], own[2], own[3]
+    if kind == _MEAN:
+        write_means(floats_at(source, (2, length)), n, bar, floats_at(scratch, count))
+    else:
+        write_changes(floats_at(source, length), n, bar, floats_at(scratch, count))
     return scratch

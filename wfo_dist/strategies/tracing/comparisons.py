@@ -16,12 +16,13 @@ GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL = range(4)
 Sides = tuple[int, int]
 _U = np.uint64
 _LARGEST_CODE, _NAN_CODE = 32_000.0, -32_768.0
-_CODED_AT_ONCE = SCRATCH_FLOATS = 1024
+_CODED_AT_ONCE = 1024
+SCRATCH_FLOATS = 2 * _CODED_AT_ONCE  # Half for each side
 
 
 @kernel
 def encode(
-    sources: Ints, moves: Ints, copies: Ints, sampled: Ints, means: int, scratch: int, bars: int
+    sources: Ints, moves: Ints, copies: Ints, sampled: Ints, unstored: int, scratch: int, bars: int
 ) -> None:
     """Copy the sides of a comparison as 16-bit codes, which keep each bar's order but for some new ties.
 
@@ -33,11 +34,11 @@ def encode(
         for bar in range(count):
             middle[bar], scale[bar] = np.inf, -np.inf
         for row in sampled:
-            source = stored_at(sources[row] + 8 * start * moves[row], count, means, scratch)
+            source = stored_at(sources[row] + 8 * start * moves[row], count, unstored, scratch)
             _widen(floats_at(source, count), middle, scale)
         _fit_scales(middle[:count], scale)
         for row in range(len(sources)):
-            source = stored_at(sources[row] + 8 * start * moves[row], count, means, scratch)
+            source = stored_at(sources[row] + 8 * start * moves[row], count, unstored, scratch)
             values, codes = floats_at(source, count), codes_at(copies[row] + 2 * start, count)
             for bar in range(count):
                 code = (values[bar] - middle[bar]) * scale[bar]
@@ -72,17 +73,19 @@ def compare(
     moves: Sides,
     codes: Sides,
     count: int,
-    means: int,
+    unstored: int,
     scratch: int,
 ) -> None:
     """Compares the codes if there are any, and reads the floats only where two tie. There are at least WORD bars."""
     words, word = (count + WORD - 1) // WORD, 0
-    out, tied = words_at(result, words), ~_U(0)
-    if codes[0] <= 0 and sides[0] >= 0 and sides[1] >= 0:
-        while word < count // WORD:
-            step = 8 * WORD * word
-            out[_U(word)] = _compare_word(operation, sides[0] + step * moves[0], sides[1] + step * moves[1])
-            word += 1
+    out, tied, other = words_at(result, words), ~_U(0), scratch + 8 * SCRATCH_FLOATS // 2
+    while codes[0] <= 0 and word < count // WORD:
+        run, step = min(count // WORD - word, SCRATCH_FLOATS // 2 // WORD), 8 * WORD * word
+        a = stored_at(sides[0] + step * moves[0], WORD * run, unstored, scratch)
+        b = stored_at(sides[1] + step * moves[1], WORD * run, unstored, other)
+        for _ in range(run):
+            out[_U(word)] = _compare_word(operation, a, b)
+            a, b, word = a + 8 * WORD * moves[0], b + 8 * WORD * moves[1], word + 1
     while word < words:
         while codes[0] > 0 and word < words:
             out[_U(word)], tied = _greater_codes(codes[0] + 2 * WORD * word, codes[1] + 2 * WORD * word)
@@ -95,8 +98,8 @@ def compare(
         bar, width = min(WORD * word, count - WORD), WORD
         if not tied & (tied - _U(1)):
             bar, width = WORD * word + np.int64(trailing_zeros(tied)), 1  # type: ignore[assignment]
-        a = stored_at(sides[0] + 8 * bar * moves[0], width, means, scratch)
-        b = stored_at(sides[1] + 8 * bar * moves[1], width, means, scratch + 8 * WORD)
+        a = stored_at(sides[0] + 8 * bar * moves[0], width, unstored, scratch)
+        b = stored_at(sides[1] + 8 * bar * moves[1], width, unstored, other)
         if width == WORD:
             out[word] = _compare_word(operation, a, b) >> _U(WORD * word - bar)
         else:

@@ -37,7 +37,7 @@ def run_program(
     steps: Ints,
     shared: Ints,
     leaves: Ints,
-    means: int,
+    unstored: int,
     scratch: int,
     rows: Ints,
     stride: int,
@@ -49,7 +49,7 @@ def run_program(
     An instruction is (operation, result slot, four operand slots, whether each of the first and last is a series).
     The slots are the legs' targets, then the leaves, then the rest. A slot starts at `shared[slot]`, plus
     `rows[cell] * stride` for a target or `leaves[cell]` for a leaf, and advances `steps[slot]` bytes every WORD bars.
-    A leaf that is only compared may be one of the `means`, as `addresses.py` describes.
+    A leaf that is only compared may be `unstored`, as `addresses.py` describes.
     """
     at = np.empty(len(shared), np.int64)
     held = np.zeros((len(rows), len(program)), np.uint64)
@@ -71,7 +71,7 @@ def run_program(
                 if operation <= NOT_EQUAL:
                     codes = (c if program[line, 4] else 0), at[program[line, 5]]
                     moves = program[line, 6], program[line, 7]
-                    compare(operation, out, (a, b), moves, codes, count, means, scratch)
+                    compare(operation, out, (a, b), moves, codes, count, unstored, scratch)
                 elif operation < HOLD:
                     _bit_logic(operation, out, a, b, c, words)
                 elif operation == HOLD:

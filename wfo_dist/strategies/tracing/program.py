@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.bits import WORD
-from wfo_dist.indicators import hold, lag, sma
+from wfo_dist.indicators import hold, lag
 from wfo_dist.strategies.tracing import comparisons, interpreter
+from wfo_dist.strategies.tracing.addresses import UNSTORED
 from wfo_dist.strategies.tracing.graph import TraceNode, astype
 
 BIT, BYTE, FLOAT = map(np.dtype, (np.uint64, np.int8, np.float64))
@@ -74,8 +75,8 @@ class Program:
     """Instructions that write `roots` as `dtype`. Nodes for which `is_leaf` holds are computed beforehand.
 
     `coded` has the places among `leaves` of both sides of each comparison that is worth making on codes.
-    The slots for those codes follow the leaves. `means` has the places of the moving averages that nothing else
-    reads, which need not be stored.
+    The slots for those codes follow the leaves. `unstored` has the places of the leaves that need not be
+    stored, since only comparisons read them.
     """
 
     def __init__(
@@ -91,9 +92,11 @@ class Program:
         steps = [*self._steps.values(), *last_steps]
         coded = [line for line, step in enumerate(steps) if self._is_worth_coding(step)]
         self.coded = [[self.leaves.index(side) for side in steps[line][1]] for line in coded]
-        read = {side for line, (_, operands) in enumerate(steps) if line not in coded for side in operands}
-        self.means = [
-            place for place, leaf in enumerate(self.leaves) if _is_mean(leaf[0]) and leaf not in read
+        read = {
+            side for operation, operands in steps if operation > comparisons.NOT_EQUAL for side in operands
+        }
+        self.unstored = [
+            place for place, leaf in enumerate(self.leaves) if _is_quick(leaf[0]) and leaf not in read
         ]
         self.registers = len(self._steps)
         first_code = len(roots) + len(self.leaves)
@@ -144,13 +147,13 @@ class Program:
 
     def _is_worth_coding(self, step: Step) -> bool:
         return step[0] in _REVERSED.values() and all(
-            self._is_leaf(side) or _is_mean(side) for side, _ in step[1]
+            self._is_leaf(side) or _is_quick(side) for side, _ in step[1]
         )
 
 
-def _is_mean(node: TraceNode) -> bool:
-    """Whether it is the simple moving average of one series, whose window is a parameter."""
-    if node.function is not sma:
+def _is_quick(node: TraceNode) -> bool:
+    """Whether it is an `UNSTORED` indicator of one series, whose window is a parameter."""
+    if not any(node.function is indicator for indicator in UNSTORED):
         return False
     series, window = node.inputs
     return not series.parameters and window.function is None and not window.is_constant

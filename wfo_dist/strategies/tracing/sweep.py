@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from weakref import proxy
 
@@ -10,17 +10,16 @@ import numpy as np
 
 from wfo_dist.arrays import CACHE_LINE, Array, Floats, Ints
 from wfo_dist.bits import LONG_OR_FLAT, WORD, Packed, Tile, packed, unpacked, words_for
-from wfo_dist.indicators.averages import running_sums
 from wfo_dist.indicators.decorators import frozen, window
 from wfo_dist.indicators.memo import Memo
 from wfo_dist.strategies.bars import Bars
 from wfo_dist.strategies.definition import FITTED
 from wfo_dist.strategies.targets import cells_per_tile
-from wfo_dist.strategies.tracing.addresses import address_of, address_of_mean
+from wfo_dist.strategies.tracing.addresses import UNSTORED, address_of, address_of_unstored
 from wfo_dist.strategies.tracing.comparisons import SCRATCH_FLOATS, encode
 from wfo_dist.strategies.tracing.graph import TraceNode
 from wfo_dist.strategies.tracing.interpreter import LONGEST_SEGMENT, NO_ADDRESS, run_program
-from wfo_dist.strategies.tracing.plan import Group, Plan
+from wfo_dist.strategies.tracing.plan import Distinct, Group, Plan
 from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Program
 from wfo_dist.study.cells import Parameters
 
@@ -123,12 +122,12 @@ class _BoundProgram:
         registers = self._aligned(program.registers, self._segment, FLOAT)
         self._shared = np.array([0] * (len(program.steps) - len(registers)) + [*registers], np.int64)
         self._streamed: list[int] = []
-        means: dict[tuple[int, int, int], int] = {}
+        unstored: dict[tuple[int, ...], int] = {}
         for slot, (node, kind) in enumerate(program.leaves):
-            if not (slot in program.means and self._bind_mean(slot, node, means)):
+            if not (slot in program.unstored and self._bind_unstored(slot, node, unstored)):
                 self._bind(slot, node, kind)
-        self._kept.append(table := np.array(list(means), np.int64))
-        self._means, self._scratch = table.ctypes.data, int(self._aligned(1, SCRATCH_FLOATS, FLOAT)[0])
+        self._kept.append(table := np.array(list(unstored), np.int64))
+        self._unstored, self._scratch = table.ctypes.data, int(self._aligned(1, SCRATCH_FLOATS, FLOAT)[0])
         for number, sides in enumerate(program.coded):
             slot = len(program.leaves) + 2 * number
             if sides[::-1] in program.coded[:number]:  # As in a rule that is long above and short below.
@@ -161,22 +160,22 @@ class _BoundProgram:
         else:
             self._streamed.append(slot)
 
-    def _bind_mean(self, slot: int, node: TraceNode, means: dict[tuple[int, int, int], int]) -> bool:
-        """Leave a moving average to the kernels, as rows of `means`. Not if its series has gaps."""
+    def _bind_unstored(self, slot: int, node: TraceNode, unstored: dict[tuple[int, ...], int]) -> bool:
+        """Leave an indicator to the kernels, as rows of `unstored`. Not if its series has gaps."""
         (series, length), sweep = node.inputs, self._sweep
-        (values,) = NodeEvaluator([series], sweep.source, sweep.memo, self._is_remembered)({})
         if length.source not in self.group.cells.names or series.dtype != FLOAT or not series.is_series:
             return False
-        sums = running_sums(frozen(self._leaf(series, FLOAT, values)))
-        if not np.isfinite(sums[0, -1]):
+        (values,) = NodeEvaluator([series], sweep.source, sweep.memo, self._is_remembered)({})
+        if not np.isfinite(values := frozen(self._leaf(series, FLOAT, values))).all():
             return False
-        self._kept.append(sums)
-        distinct, address = self.group.distinct(node.parameters), sums.ctypes.data
+        kind, prepare = UNSTORED[node.function]
+        self._kept.append(source := prepare(values))
+        distinct, address, size = self.group.distinct(node.parameters), source.ctypes.data, source.shape[-1]
         rows = [
-            means.setdefault((address, sweep.length + 1, window(cell[length.source])), len(means))
-            for cell in distinct.examples
+            unstored.setdefault((kind, address, size, n), len(unstored))
+            for n in _windows(distinct, length.source)
         ]
-        self._addresses[:, slot] = address_of_mean(np.array(rows))[distinct.index]
+        self._addresses[:, slot] = address_of_unstored(np.array(rows))[distinct.index]
         return True
 
     def _is_remembered(self, node: TraceNode) -> bool:
@@ -188,7 +187,7 @@ class _BoundProgram:
         nodes, length = [self._program.leaves[side][0] for side in sides], self._sweep.length
         left, right = (self.group.distinct(node.parameters) for node in nodes)
         self._addresses[:, slot : slot + 2] = NO_ADDRESS
-        if set(sides) & set(self._streamed):
+        if set(sides) & set(self._streamed) or len(left) + len(right) > len(self.rows):
             return
         both = self._addresses[left.first, sides[0]].tolist(), self._addresses[right.first, sides[1]].tolist()
         # A series that is on both sides is coded once.
@@ -201,7 +200,7 @@ class _BoundProgram:
             }
             copies = self._aligned(len(moves), length, CODE)
             sources, steps = np.array(list(moves.items()), np.int64).T.copy()
-            encode(sources, steps, copies, np.array(list(sampled)), self._means, self._scratch, length)
+            encode(sources, steps, copies, np.array(list(sampled)), self._unstored, self._scratch, length)
             self._addresses[:, slot] = copies[lefts][left.index]
             self._addresses[:, slot + 1] = copies[rights][right.index]
 
@@ -227,7 +226,7 @@ class _BoundProgram:
         while low < last:
             high, alive = self._stream(low, min(low + self._at_once, last)) if self._streamed else (last, {})
             leaves, rows = self._addresses[low:high], self.group.rows[low:high]
-            operands = self._shared, leaves, self._means, self._scratch
+            operands = self._shared, leaves, self._unstored, self._scratch
             if run_program(program.instructions, program.steps, *operands, rows, stride, legs, bars):
                 raise OverflowError("a target is infinite")
             alive.clear()
@@ -260,6 +259,11 @@ class _BoundProgram:
         elif value.shape != self._shape or value.dtype != node.sample.dtype:
             raise TypeError("a step gave another type than it did when traced")
         return packed(value) if kind is BIT else np.ascontiguousarray(value, kind)
+
+
+@lru_cache(maxsize=16)
+def _windows(distinct: Distinct, name: str) -> list[int]:
+    return [window(cell[name]) for cell in distinct.examples]
 
 
 class NodeEvaluator:
