@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from tests.data.files import Desk, assert_holds, assert_same, daily, market
-from wfo_dist.data import ingest
+from wfo_dist.data import appending, ingest
 from wfo_dist.data.dataset import BarsLost
 from wfo_dist.store import Store
 from wfo_dist.store.locations import write_files
@@ -74,6 +74,17 @@ def test_an_added_row_is_read_alone_and_writes_no_chunk(desk, parsed):
     sent = pickle.loads(pickle.dumps(after))
     assert_holds(sent.load(desk.store), frame)
     assert sent.with_hashes(desk.store).record.hashes.tolist() == after.record.hashes.tolist()
+
+
+def test_rows_added_to_many_files_each_reach_their_own(desk, parsed, tmp_path, monkeypatch):
+    monkeypatch.setattr(appending, "_PARSED_TOGETHER", 3)
+    for rows in (300, 301):
+        for seed in range(7):
+            form = "%m/%d/%Y" if seed == 1 else None
+            desk.write(f"S{seed}.csv", daily(301, seed)[:rows].to_csv(date_format=form))
+        desk.dataset()
+    assert len(parsed) == 7
+    assert_as_if_cold(desk, tmp_path)
 
 
 def test_every_night_of_an_eventful_history_equals_a_cold_read(desk, tmp_path, parsed):

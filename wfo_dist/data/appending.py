@@ -29,6 +29,7 @@ from wfo_dist.study.data import DataSettings
 
 _COMPARED = 8
 _REREAD = LOOKS_BACK + 2 * _COMPARED
+_PARSED_TOGETHER = 32  # Files. More would only take more memory.
 _PLAIN_ROWS = re.compile(rb"(?:\d{4}-\d\d-\d\d,[\d.,-]*+\r?\n)++")
 
 
@@ -60,19 +61,18 @@ def extended(additions: Sequence[Addition], settings: DataSettings) -> list[BarR
 
     Files with the same header and plain rows are parsed as one table, since each parse has a high fixed cost.
     """
-    groups: dict[bytes | int, list[int]] = {}
+    groups: dict[tuple[int, bytes] | int, list[int]] = {}
     for number, each in enumerate(additions):
-        groups.setdefault(each.head if _PLAIN_ROWS.fullmatch(each.rows) else number, []).append(number)
-    found: dict[int, Rows | None] = {}
+        alike = number // _PARSED_TOGETHER, each.head
+        groups.setdefault(alike if _PLAIN_ROWS.fullmatch(each.rows) else number, []).append(number)
+    records: list[BarRecord | None] = [None] * len(additions)
     for numbers in groups.values():
         group = [additions[number] for number in numbers]
         together = _read(group, settings) if len(group) > 1 else None
-        rows = together or [(_read([each], settings) or [None])[0] for each in group]
-        found.update(zip(numbers, rows, strict=True))
-    return [
-        _with_rows(each.record, own, settings) if (own := found[number]) else None
-        for number, each in enumerate(additions)
-    ]
+        found = together or [(_read([each], settings) or [None])[0] for each in group]
+        for number, each, rows in zip(numbers, group, found, strict=True):
+            records[number] = _with_rows(each.record, rows, settings) if rows else None
+    return records
 
 
 def _read(group: Sequence[Addition], settings: DataSettings) -> Sequence[Rows | None] | None:

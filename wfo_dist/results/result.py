@@ -72,11 +72,12 @@ class Result:
         """The contents of the result's data files, by name."""
         from pyarrow import parquet
 
-        files = {}
+        # Arrow's own pool would take fresh pages for this, where the run has just freed enough.
+        files, options = {}, {"write_statistics": False, "memory_pool": pa.system_memory_pool()}
         for name, table in self.tables.items():
             sink = io.BytesIO()  # Unlike Arrow's buffer, it gives up its bytes without a copy.
             repeating = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
-            parquet.write_table(table, sink, _ROW_GROUP, use_dictionary=repeating, write_statistics=False)
+            parquet.write_table(table, sink, _ROW_GROUP, use_dictionary=repeating, **options)
             files[f"{name}.parquet"] = sink.getvalue()
         return files | {
             "next.json": as_json(self.next).encode(),
