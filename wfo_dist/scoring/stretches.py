@@ -45,8 +45,9 @@ def sum_stretches(
                     other += excess * excess if excess < 0 and extra == LOSSES else 0.0
             else:
                 for session in range(start, end):
-                    total += row[session] - rate
-                    squares += (row[session] - rate) ** 2
+                    # Numba compiles `**` once a process, so its rounding would depend on which kernel came first.
+                    excess = row[session] - rate
+                    total, squares = total + excess, squares + excess * excess
             if extra == LOSSES and not len(dated):
                 for session in range(start, end):
                     loss = row[session] - rate if row[session] < rate else 0.0
