@@ -9,17 +9,17 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Ints, Span
+from wfo_dist.arrays import Array, Bools, Floats, Ints, Span
 from wfo_dist.evidence.overfitting import summarise_sweep
 from wfo_dist.execution.stages import WorkLost
 from wfo_dist.hashing import digest
 from wfo_dist.job import Job
 from wfo_dist.scoring.scorer import open_sweep
-from wfo_dist.scoring.sweep import Scores, Sweep, pbo_periods
+from wfo_dist.scoring.sweep import Sweep, pbo_periods
 from wfo_dist.search.selector import NO_CELL, add_defined, neighbourhood_scores, select, shared_peak
 from wfo_dist.search.top import select_top, together
 from wfo_dist.store import Store
@@ -29,6 +29,15 @@ _SCORES_IN_CACHE = 1 << 16
 
 # By group's key: {"picked": a `Pick` for each of its splits, "sweep": `summarise_sweep`, "owner"}.
 Part = dict[str, dict[str, Any]]
+_Piece = tuple[dict[str, Array], dict[str, Any]]  # The arrays and metadata that are stored for a run of cells
+
+
+class GridScores(NamedTuple):
+    """Of all a group's cells, by [split, cell], and their `summarise_sweep` if it has one."""
+
+    scores: Floats
+    eligible: Bools
+    summary: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -154,28 +163,30 @@ def merge_surfaces(scores: ScoreCache, job: Job, parts: list[list[str]]) -> list
 
 def all_scores(
     job: Job, sweep: Callable[[], Sweep], scores: ScoreCache, work: GroupWork, keep: bool
-) -> tuple[Scores, int]:
-    pieces, units = {}, 0
+) -> tuple[GridScores, int]:
+    pieces: dict[Span, _Piece] = {}
+    units, size = 0, len(job.grid)
     for cells in work.stored:
         if stored := job.store.get_arrays(scores.scores_key(work.key, cells)):
-            pieces[cells] = stored[0]
-    for cells in work.missing(len(job.grid), pieces):
+            pieces[cells] = stored
+    for cells in work.missing(size, pieces):
         pieces[cells], computed = _score(sweep(), scores, work, cells, keep)
         units += computed
-    if (everything := pieces.get((0, len(job.grid)))) is not None:
+    if (0, size) in pieces:
+        arrays, meta = pieces[0, size]
         # Stored arrays are read-only, which is another type to the kernels.
-        return Scores(
-            **{name: np.require(array, requirements="W") for name, array in everything.items()}
-        ), units
-    some = next(iter(pieces.values()))
-    whole = {name: np.empty((*array.shape[:-1], len(job.grid)), array.dtype) for name, array in some.items()}
-    for cells, arrays in pieces.items():
-        for name, array in arrays.items():
-            whole[name][..., slice(*cells)] = array
-    return Scores(**whole), units
+        own = np.require(arrays["scores"], requirements="W")
+        return GridScores(own, _eligible(arrays, size), meta["sweep"]), units
+    some, _ = next(iter(pieces.values()))
+    own, eligible = np.empty((len(some["scores"]), size)), np.empty((len(some["scores"]), size), bool)
+    moments = np.empty((*some["moments"].shape[:-1], size), some["moments"].dtype)
+    for (first, end), (arrays, _) in pieces.items():
+        own[:, first:end], eligible[:, first:end] = arrays["scores"], _eligible(arrays, end - first)
+        moments[..., first:end] = arrays["moments"]
+    return GridScores(own, eligible, _summary(work.group, moments)), units
 
 
-def _choose_and_add(job: Job, group: SelectionGroup, found: Scores, sums: Array, counts: Array) -> Ints:
+def _choose_and_add(job: Job, group: SelectionGroup, found: GridScores, sums: Array, counts: Array) -> Ints:
     """The chosen rows of the grid by [rank, split], having added the scores to the surface."""
     numbers, rows = np.array([split.number for split in group.splits]), []
     selection, step = job.study.selection, _SCORES_IN_CACHE // len(job.grid) + 1
@@ -197,8 +208,8 @@ def _choose_and_add(job: Job, group: SelectionGroup, found: Scores, sums: Array,
     return np.hstack(rows)
 
 
-def _confirmed(sweep: Sweep, group: SelectionGroup, found: Scores, ranks: Ints) -> dict[str, Any]:
-    job, sessions = sweep.job, np.diff(pbo_periods(group)).ravel()
+def _confirmed(sweep: Sweep, group: SelectionGroup, found: GridScores, ranks: Ints) -> dict[str, Any]:
+    job = sweep.job
     ranked = [
         sweep.confirm(
             [None if row == NO_CELL else job.grid.cells[row] for row in rows],
@@ -208,23 +219,34 @@ def _confirmed(sweep: Sweep, group: SelectionGroup, found: Scores, ranks: Ints) 
     ]
     return {
         "picked": [together(picks) for picks in zip(*ranked, strict=True)],
-        "sweep": summarise_sweep(sessions, *found.moments) if found.moments.size else None,
+        "sweep": found.summary,
         "owner": digest(job.study.name, job.study.data.path, group.label),
     }
 
 
-def _score(
-    sweep: Sweep, scores: ScoreCache, work: GroupWork, cells: Span, keep: bool
-) -> tuple[dict[str, Array], int]:
-    """The arrays of `Scores` for some of a group's cells, and the units that took."""
+def _score(sweep: Sweep, scores: ScoreCache, work: GroupWork, cells: Span, keep: bool) -> tuple[_Piece, int]:
+    """Some of a group's cells as they are stored, and the units that took."""
     job, works = sweep.job, (work, *work.companions)
     periods = [pbo_periods(each.group) if job.splitter.has_surface else [] for each in works]
     found = sweep.score(job.grid.cells.take(slice(*cells)), [period for own in periods for period in own])
-    arrays, splits, moments = [], slice(0), slice(0)
+    pieces: list[_Piece] = []
+    splits, blocks = slice(0), slice(0)
     for each, own in zip(works, periods, strict=True):
         splits = slice(splits.stop, splits.stop + len(each.group.splits))
-        moments = slice(moments.stop, moments.stop + len(own))
-        arrays.append(vars(Scores(found.scores[splits], found.eligible[splits], found.moments[:, moments])))
+        blocks = slice(blocks.stop, blocks.stop + len(own))
+        arrays = {"scores": found.scores[splits], "eligible": np.packbits(found.eligible[splits], axis=1)}
+        if cells == (0, len(job.grid)):  # Writing is a fifth of a sweep, and moments serve only the summary.
+            pieces.append((arrays, {"sweep": _summary(each.group, found.moments[:, blocks])}))
+        else:
+            pieces.append((arrays | {"moments": found.moments[:, blocks]}, {}))
         if keep:
-            job.store.put_arrays(scores.scores_key(each.key, cells), arrays[-1])
-    return arrays[0], work.units(job, cells)
+            job.store.put_arrays(scores.scores_key(each.key, cells), *pieces[-1])
+    return pieces[0], work.units(job, cells)
+
+
+def _eligible(arrays: dict[str, Array], cells: int) -> Bools:
+    return np.unpackbits(arrays["eligible"], axis=1, count=cells).view(bool)
+
+
+def _summary(group: SelectionGroup, moments: Array) -> dict[str, Any] | None:
+    return summarise_sweep(np.diff(pbo_periods(group)).ravel(), *moments) if moments.size else None

@@ -49,7 +49,7 @@ class OnePassSchedule(Schedule):
         ]
         self.promised: set[str] = set()  # Scores that another variation will store before this one runs
         self._scores = len(job.grid) * len(splits)
-        self._score_bytes = len(job.grid) * (len(splits) * _SCORE_BYTES + _MOMENT_BYTES)
+        self._score_bytes = self._scores * 8 + self._scores // 8  # A float, and a bit for being eligible
         self.keeps_scores = (
             job.splitter.has_surface and self._score_bytes * len(self.works) <= _MOST_KEPT_BYTES
         )
@@ -109,6 +109,7 @@ class OnePassSchedule(Schedule):
         missing = sum(work.units(job, gap) for work in self._waiting for gap in work.missing(cells))
         kept = len(self._waiting) if self.keeps_scores else len({work.key for work, _ in sweeping.units})
         parts = len(list(choosing.batches(capacity)))
+        moments = _MOMENT_BYTES * sum(end - first for _, (first, end) in sweeping.units)
         room = sweep_type(job, job.splitter.splits).peak_bytes(job)
         bars = max(member.entry.bars for member in job.members.values())
         return Estimate(
@@ -118,7 +119,7 @@ class OnePassSchedule(Schedule):
             units_stored=units - missing,
             peak_bytes=self._scores * (2 * _SCORE_BYTES + 8 + _SURFACE_BYTES) + room,
             requests=2 * len(sweeping.units) + 4 * parts + kept + 2 * len(job.members),
-            bytes_written=kept * self._score_bytes + parts * self._scores * _SURFACE_BYTES,
+            bytes_written=kept * self._score_bytes + moments + parts * self._scores * _SURFACE_BYTES,
             comparing_seconds=self.cost.seconds(bars, min(cells, _COMPARED_CELLS) + 1),
         )
 

@@ -56,7 +56,7 @@ class TracedSweep:
             run.write(address, self.cell_bytes, first, end)
         if self._dtype != BIT:
             return room
-        return Packed(room, self._tables[self._table_of[first:end]], self._is_long_flat)
+        return Packed(room, self._tables.take(self._table_of[first:end], axis=0), self._is_long_flat)
 
     def samples(self) -> list[tuple[Parameters, Array]]:
         """The first and last cell of each trace with their targets, to compare with plain calls.
