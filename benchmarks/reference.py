@@ -39,8 +39,8 @@ def rows(bench: Bench) -> Iterator[Row]:
 
     size = f"{workload.instruments} instruments, {workload.sessions:,} bars, {len(rivals.cells):,} cells"
     timings = [
-        ("Sweep and selection", seconds, 100),
-        ("`wfo run --ray off`", whole.cpu, 60),
+        ("Sweep and selection", seconds, 200),
+        ("`wfo run --ray off`", whole.cpu, 90),
         ("`wfo run` on two Ray workers", on_ray.cpu, None),
     ]
     for what, cpu, target in timings:

@@ -13,7 +13,7 @@ from wfo_dist.data.bad_prices import BadPrice, bad_prices_in
 from wfo_dist.data.bars import ROLL_GAP, SymbolBars
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dated import ALWAYS, Membership, Span, misspelling, read_dates, read_universe
-from wfo_dist.data.ingest import Ingested, ingest
+from wfo_dist.data.ingest import Ingested, RunPair, ingest
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.data.joining import joined, own_columns, refuse_unlike_periods, split_legs
 from wfo_dist.data.reading.names import ROLL_LIKE, plain
@@ -113,13 +113,14 @@ def load_dataset(
     frames: Any = None,
     before: date | None = None,
     verify: bool = False,
+    run_pair: RunPair | None = None,
 ) -> Dataset:
     """Bring the store up to date with the files, or with `frames`, and list the instruments.
 
     Nothing dated `before` or later shows in the result. `verify` checks the stored bars and restores them.
     """
     try:
-        ingested = ingest(settings, store, frames, wanted_symbols(settings), verify)
+        ingested = ingest(settings, store, frames, wanted_symbols(settings), verify, run_pair)
         if problem := roll_problem(ingested.records, settings):
             raise DataError(problem)
         dataset = assemble(ingested, settings, store, before, verify)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import xxhash
@@ -39,8 +40,11 @@ _APPLIED_LATER = {
 }
 _PROBLEMS_SHOWN = 200
 _WORTH_THREADS = 1 << 20  # New files are read in threads if they hold more bytes than this.
+_WORTH_A_PROCESS = 40  # A second process reads half of so many files, which is quicker than threads are.
 
 Item = TypeVar("Item")
+# Makes two calls at once, the second in another process, and gives both answers.
+RunPair = Callable[[Callable[[], Any], Callable[[], Any]], tuple[Any, Any]]
 
 
 @dataclass
@@ -56,7 +60,12 @@ def reading_key(settings: DataSettings) -> str:
 
 
 def ingest(
-    settings: DataSettings, store: Store, frames: Any, wanted: Collection[str] | None, verify: bool
+    settings: DataSettings,
+    store: Store,
+    frames: Any,
+    wanted: Collection[str] | None,
+    verify: bool,
+    run_pair: RunPair | None = None,
 ) -> Ingested:
     """The records of the wanted symbols (None for all). Every file's problem is in the one DataError."""
     if frames is None and settings.path is None:
@@ -69,7 +78,7 @@ def ingest(
     if verify:
         catalogue.records = {symbol: r for symbol, r in catalogue.records.items() if r.is_stored(store)}
     before = dict(catalogue.files), dict(catalogue.records), dict(catalogue.empty)
-    ingestion = _Ingestion(settings, store, catalogue, wanted, read_actions(settings))
+    ingestion = _Ingestion(settings, store, catalogue, wanted, read_actions(settings), run_pair)
     if named is None:
         others = [
             settings.universe,
@@ -96,6 +105,7 @@ class _Ingestion:
     catalogue: Catalogue
     wanted: Collection[str] | None
     actions: Mapping[str, Actions]
+    run_pair: RunPair | None = None
     readings: dict[str, Reading] = field(default_factory=dict)  # By location.
     holders: dict[str, list[Source]] = field(default_factory=dict)  # The files that hold each symbol.
     parsed: dict[str, dict[str, list[Rows]]] = field(default_factory=dict)  # By location, then symbol.
@@ -176,9 +186,14 @@ class _Ingestion:
                 self.readings[source.location] = old
             else:
                 changed.append(source)
-        self._each(
-            lambda source: self._update(source, len(stems[source.stem]) == 1), changed, self._threads(changed)
+        files, threads = (
+            [(source, len(stems[source.stem]) == 1) for source in changed],
+            self._threads(changed),
         )
+        if self.run_pair and len(files) >= _WORTH_A_PROCESS and self._is_first_local_read():
+            self._update_in_halves(self.run_pair, files, threads)
+        else:
+            self._update_all(files, threads)
         grown, self.grown, unsafe = self.grown, [], []
         records = extended([added for _, _, added in grown], self.settings)
         for (source, reading, _), record in zip(grown, records, strict=True):
@@ -192,6 +207,35 @@ class _Ingestion:
             unsafe,
             self._threads(unsafe),
         )
+
+    def _is_first_local_read(self) -> bool:
+        return not (self.catalogue.files or self.catalogue.records or self.catalogue.empty or self._uses_s3())
+
+    def _update_in_halves(self, run_pair: RunPair, files: list[tuple[Source, bool]], threads: int) -> None:
+        """Nothing is known of any file yet, so the halves only add to what is known, and never the same thing."""
+        self._update_all(files[:1], 1)
+        if self.parsed:  # The files do not hold a symbol each, so their rows must meet in this process.
+            self._update_all(files[1:], threads)
+            return
+        other, each = (
+            _Ingestion(self.settings, self.store, Catalogue(), self.wanted, self.actions),
+            threads // 2,
+        )
+        _, (catalogue, readings, problems) = run_pair(
+            partial(self._update_all, files[2::2], each), partial(other._update_all, files[1::2], each)
+        )
+        self.catalogue.files |= catalogue.files
+        self.catalogue.records |= catalogue.records
+        self.catalogue.empty |= catalogue.empty
+        self.readings |= readings
+        self.problems += problems
+
+    def _update_all(
+        self, files: list[tuple[Source, bool]], threads: int
+    ) -> tuple[Catalogue, dict[str, Reading], list[str]]:
+        """Each file comes with whether it is the only one of its stem. Returns what another process must know."""
+        self._each(lambda file: self._update(*file), files, threads)
+        return self.catalogue, self.readings, self.problems
 
     def _update(self, source: Source, own_stem: bool) -> None:
         data, old = source.read(), self.catalogue.files.get(source.key)
@@ -285,8 +329,11 @@ class _Ingestion:
         if self.wanted is None and len(self.holders) > MOST_INSTRUMENTS:
             raise _too_many(len(self.holders))
 
+    def _uses_s3(self) -> bool:
+        return is_s3(self.store.uri) or is_s3(self.settings.path or "")
+
     def _threads(self, sources: Collection[Source]) -> int:
-        if is_s3(self.store.uri) or is_s3(self.settings.path or ""):
+        if self._uses_s3():
             return 16
         # A small Parquet file is read so quickly that threads would only wait for one another.
         slow = (one for one in sources if one.size > _WORTH_THREADS or not one.name.endswith(".parquet"))

@@ -23,10 +23,9 @@ from wfo_dist.strategies import Bars, strategy
 
 
 def compile_ahead(request: Request) -> None:
-    """The bill counts only the run's own processes, so with a price nothing is started."""
     if jit.has_nothing_compiled_beside(total_return):
         _say_so()
-        if request.ray != "off" and request.workers != 1 and request.meter.budget.price is None:
+        if request.may_use_second_core:
             _start_helper()
 
 

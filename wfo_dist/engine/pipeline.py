@@ -22,6 +22,7 @@ from wfo_dist.errors import BudgetError, in_decimals
 from wfo_dist.execution import executor_for
 from wfo_dist.execution.placement import Placement, cluster_address, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
+from wfo_dist.execution.spare import has_spare, run_pair
 from wfo_dist.execution.stages import ExpectedWorkers, Stage, WorkLost
 from wfo_dist.jit import compiling
 from wfo_dist.job import Job
@@ -52,6 +53,11 @@ class Request:
     workers: int | None = None
     compiled_before: int = field(default_factory=lambda: compiling.kernels)
 
+    @property
+    def may_use_second_core(self) -> bool:
+        """Outside its tasks. The bill counts only the driver and the workers, so with a price it may not."""
+        return self.ray != "off" and self.workers != 1 and self.meter.budget.price is None
+
     def job(self, verify: bool, walks: bool = True) -> Job:
         """A holdout stays hidden until this very specification has had its look."""
         hidden = self.hidden_job(verify, walks)
@@ -69,7 +75,10 @@ class Request:
 
     def hidden_job(self, verify: bool, walks: bool = True) -> Job:
         before = self.study.validation.holdout_from
-        job = prepare(self.study, self.store, self.frames, before=before, verify=verify, walks=walks)
+        pair = run_pair if self.may_use_second_core and has_spare() else None
+        job = prepare(
+            self.study, self.store, self.frames, before=before, verify=verify, walks=walks, run_pair=pair
+        )
         if not walks:
             return job
         return with_remedies(job, self.study, lambda other: replace(self, study=other).job(verify))

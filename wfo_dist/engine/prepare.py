@@ -11,6 +11,7 @@ import numpy as np
 from wfo_dist.arrays import Array, Days
 from wfo_dist.data.calendar import next_session
 from wfo_dist.data.dataset import InstrumentEntry, load_dataset
+from wfo_dist.data.ingest import RunPair
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.engine.checks import caveats, check_parameters, check_terms
 from wfo_dist.engine.cost_checks import check_costs, yearly_rates
@@ -63,6 +64,7 @@ def prepare(
     before: date | None = None,
     verify: bool = False,
     walks: bool = True,
+    run_pair: RunPair | None = None,
 ) -> Job:
     """Sessions from `before` on stay hidden. A job that `walks` forward needs folds and a known warm-up."""
     written = study
@@ -80,7 +82,7 @@ def prepare(
     refuse_unsound(study, kind, strategy.name, walks, getattr(objective, "takes_trades", False))
     study = _with(study, "strategy", use=strategy.name)
 
-    dataset = load_dataset(study.data, store, frames=frames, before=before, verify=verify)
+    dataset = load_dataset(study.data, store, frames=frames, before=before, verify=verify, run_pair=run_pair)
     entries = list(dataset.entries.values())
     calendar = _union(list({id(entry.sessions): entry.sessions for entry in entries}.values()))
     coming = next_session(study.data, calendar)

@@ -13,7 +13,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -73,7 +72,8 @@ class WorkerProcess:
             [sys.executable, "-P", "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables
         )
         if spare:
-            spare.stdin.write(pickle.dumps((Path.cwd(), variables)))
+            with suppress(OSError):  # The exchange below reports a spare that has ended.
+                spare.send(variables)
         self._watchdog.start()
         self._exchange((sys.path, (self._watchdog.path, os.getpid(), self._preload)))
 

@@ -1,4 +1,5 @@
 """A copy of the `wfo` command that waits to become its first worker, and so has the engine imported already.
+Until then it can read half of a study's files.
 
 Forking takes 3 ms where a new interpreter takes 0.8 s. It is safe only on Linux, and only before the command
 has run any of the user's code or started a thread.
@@ -11,12 +12,15 @@ import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, NoReturn
+from pathlib import Path
+from typing import IO, Any, NoReturn, TypeVar
 
 from wfo_dist.execution.worker import serve
 from wfo_dist.machine import local_cores, one_thread
 
+Answer = TypeVar("Answer")
 _waiting: list["SpareProcess"] = []
 
 
@@ -26,6 +30,11 @@ class SpareProcess:
     def __init__(self, pid: int, stdin: IO[bytes], stdout: IO[bytes]) -> None:
         self.pid, self.stdin, self.stdout = pid, stdin, stdout
         self._status: int | None = None
+
+    def send(self, variables: dict[str, str], call: Callable[[], Any] | None = None) -> None:
+        """Give it all that a new process would inherit. Without a `call` to answer, it becomes a worker."""
+        self.stdin.write(pickle.dumps((Path.cwd(), variables, call)))
+        self.stdin.flush()
 
     def kill(self) -> None:
         if self._status is None and sys.platform == "linux":
@@ -64,23 +73,55 @@ def take_spare() -> SpareProcess | None:
     return None
 
 
+def run_pair(first: Callable[[], Answer], second: Callable[[], Answer]) -> tuple[Answer, Answer]:
+    """Has the spare make the second call meanwhile. No watchdog sees it, so it must not run users' code.
+
+    If the spare fails, the call is made again here, where its error can be raised.
+    """
+    if not (spare := take_spare()):
+        return first(), second()
+    try:
+        with suppress(OSError):
+            spare.send(dict(os.environ), second)
+        answer = first()
+        with suppress(EOFError, OSError, pickle.UnpicklingError):
+            both = answer, pickle.load(spare.stdout)
+            _waiting.append(spare)
+            return both
+    finally:
+        if spare not in _waiting:
+            _end(spare)
+    return answer, second()
+
+
 def _end_unused() -> None:
     if spare := take_spare():
-        spare.kill()
-        spare.wait()
+        _end(spare)
+
+
+def _end(spare: SpareProcess) -> None:
+    spare.kill()
+    spare.wait()
+    for pipe in (spare.stdin, spare.stdout):
+        with suppress(OSError):
+            pipe.close()
 
 
 def _become_worker(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
-    """It takes on all that a new process would inherit at the moment when it is needed."""
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(0 if sys.stderr is None else 2, 1)
-        folder, variables = pickle.load(requests)
-        os.chdir(folder)
-        os.environ.clear()
-        os.environ.update(variables)
+        while True:
+            folder, variables, call = pickle.load(requests)
+            os.chdir(folder)
+            os.environ.clear()
+            os.environ.update(variables)
+            if call is None:
+                break
+            pickle.dump(call(), replies, pickle.HIGHEST_PROTOCOL)
+            replies.flush()
         sys.path[:], arguments = pickle.load(requests)
         with one_thread():
             serve(requests, replies, *arguments)

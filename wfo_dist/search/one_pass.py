@@ -234,7 +234,8 @@ def _score(sweep: Sweep, scores: ScoreCache, work: GroupWork, cells: Span, keep:
     for each, own in zip(works, periods, strict=True):
         splits = slice(splits.stop, splits.stop + len(each.group.splits))
         blocks = slice(blocks.stop, blocks.stop + len(own))
-        arrays = {"scores": found.scores[splits], "eligible": np.packbits(found.eligible[splits], axis=1)}
+        eligible = np.packbits(found.eligible[splits], axis=1)
+        arrays: dict[str, Array] = {"scores": found.scores[splits], "eligible": eligible}
         if cells == (0, len(job.grid)):  # Writing is a fifth of a sweep, and moments serve only the summary.
             pieces.append((arrays, {"sweep": _summary(each.group, found.moments[:, blocks])}))
         else:

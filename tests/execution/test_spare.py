@@ -1,0 +1,76 @@
+"""The command's spare process, before it is a worker."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import wfo_dist
+from tests.bars import market, write_bars
+from tests.studies import small_study, write_study
+from wfo_dist.errors import DataError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a spare")
+
+# Each process notes the files that it reads. With "dies", the spare does so at its third.
+COMMAND = """
+import os, sys
+from wfo_dist import machine
+from wfo_dist.data import ingest
+
+machine.local_cores, update, dies, read = lambda: 2, ingest._Ingestion._update, sys.argv.pop(1) == "dies", []
+driver = []
+
+def noting(self, source, own_stem):
+    read.append(source)
+    if dies and len(read) == 3 and os.getpid() not in driver:
+        os._exit(9)
+    os.write(2, b"reads driver " if os.getpid() in driver else b"reads spare ")
+    update(self, source, own_stem)
+
+ingest._Ingestion._update = noting
+from wfo_dist.execution import spare
+
+fork = spare.fork_spare
+spare.fork_spare = lambda: (driver.append(os.getpid()), fork())
+from wfo_dist.cli import main
+
+main()
+"""
+
+
+@pytest.fixture
+def study(tmp_path):
+    """Forty instruments in 40 files: one is in two files, and one file holds two."""
+    frames = market(40, 400)
+    halved, first, second = (frames.pop(symbol) for symbol in list(frames)[:3])
+    write_bars(frames, tmp_path / "bars")
+    for name, part in (("early", halved[:200]), ("late", halved[200:])):
+        part.assign(symbol="HALVED").to_csv(tmp_path / "bars" / f"{name}.csv")
+    rows = [first.assign(symbol="A").to_csv(), second.assign(symbol="B").to_csv(header=False)]
+    (tmp_path / "bars" / "two.csv").write_text("".join(rows))
+    return write_study(tmp_path / "study.toml", small_study(data={"path": "bars"}))
+
+
+def run(study, fate):
+    places = "--out", study.parent / "out", "--store", study.parent / "store"
+    command = [sys.executable, "-c", COMMAND, fate, "run", study, "--json", *places]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(("fate", "reads"), [("lives", (20, 20)), ("dies", (40, 2))])
+def test_it_reads_half_of_the_files_and_the_result_is_the_same(study, fate, reads):
+    done = run(study, fate)
+    assert (done.stderr.count("reads driver"), done.stderr.count("reads spare")) == reads
+    alone = wfo_dist.run(study, store=study.parent / "off", ray="off")
+    assert len(json.loads(done.stdout)["instruments"]) == 40
+    assert wfo_dist.load(study.parent / "out").trades.equals(alone.trades)
+
+
+def test_the_problems_of_both_halves_are_in_one_message(study):
+    for path in sorted((study.parent / "bars").glob("S*"))[:2]:
+        path.write_text("no bars")
+    with pytest.raises(DataError, match="2 problems") as alone:
+        wfo_dist.run(study, store=study.parent / "off", ray="off")
+    assert str(alone.value) in run(study, "lives").stderr
