@@ -61,8 +61,10 @@ class Prepared:
 
     def run(self, *options: Any) -> measure.Usage:
         """The whole command, with the default evidence and report."""
-        places = ("--store", self._empty_store(), "--out", self.folder / "out")
-        return measure.wfo("run", self.study, *places, *(options or ("--ray", "off")))
+        return measure.wfo(*self._command(), *(options or ("--ray", "off")))
+
+    def by_the_clock(self, *options: Any) -> float:
+        return measure.by_the_clock(*self._command(), *options)
 
     def plan(self) -> dict[str, Any]:
         planned = measure.wfo("plan", self.study, "--store", self._empty_store(), "--ray", "off", "--json")
@@ -83,6 +85,9 @@ class Prepared:
             result = wfo_dist.run(study, store=self._empty_store(), ray="off", progress=listen)
             taken.append(times[-1] - times[0])
         return min(taken), result.folds
+
+    def _command(self) -> tuple[Any, ...]:
+        return "run", self.study, "--store", self._empty_store(), "--out", self.folder / "out"
 
     def _empty_store(self) -> Path:
         shutil.rmtree(self.folder / "store", ignore_errors=True)

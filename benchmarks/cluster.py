@@ -56,7 +56,7 @@ def core_rows(bench: Bench) -> Iterator[Row]:
     ).items():
         prepared, times, series = bench.prepare(workload), {}, set()
         for ray in ("off", "auto") * bench.repeats:
-            times[ray] = min(prepared.run("--ray", ray).wall, times.get(ray, math.inf))
+            times[ray] = min(prepared.by_the_clock("--ray", ray), times.get(ray, math.inf))
             series.add(wfo_dist.load(prepared.folder / "out").oos.to_numpy().tobytes())
         assert len(series) == 1, "The series differ."
         basis = f"{times['off']:.2f} s against {times['auto']:.2f}, with the same bits"
@@ -105,7 +105,7 @@ def worker_rows(bench: Bench) -> Iterator[Row]:
     for name, workload in LONG_JOBS.items():
         levels = 2 if bench.quick else _levels_for(bench, workload, JOB_SECONDS)
         prepared = bench.prepare(_with_stops(workload, levels))
-        one, two = (prepared.run("--ray", "local", "--workers", workers).wall for workers in (1, 2))
+        one, two = (prepared.by_the_clock("--ray", "local", "--workers", workers) for workers in (1, 2))
         basis = f"{one:.0f} s against {two:.0f} on the clock, with start-up; {len(prepared.workload.cells()):,} cells"
         yield Row(f"Two Ray workers against one, {name}", one / two, "times as fast", basis, at_least=1.8)
 

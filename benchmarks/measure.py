@@ -41,6 +41,15 @@ def wfo(*arguments: Any) -> Usage:
     return command(WFO, *arguments)
 
 
+def by_the_clock(*arguments: Any) -> float:
+    """The seconds that a `wfo` command takes. It is not polled, which would take time from a core that it uses."""
+    started = time.perf_counter()
+    done = subprocess.run([WFO, *map(str, arguments)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{done.args!r} exited with {done.returncode}:\n{done.stderr}")
+    return time.perf_counter() - started
+
+
 def command(*arguments: Any) -> Usage:
     """Run a command to its end. Needs Linux.
 

@@ -75,7 +75,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     cold = feed.command("run").cpu
     usual, paying = _ordinary(feed), feed.night(DIVIDENDS)
     for what, cpu, most in (
-        ("An ordinary night", usual, 0.2),
+        ("An ordinary night", usual, 0.15),
         ("A night with eight dividends", paying, None),
     ):
         basis = f"{cpu:.2f} CPU-s against {cold:.1f}"
