@@ -288,6 +288,14 @@ def test_plain_calls_give_the_narrowest_tiles_that_hold_their_targets(kind):
         assert_array_equal(swept(evaluator, cells), [evaluator.targets(cell) for cell in cells])
 
 
+@pytest.mark.parametrize("bar", [3, 2100])
+def test_the_whole_number_that_nan_is_cast_to_is_not_packed_as_flat(bar):
+    targets = np.where(np.arange(len(WALK)) == bar, -(2**63), 1)
+    evaluator = Evaluator(load(lambda bars, n: targets.copy()), WALK)
+    tile = next(evaluator.plain_tiles(grid(n=range(50)), pack=True))
+    assert_array_equal(unpacked(tile, len(WALK))[0, 0], targets)
+
+
 @pytest.mark.parametrize("kind", [float, np.float32, int, bool])
 @pytest.mark.parametrize(("bars", "odd_bar"), [(2101, 3), (2101, 2100), (128, 127)])
 def test_plain_calls_are_packed_until_a_cell_is_not_long_or_flat(kind, bars, odd_bar, monkeypatch):

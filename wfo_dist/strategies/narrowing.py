@@ -4,7 +4,7 @@ import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Words
 from wfo_dist.bits import WORD
-from wfo_dist.jit import kernel
+from wfo_dist.jit import inline, kernel
 
 _BOOL, _SMALL, _WHOLE, _FLOAT = map(np.dtype, (bool, np.int8, np.int64, np.float64))
 _U = np.uint64
@@ -36,6 +36,12 @@ def _for_kernel(rows: Array) -> Array:
     return rows if is_usual else rows.astype(_FLOAT).ravel()
 
 
+@inline
+def _is_held(target: float) -> bool:
+    """Not by `abs`, which leaves negative the whole number that NaN is cast to."""
+    return (target > 0) | (target < 0)
+
+
 @kernel
 def _write_bits(targets: Array, tile: Words, cell: int) -> bool:
     others, whole = _U(0), len(targets) // WORD
@@ -43,13 +49,13 @@ def _write_bits(targets: Array, tile: Words, cell: int) -> bool:
         ones = held = _U(0)
         for bit in range(WORD):
             value = targets[_U(word * WORD + bit)]
-            ones, held = ones | _U(value == 1) << _U(bit), held | _U(abs(value) > 0) << _U(bit)
+            ones, held = ones | _U(value == 1) << _U(bit), held | _U(_is_held(value)) << _U(bit)
         tile[cell, 0, word], others = ones, others | ones ^ held
     if whole < tile.shape[2]:
         ones = _U(0)
         for bar in range(whole * WORD, len(targets)):
             ones |= _U(targets[bar] == 1) << _U(bar % WORD)
-            others |= _U(targets[bar] != 1 and abs(targets[bar]) > 0)
+            others |= _U(targets[bar] != 1 and _is_held(targets[bar]))
         tile[cell, 0, whole] = ones
     return bool(others == 0)
 
