@@ -67,7 +67,8 @@ def test_scores_are_those_of_plain_calls(objective, is_quick, tmp_path, monkeypa
 def selecting(returns):
     returns[0] = -returns[1]
     is_loss = returns < 0
-    losses = returns[is_loss]
+    losses = returns[is_loss][1:]
+    returns[1] = returns[len(losses)]
     return returns[~is_loss].sum() + losses[-1] + len(returns[returns > 9]) + returns[len(losses) & 3]
 
 

@@ -76,6 +76,10 @@ def _compiled_item(values, mask):  # type: ignore[no-untyped-def]
     return None if _compiled_selected(values, mask) else lambda values, mask: values[mask]
 
 
+def _is_condition(definition: Any) -> bool:
+    return getattr(definition, "op", None) in ("binop", "unary") and definition.fn in _CONDITIONS
+
+
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _SelectWithoutBranches(FunctionPass):
     """Numba's own `returns[returns < 0]` branches on each value, which a CPU cannot predict."""
@@ -92,7 +96,7 @@ class _SelectWithoutBranches(FunctionPass):
                 item, place = statement.value, statement.loc
                 if getattr(item, "op", None) != "getitem":
                     continue
-                if getattr(guard(get_definition, code, item.index), "fn", None) in _CONDITIONS:
+                if _is_condition(guard(get_definition, code, item.index)):
                     name = block.scope.redefine("$selected", place)
                     loading = ir.Assign(ir.Global("selected", _selected, place), name, place)
                     block.body.insert(block.body.index(statement), loading)
