@@ -123,6 +123,17 @@ def test_unusable_results_name_the_cause_and_the_place(rule, message):
     assert "test_rules.py, line" in str(caught.value)
 
 
+def test_a_write_that_would_reach_the_frames_of_other_cells_is_refused():
+    def rule(bars):
+        bars.frame.close.array[0] = 0.0
+        return bars.close
+
+    evaluator = Evaluator(load(rule), WALK)
+    with pytest.raises(StrategyError, match="read-only"):
+        evaluator.targets({})
+    assert_array_equal(evaluator.bars.frame.close, CLOSE)
+
+
 def test_changing_the_frame_does_not_reach_the_next_cell():
     def rule(bars):
         frame = bars.frame

@@ -43,7 +43,7 @@ class Bars:
     legs: tuple["Bars", ...]
     _columns: dict[str, Floats]
     _longer: "Bars | None"  # Bars that begin with these
-    _spare: list["pd.DataFrame"]
+    _spare: list["pd.DataFrame"]  # Copies of the frame that no call has had yet
     _batches = 0  # Of frames, so far
     _index: Any = None  # Of the latest frame
 
@@ -108,8 +108,9 @@ class Bars:
         import pandas as pd
         from pandas.api.internals import create_dataframe_from_blocks
 
-        # This way takes half the time of the constructor.
-        block = np.array(list(self._columns.values())), np.arange(len(self._columns))
+        values = np.array(list(self._columns.values()))
+        values.setflags(write=False)  # Every cell shares them, and a write to `.array` makes no copy.
+        block = values, np.arange(len(values))  # This way takes half the time of the constructor.
         index = pd.DatetimeIndex(self.time, name="time", copy=False)
         return create_dataframe_from_blocks([block], index, _labels(tuple(self._columns)))
 

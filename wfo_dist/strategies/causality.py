@@ -181,9 +181,8 @@ def _check_fit_window(evaluator: Evaluator, cell: Parameters, captured: Captured
 
 def _rerunner(evaluator: Evaluator, cell: Parameters) -> Compute:
     def rerun(strategy: Strategy, instrument: Instrument) -> Array:
-        longer = (
-            evaluator.bars if len(instrument) < len(evaluator.instrument) else None
-        )  # A cut moves or removes.
+        # A cut that removes bars leaves the earlier ones as they were.
+        longer = evaluator.bars if len(instrument) < len(evaluator.instrument) else None
         fresh = Evaluator(strategy, instrument, training=evaluator.training, longer=longer)
         fresh.fits = evaluator.fits
         return fresh.filled_rows(cell)
