@@ -68,6 +68,20 @@ def test_a_loaded_kernel_can_be_compiled_into_a_new_caller(copy):
     assert run(copy, "import numba; print(numba.njit(lambda x: scaled(x) + 1)(3))") == ("25\n16 0", "")
 
 
+def test_a_kernel_rounds_alike_whatever_was_compiled_before_it(copy):
+    (copy / "wfo_dist" / "toy" / "sums.py").write_text(
+        "\nfrom wfo_dist.jit import summing_kernel\n"
+        "@summing_kernel\ndef power(x):\n    return x ** 2 - 0.01\n"
+        "@summing_kernel\ndef product(x):\n    return x * x - 0.01\n"
+    )
+    before = (
+        "import numba; from wfo_dist.toy.sums import power, product\n"
+        "numba.njit(lambda x: x ** 2, error_model='numpy')(0.1)\n"
+        "print(power(0.1) - product(0.1), end=' ')"
+    )
+    assert run(copy, before) == ("0.0 16 1", "")
+
+
 def test_a_changed_constant_is_not_served_from_the_cache(copy):
     run(copy)
     bits = copy / "wfo_dist" / "bits.py"

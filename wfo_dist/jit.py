@@ -52,6 +52,9 @@ tuple_setitem = tuples.tuple_setitem
 
 # NumPy's error model drops the zero-division checks that stop loops from vectorising.
 _OPTIONS = {"error_model": "numpy", "nogil": True}
+# Numba compiles `**` and the like once a process, with the first caller's `fastmath`. That may be a user's
+# function, so kernels keep their own, by whether they may reorder their arithmetic.
+_subroutines: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
 _CHECKSUM_BYTES = 16
 _LAYOUT = 2  # Of a cache file. Users' functions are not filed under this file's digest.
 _ROOT = Path(__file__).parent
@@ -251,15 +254,16 @@ class _KernelLibrary(JITCodeLibrary):
 
 
 @contextmanager
-def _kernel_libraries(context: Any) -> Iterator[None]:
+def _kernel_libraries(context: Any, may_reorder: bool) -> Iterator[None]:
     rtsys.initialize(context)  # Its library is called, though not from Python.
     codegen = context.codegen()
-    usual = codegen.create_library
+    usual = codegen.create_library, context.cached_internal_func
     codegen.create_library = partial(_KernelLibrary, codegen)
+    context.cached_internal_func = _subroutines[may_reorder]
     try:
         yield
     finally:
-        codegen.create_library = usual
+        codegen.create_library, context.cached_internal_func = usual
 
 
 class _UserCache(DiskCache):
@@ -429,7 +433,7 @@ def _cached(function: Function, **options: Any) -> Function:
     compile_unlocked, build = dispatcher.compile, dispatcher._compiler.compile
 
     def build_kernel(*signature: Any) -> Any:
-        with _kernel_libraries(dispatcher.targetctx):
+        with _kernel_libraries(dispatcher.targetctx, "fastmath" in options):
             return build(*signature)
 
     def compile_locked(signature: Any) -> Any:

@@ -45,7 +45,6 @@ def sum_stretches(
                     other += excess * excess if excess < 0 and extra == LOSSES else 0.0
             else:
                 for session in range(start, end):
-                    # Numba compiles `**` once a process, so its rounding would depend on which kernel came first.
                     excess = row[session] - rate
                     total, squares = total + excess, squares + excess * excess
             if extra == LOSSES and not len(dated):
