@@ -1,7 +1,7 @@
 """The raw addresses by which the interpreter's kernels read series.
 
 A negative one stands for a bar of an indicator that is never stored. Any bar of `sma` or `momentum` takes a few
-operations on one series that all windows share, which is sooner than reading it back from memory. `unstored` is the
+operations on one series that all windows share, which is quicker than reading it back from memory. `unstored` is the
 address of a table with a row for each: its kind, the address and length of that series, and its window.
 """
 
