@@ -1,4 +1,4 @@
-"""Names for the array types that cross package boundaries, samples of positions, and aligned arrays."""
+"""Names for the array types that cross package boundaries, steps for dates, samples, and aligned arrays."""
 
 import math
 from typing import Any
@@ -16,6 +16,8 @@ Days = NDArray[np.datetime64]  # datetime64[D]
 Times = NDArray[np.datetime64]  # datetime64[us]
 Span = tuple[int, int]  # Of positions, such as sessions. Its end is exclusive.
 CACHE_LINE = 64  # Bytes
+# NumPy 2.5 deprecates adding a bare number to a date.
+ONE_DAY, ONE_MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:

@@ -6,7 +6,7 @@ from threading import Lock
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Days, Ints
+from wfo_dist.arrays import ONE_DAY, ONE_MONTH, Bools, Days, Ints
 from wfo_dist.data.clocks import DAY, weekday
 from wfo_dist.errors import StudyError, suggestion
 from wfo_dist.study.data import DataSettings
@@ -85,12 +85,14 @@ def next_session(settings: DataSettings, sessions: Days) -> np.datetime64:
     step = int(np.median(np.diff(days))) if len(days) > 1 else 1
     last = np.datetime64(int(days[-1]), "D")
     if step >= 26:
-        month = last.astype("M8[M]") + round(step / 30.4)
-        into_month = int((last - last.astype("M8[M]")).astype(np.int64))
-        return (month + 1).astype("M8[D]") - 1 if into_month >= 25 else month.astype("M8[D]") + into_month
+        month = last.astype("M8[M]") + round(step / 30.4) * ONE_MONTH
+        into_month = last - last.astype("M8[M]")
+        if into_month >= 25 * ONE_DAY:
+            return (month + ONE_MONTH).astype("M8[D]") - ONE_DAY
+        return month.astype("M8[D]") + into_month
     if step >= 5:
         usual = np.bincount(weekday(days)).argmax()
-        return last + 7 * round(step / 7) + (usual - weekday(days)[-1] + 3) % 7 - 3
+        return last + (7 * round(step / 7) + (usual - weekday(days)[-1] + 3) % 7 - 3) * ONE_DAY
     return np.datetime64(next_trading_day(settings.calendar, days), "D")
 
 

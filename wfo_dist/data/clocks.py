@@ -106,5 +106,5 @@ def shown(time: int) -> str:
 
 def new_years_days(first: int, last: int) -> Ints:
     """Those from one day to another, inclusive."""
-    since, until = np.array([first - 1, last]).view("M8[D]").astype("M8[Y]") + 1
+    since, until = np.array([first - 1, last]).view("M8[D]").astype("M8[Y]") + np.timedelta64(1, "Y")
     return np.arange(since, until).astype("M8[D]").view(np.int64)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Days
+from wfo_dist.arrays import ONE_DAY, Days
 from wfo_dist.data.bad_prices import BadPrice, bad_prices_in
 from wfo_dist.data.bars import ROLL_GAP, SymbolBars
 from wfo_dist.data.clocks import DAY
@@ -156,7 +156,8 @@ def roll_problem(records: Mapping[str, BarRecord], settings: DataSettings) -> st
 def assemble(
     ingested: Ingested, settings: DataSettings, store: Store, before: date | None, verify: bool
 ) -> Dataset:
-    last = min(np.datetime64(settings.end or date.max), np.datetime64(before) - 1 if before else ALWAYS[1])
+    latest = np.datetime64(before) - ONE_DAY if before else ALWAYS[1]
+    last = min(np.datetime64(settings.end or date.max), latest)
     last_day = int(last.astype(np.int64))
     instruments = _instruments(settings, list(ingested.records))
     for symbol in sorted(

@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from wfo_dist.arrays import Floats, Ints
+from wfo_dist.arrays import ONE_MONTH, Floats, Ints
 from wfo_dist.data.bars import ROLL_GAP, SymbolBars, runs
 from wfo_dist.data.calendar import next_trading_day
 from wfo_dist.data.clocks import DAY, SECOND, weekday
@@ -59,7 +59,7 @@ def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> Sym
     if size == DAY:
         labels = days
     elif size == MONTH:
-        labels = (days.view("M8[D]").astype("M8[M]") + 1).astype("M8[D]").view(np.int64) - 1
+        labels = (days.view("M8[D]").astype("M8[M]") + ONE_MONTH).astype("M8[D]").view(np.int64) - 1
     else:
         labels = days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
     sessions, stops = runs(labels)

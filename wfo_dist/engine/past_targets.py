@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.arrays import ONE_DAY, Array, Floats, Ints
 from wfo_dist.hashing import digest
 from wfo_dist.job import Job, identity
 from wfo_dist.scoring.instrument import LoadedInstrument
@@ -42,7 +42,7 @@ def past_key(
     ]
     return digest(
         member.symbol,
-        member.entry.with_hashes(loaded.job.store).fingerprint(loaded.job.panel.days[end] - 1),
+        member.entry.with_hashes(loaded.job.store).fingerprint(loaded.job.panel.days[end] - ONE_DAY),
         repr([(choice.cells, choice.split.number) for choice in choices]),
         bounds,
         fitted_on and (fitted_on, member.live[:end]),

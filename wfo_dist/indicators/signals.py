@@ -6,6 +6,9 @@ from wfo_dist.arrays import Array, Bools
 from wfo_dist.indicators.decorators import Series, frozen, primitive, window
 from wfo_dist.jit import kernel
 
+# NumPy 2.5 wants a unit for NaT. Years give way to the unit of any series.
+_BLANKS: dict[str, np.generic] = {"b": np.False_, "M": np.datetime64("NaT", "Y")}
+
 
 @primitive(series=1, needs=lambda n=1: window(n, least=0) + 1, gaps=False)
 def lag(x: Series, n: int = 1) -> Series:
@@ -52,7 +55,7 @@ def hold(enter: Series, leave: Series) -> Series:
 
 
 def shifted(x: Array, n: int) -> Array:
-    blank = {"b": np.False_, "M": np.datetime64("NaT")}.get(x.dtype.kind, np.float64("nan"))
+    blank = _BLANKS.get(x.dtype.kind, np.float64("nan"))
     result = np.empty(len(x), np.result_type(x, blank))
     result[:n] = blank
     result[n:] = x[: max(len(x) - n, 0)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wfo_dist.arrays import ONE_DAY
 from wfo_dist.data.calendar import schedule
 from wfo_dist.data.reading.names import PRICES
 from wfo_dist.errors import some
@@ -173,7 +174,7 @@ def _sessions_missed(job: Job, today: np.datetime64) -> int:
     if calendar and last - first < 31:
         sessions = schedule(calendar, first, last).sessions
         return int(np.count_nonzero((sessions >= first) & (sessions <= last)))
-    return int(np.busday_count(job.panel.coming, today + 1))
+    return int(np.busday_count(job.panel.coming, today + ONE_DAY))
 
 
 def _pinning(first_test: object) -> str:

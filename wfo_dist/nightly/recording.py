@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Days, Floats
+from wfo_dist.arrays import ONE_DAY, Days, Floats
 from wfo_dist.arrow import values_of
 from wfo_dist.data.catalogue import Catalogue
 from wfo_dist.data.dataset import InstrumentEntry
@@ -109,7 +109,7 @@ def describe_run(
     is_open = any(m.entry.unfinished and m.own[-1] == len(job.calendar) - 1 for m in job.members.values())
     through = _last_whole(job.calendar, is_open, closed)
     whole = sessions <= through
-    new = whole & (sessions > np.datetime64(previous["through"] if previous else through - 1))
+    new = whole & (sessions > np.datetime64(previous["through"] if previous else through - ONE_DAY))
     state = {
         "specification": summary["specification"],
         "settings": {
@@ -167,7 +167,7 @@ def _extent(entry: InstrumentEntry, closed: np.datetime64) -> dict[str, str]:
 
 def _last_whole(sessions: Days, last_is_open: bool, closed: np.datetime64) -> np.datetime64:
     count = min(len(sessions) - last_is_open, int(sessions.searchsorted(closed, "right")))
-    return sessions[count - 1] if count else sessions[0] - 1
+    return sessions[count - 1] if count else sessions[0] - ONE_DAY
 
 
 def _located(record: BarRecord) -> BarRecord:

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 import numpy as np
 
-from wfo_dist.arrays import Days
+from wfo_dist.arrays import ONE_DAY, Days
 from wfo_dist.data.calendar import schedule
 from wfo_dist.data.series import OutsideSeries, read_series
 from wfo_dist.data.sources import find_sources
@@ -58,14 +58,16 @@ def latest_sessions(job: Job, as_of: date | None) -> tuple[np.datetime64, np.dat
     # No market closes a session before its date has begun in UTC.
     now, calendar = datetime.now(UTC), job.study.data.calendar
     today = np.datetime64(as_of or now.date())
+    tomorrow, after_a_weekend = today + ONE_DAY, today + 3 * ONE_DAY
     if calendar and not as_of:
         day = int(today.astype(np.int64))
         hours = schedule(calendar, day, day)
-        return hours.sessions[hours.closes > now.timestamp() * 1e6][0].astype("M8[D]") - 1, today + 3
+        next_to_close = hours.sessions[hours.closes > now.timestamp() * 1e6][0].astype("M8[D]")
+        return next_to_close - ONE_DAY, after_a_weekend
     # Weekly and monthly bars may be dated by a last day on which the market is shut.
     if job.sessions_per_year < 100:
-        return today + 3, today + 3
-    return today, np.busday_offset(today + 1, 0, "forward") if job.study.data.session_start else today + 1
+        return after_a_weekend, after_a_weekend
+    return today, np.busday_offset(tomorrow, 0, "forward") if job.study.data.session_start else tomorrow
 
 
 def outside_series(job: Job) -> list[tuple[str, OutsideSeries]]:

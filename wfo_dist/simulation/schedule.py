@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wfo_dist.arrays import Array, Bools, Floats, Ints
+from wfo_dist.arrays import ONE_MONTH, Array, Bools, Floats, Ints
 from wfo_dist.jit import inline, lean_kernel
 from wfo_dist.simulation.fills import REBALANCE
 from wfo_dist.simulation.market import Market, tradable
@@ -74,7 +74,9 @@ def period_starts(days: Ints, origin: int, period: int) -> Bools:
         starts[1:-1] = np.diff((days + 3) // 7) > 0
     elif period == MONTHLY:
         first, last = days[[0, -1]].view("M8[D]").astype("M8[M]")
-        starts[np.searchsorted(days, np.arange(first, last + 1).astype("M8[D]").view(np.int64))] = True
+        starts[np.searchsorted(days, np.arange(first, last + ONE_MONTH).astype("M8[D]").view(np.int64))] = (
+            True
+        )
     return starts[:-1]
 
 

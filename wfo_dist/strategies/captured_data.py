@@ -102,7 +102,7 @@ class _CapturedTable:
         """By the closes if it holds them, which needs no guess at its time zone. Else by its dates, if any."""
         close, times = instrument.columns["close"], self._times()
         # Where times repeat, the other rows are other symbols'.
-        is_in_order = times is None or (np.diff(times) > np.timedelta64(0)).all()
+        is_in_order = times is None or (times[1:] > times[:-1]).all()
         for values in map(self.column, self.numbers if is_in_order and len(self.frame) >= len(close) else ()):
             for first in np.flatnonzero(values[: len(values) - len(close) + 1] == close[0])[:8]:
                 if np.array_equal(values[first : first + len(close)], close):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import NonNegativeInt, PlainValidator, PositiveInt, field_validator, model_validator
 
+from wfo_dist.arrays import ONE_DAY, ONE_MONTH
 from wfo_dist.study.data import Location
 from wfo_dist.study.section import Section
 
@@ -39,8 +40,8 @@ class Period:
     def after(self, day: np.datetime64) -> np.datetime64:
         """The date this long after `day`. A day that the month lacks becomes its last."""
         month = day.astype("M8[M]")
-        first, following = ((month + self.months + step).astype("M8[D]") for step in (0, 1))
-        return min(first + (day - month.astype("M8[D]")), following - 1) + self.days
+        first, following = ((month + (self.months + step) * ONE_MONTH).astype("M8[D]") for step in (0, 1))
+        return min(first + (day - month.astype("M8[D]")), following - ONE_DAY) + self.days * ONE_DAY
 
 
 def parse_length(value: Any) -> int | str:

@@ -13,7 +13,7 @@ from itertools import count
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Days
+from wfo_dist.arrays import ONE_DAY, Bools, Days
 from wfo_dist.errors import StudyError
 from wfo_dist.study.study import Study
 from wfo_dist.study.validation import Period, ValidationSettings, measure
@@ -155,7 +155,7 @@ def _boundaries(
     elif isinstance(train, Period):
         origin, lead = days[warmup], train
     else:
-        origin = days[warmup + train] if warmup + train < len(days) else days[-1] + 1
+        origin = days[warmup + train] if warmup + train < len(days) else days[-1] + ONE_DAY
     first = session(lead.after(origin))
 
     def boundaries(number: int) -> tuple[int, int]:
@@ -171,7 +171,7 @@ def _boundaries(
                 return start - train, start
         opens = (offset + train * -1).after(anchor)
         # Markets close for up to a week, so data that starts that soon after a boundary covers it.
-        return (session(opens) if opens > days[0] - 7 else -1), start
+        return (session(opens) if opens > days[0] - 7 * ONE_DAY else -1), start
 
     return boundaries
 

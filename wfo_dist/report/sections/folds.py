@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Array
+from wfo_dist.arrays import ONE_DAY, Array
 from wfo_dist.report import style
 from wfo_dist.report.choices import Typical, quartiles, typical_choices
 from wfo_dist.report.columns import Scale, is_null, read, varied
@@ -212,10 +212,10 @@ def timeline(result: Result, rows: list[FoldDates], note: str) -> Chart:
         kinds[kind].append(stretch)
     first = np.datetime64(min(each["first_session"] for each in summary["instruments"].values()))
     begins = np.datetime64(min(row[key] for row in rows for key in ("train_start", "test_start")))
-    last = np.datetime64(summary["oos"]["last_session"]) + 1
+    last = np.datetime64(summary["oos"]["last_session"]) + ONE_DAY
     # Older bars play no part, and would crowd the folds into a corner.
     warmup_days = validation["warmup"] * 365.25 / summary["settings"]["data"]["sessions_per_year"]
-    first = max(first, begins - round(warmup_days))
+    first = max(first, begins - round(warmup_days) * ONE_DAY)
     shapes = [style.band(str(first), str(begins), "Warm-up")] if first < begins else []
     if held := validation.get("holdout_from"):
         # A result does not say where the held-back bars end.
@@ -258,8 +258,8 @@ def _of_walk(rows: list[FoldDates], purged: bool) -> Iterator[Period]:
             yield (
                 "Purge",
                 row["fold"],
-                np.datetime64(row["train_end"]) + 1,
-                np.datetime64(row["test_start"]) - 1,
+                np.datetime64(row["train_end"]) + ONE_DAY,
+                np.datetime64(row["test_start"]) - ONE_DAY,
             )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import ONE_DAY, Floats
 from wfo_dist.report import style
 from wfo_dist.report.columns import read
 from wfo_dist.report.elements import Chart, ReportSection, Sentences, Tiles, Verdict
@@ -72,7 +72,7 @@ def _equity(result: Result) -> Chart:
     if "paths" in result.tables:  # Its series is a mean of paths, on which no fold has a start.
         starts = []
     sessions = read(table, "session")
-    days = np.append(sessions[0] - (np.diff(sessions).min() if len(sessions) > 1 else 1), sessions)
+    days = np.append(sessions[0] - (np.diff(sessions).min() if len(sessions) > 1 else ONE_DAY), sessions)
     own, held = (np.cumprod(np.append(1.0, 1 + read(table, name))) for name in ("return", "buy_and_hold"))
     below = {"yaxis": "y2", "fill": "tozeroy", "showlegend": False}
     traces = [
