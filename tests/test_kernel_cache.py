@@ -10,7 +10,7 @@ import pytest
 
 from wfo_dist import jit
 
-PACKAGE = Path(jit.__file__).parent
+PACKAGE = Path(jit.__file__).parents[1]
 PROGRAM = """
 import sys
 from wfo_dist.toy.kernels import scaled
@@ -31,8 +31,9 @@ def copy(tmp_path):
     """The few modules that a kernel needs, and a kernel with a constant from two imports away."""
     (tmp_path / "wfo_dist" / "toy").mkdir(parents=True)
     (tmp_path / "temporary").mkdir()
-    for name in ("__init__", "version", "jit", "hashing", "arrays", "bits", "order_rows"):
+    for name in ("__init__", "version", "hashing", "arrays", "bits", "order_rows"):
         shutil.copy(PACKAGE / f"{name}.py", tmp_path / "wfo_dist")
+    shutil.copytree(PACKAGE / "jit", tmp_path / "wfo_dist" / "jit")
     (tmp_path / "wfo_dist" / "sizes.py").write_text("\nfrom wfo_dist.bits import WORD\nOCTETS = WORD // 8\n")
     (tmp_path / "wfo_dist" / "toy" / "kernels.py").write_text(
         "\nfrom wfo_dist.jit import kernel\nfrom wfo_dist.sizes import OCTETS\n"
@@ -111,5 +112,7 @@ def test_a_temporary_folder_that_others_can_write_to_is_not_used(copy):
 
 def test_kernels_are_keyed_by_what_they_import_but_not_by_the_whole_project():
     sources = jit.kernel_sources(PACKAGE / "simulation")
-    assert {PACKAGE / name for name in ("bits.py", "jit.py", "indicators/movement.py")} <= set(sources)
+    assert {PACKAGE / name for name in ("bits.py", "jit/__init__.py", "indicators/movement.py")} <= set(
+        sources
+    )
     assert PACKAGE / "api/studies.py" not in sources

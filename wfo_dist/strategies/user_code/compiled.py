@@ -9,8 +9,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from numba.core.caching import NullCache
-
 from wfo_dist import jit
 from wfo_dist.strategies.user_code.fingerprint import Fingerprint
 from wfo_dist.strategies.user_code.places import is_library_file
@@ -27,7 +25,7 @@ def refresh(functions: list[Any]) -> None:
         code = Fingerprint(function).cache_key
         if _compiled_from.get(function) != code:
             if function.py_func.__module__ not in sys.modules:  # Numba could save its code but never load it.
-                function._cache = NullCache()
+                jit.never_cache(function)
             jit.compile_afresh(function, code)
             _compiled_from[function] = code
 

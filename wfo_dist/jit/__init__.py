@@ -3,7 +3,8 @@
 Numba's own cache watches one file for each function and trusts whatever it reads back. Here a kernel is
 filed under the digest of every source that it could take code or constants from, with a checksum.
 
-All that this project takes from numba beyond its public interface is here. Look here first when numba changes.
+All that this project takes from numba beyond its public interface is in this package. Look here first when
+numba changes.
 """
 
 import atexit
@@ -57,7 +58,7 @@ _OPTIONS = {"error_model": "numpy", "nogil": True}
 _subroutines: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
 _CHECKSUM_BYTES = 16
 _LAYOUT = 2  # Of a cache file. Users' functions are not filed under this file's digest.
-_ROOT = Path(__file__).parent
+_ROOT = Path(__file__).parents[1]
 _ENVIRONMENT = re.compile(r"_ZN\d+NumbaEnv")
 _IMPORT = re.compile(rb"\nfrom wfo_dist([\w.]*) import (\([^)]*\)|.*)")
 _COMPILED_CODE = re.compile(rb"\n(?:from wfo_dist.jit|from numba|import numba|class \w+\(NamedTuple)")
@@ -297,6 +298,10 @@ def has_signature(function: Any) -> bool:
 def accept_read_only_arrays(function: Any) -> None:
     if type(function) is CPUDispatcher:
         function.__class__ = _CopyingDispatcher
+
+
+def never_cache(function: Any) -> None:
+    function._cache = NullCache()
 
 
 def compile_afresh(function: Any, key: str) -> None:
