@@ -179,7 +179,7 @@ def test_side_files_take_their_market_s_dates(desk, zone):
     hours, sessions = market(frame.index, 9.5, 6.5, step="195min")
     series = {"x": {"path": desk.write("x.csv", held_in(counts, zone, "UTC")), "lag": "0d"}}
     np.testing.assert_array_equal(desk.load(frame, series=series).columns["x"], counts.x)
-    expected = counts.x.asof(pd.DatetimeIndex(sessions - 1))
+    expected = counts.x.asof(pd.DatetimeIndex(sessions - np.timedelta64(1, "D")))
     np.testing.assert_array_equal(desk.load(hours, series=series).columns["x"], expected)
     events = desk.write("e.csv", held_in(counts[::23], zone, "UTC"))
     if zone == "Asia/Tokyo":

@@ -30,7 +30,9 @@ def test_a_day_s_figure_is_not_seen_during_that_day(desk):
     news = desk.load(frame, series={"news": {"path": desk.write("news.csv", COUNTS), "lag": "0d"}}).columns[
         "news"
     ]
-    np.testing.assert_array_equal(news, COUNTS["count"].asof(pd.DatetimeIndex(sessions - 1)))
+    np.testing.assert_array_equal(
+        news, COUNTS["count"].asof(pd.DatetimeIndex(sessions - np.timedelta64(1, "D")))
+    )
 
 
 def test_timed_series_meet_bars_by_the_instant(desk):

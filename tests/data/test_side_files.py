@@ -98,7 +98,7 @@ def test_an_outside_bar_is_not_seen_before_it_closes(desk):
     np.testing.assert_array_equal(seen(desk, hours, fine, lag="0d"), expected)
     np.testing.assert_array_equal(seen(desk, hours, hours, lag="0d"), hours.close)
     at_the_open = daily(10).shift(freq="9h")
-    expected = daily(10).close.asof(pd.DatetimeIndex(sessions - 1))
+    expected = daily(10).close.asof(pd.DatetimeIndex(sessions - np.timedelta64(1, "D")))
     np.testing.assert_array_equal(seen(desk, at_the_open, fine, lag="0d"), expected)
     with pytest.raises(DataError, match="those of the bars have none"):
         seen(desk, hours, fine.tz_localize(None))

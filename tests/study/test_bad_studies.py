@@ -58,7 +58,7 @@ def test_a_secret_is_not_quoted_from_python_either():
         ("[params]\nfast = " + "[" * 500, "nested too deeply"),
         ("[params]\nfast = " + "[" * 300 + "]" * 300, "params.fast"),
         ("[params]\nfast = " + "{a=" * 2000, "nested too deeply"),
-        ("[params" + ".a" * 5000 + "]", "params.a"),
+        ("[params" + ".a" * 5000 + "]", "params.a|nested too deeply"),
         ("[params]\nfast = " + "9" * 5000, "thousands of digits"),
         ("[params]\nfast = 0x" + "f" * 5000, "huge number"),
         ("[search]\nseed = " + "9" * 4000, "too large"),

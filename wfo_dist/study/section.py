@@ -30,6 +30,8 @@ _WANTED = {
 _URL = re.compile(r"https?:/+[^\s'\"]+|\w+://[^\s'\"]*@[^\s'\"]*", re.IGNORECASE)
 _QUOTED = reprlib.Repr()
 _QUOTED.maxstring = _QUOTED.maxother = 10_000  # Shortened only once its URLs are hidden.
+_HUGE = "<a huge number>"
+_UNPRINTED = re.compile(r"<int instance with [^>]*>")  # How later Pythons show one, with its address
 
 
 class Section(BaseModel):
@@ -70,9 +72,9 @@ def explain(problem: ErrorDetails) -> str:
 
 def quoted(value: object) -> str:
     try:
-        return without_urls(_QUOTED.repr(value))[:80]
+        return without_urls(_UNPRINTED.sub(_HUGE, _QUOTED.repr(value)))[:80]
     except ValueError:  # Python refuses to print an integer of thousands of digits.
-        return "<a huge number>"
+        return _HUGE
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -109,7 +110,8 @@ class Importer:
             return self._modules[name]
         source, copy = self._bundle[name], self._unpack(name)
         module = ModuleType(f"{self._prefix}.{name}")
-        module.__spec__ = ModuleSpec(module.__name__, None, is_package=source.is_package)
+        # Python 3.15 warns when a traceback passes through a module that has no loader.
+        module.__spec__ = ModuleSpec(module.__name__, Loader(), is_package=source.is_package)
         vars(module).update(__file__=source.path, __builtins__=self._builtins)
         module.__package__ = module.__spec__.parent
         if source.is_package:
