@@ -17,7 +17,7 @@ WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.remainde
 # What a series may be besides an array of its own: a pandas Index such as `index.hour`, or an array on its memory.
 INDEX, VIEW = "index", "view"
 _NEEDS_REAL_VALUE = (
-    "array getattr getitem setitem delitem iter len contains hash index int float bool eq ne repr str format "
+    "array getitem setitem delitem iter len contains hash index int float bool eq ne repr str format "
     "reduce_ex"
 )
 # By number of arguments: with others they write in place, or list positions.
@@ -44,6 +44,11 @@ class StandIn:
     def __class__(self) -> Any:
         """What `isinstance` asks for."""
         raise self._untraceable()
+
+    def __getattr__(self, name: str) -> Any:
+        refusal = self._untraceable()
+        # Numba asks for this in a way that makes Python 3.13 and later print any other exception.
+        raise AttributeError(name) if name == "_numba_type_" else refusal
 
     def _untraceable(self) -> Untraceable:
         return self._trace.abandon()
