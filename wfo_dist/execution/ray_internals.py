@@ -13,6 +13,7 @@ import site
 import tempfile
 import threading
 import time
+import warnings
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from math import inf
@@ -45,6 +46,8 @@ def quiet_init(**options: Any) -> None:
             stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if handler is not None and threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, handler)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Tip: In future versions of Ray")  # From 2.52, about GPUs
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
