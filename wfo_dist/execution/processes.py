@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pkgutil import resolve_name
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from wfo_dist import activity
 from wfo_dist.errors import WfoError
@@ -37,6 +37,16 @@ sys.path[:], arguments = pickle.load(requests)
 from wfo_dist.execution.worker import serve
 serve(requests, replies, *arguments)
 """
+_PIPE_BYTES = 1 << 18  # A user's pipes may hold 64 MB in all, which is 256 of these.
+
+
+def _widen(pipe: IO[bytes] | None) -> None:
+    """After each read the driver must wait for the GIL, which its own task holds. So reads should be few."""
+    if sys.platform == "linux" and pipe:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 class _Call(NamedTuple):
@@ -71,6 +81,7 @@ class WorkerProcess:
         self._process = spare or subprocess.Popen(
             [sys.executable, "-P", "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables
         )
+        _widen(self._process.stdout)
         if spare:
             with suppress(OSError):  # The exchange below reports a spare that has ended.
                 spare.send(variables)

@@ -444,7 +444,8 @@ def _cached(function: Function, **options: Any) -> Function:
     def compile_locked(signature: Any) -> Any:
         with numba.core.compiler_lock.global_compiler_lock, ExitStack() as stack:
             with suppress(OSError):  # The lock only spares other processes from compiling the same code.
-                stack.enter_context(_lock(folder, function.__name__))
+                # Workers load the same kernels at the same moment, and hold the lock for a few milliseconds.
+                stack.enter_context(_lock(folder, function.__name__).acquire(poll_interval=0.002))
             started, before = time.process_time(), compiling.seconds
             compiled = compile_unlocked(signature)
             compiling.seconds = before + time.process_time() - started
