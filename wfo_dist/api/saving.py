@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,10 +55,11 @@ def write_out(
     """Replace whatever result the folder holds with this one's files, its report and some `texts`."""
     if out is None:
         return
-    page = None
-    try:
-        page = shown.html()
-    finally:  # The figures are kept even if their report cannot be drawn.
-        earlier: dict[str, bytes | None] = dict.fromkeys([*tables_at(out), *_BESIDE_TABLES])
-        encoded = {name: text.encode() for name, text in (texts or {}).items()}
-        write_files(out, earlier | shown.files() | {"report.html": page} | encoded)
+    with ThreadPoolExecutor(1) as thread:  # Arrow encodes the tables without the GIL.
+        page, files = None, thread.submit(shown.files)
+        try:
+            page = shown.html()
+        finally:  # The figures are kept even if their report cannot be drawn.
+            earlier: dict[str, bytes | None] = dict.fromkeys([*tables_at(out), *_BESIDE_TABLES])
+            encoded = {name: text.encode() for name, text in (texts or {}).items()}
+            write_files(out, earlier | files.result() | {"report.html": page} | encoded)
