@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wfo_dist.api.arguments import Data, Duration, Place, request_of
 from wfo_dist.api.saving import refuse_out_among_data, saved, signed
@@ -19,10 +19,6 @@ from wfo_dist.results.result import Result
 from wfo_dist.store import open_store
 from wfo_dist.store.locations import folder_name, write_files
 from wfo_dist.study.study import Study, StudySource, salvaged
-
-if TYPE_CHECKING:
-    pass
-
 
 Positions = str | Path | Mapping[str, float] | None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from wfo_dist.api.arguments import Data, Duration, Place, request_of
 from wfo_dist.api.saving import saved, signed
@@ -23,9 +23,6 @@ from wfo_dist.schemas import LedgerListing, StudyPlan
 from wfo_dist.store import open_store
 from wfo_dist.study.cells import Value
 from wfo_dist.study.study import StudySource
-
-if TYPE_CHECKING:
-    pass
 
 
 def run(
