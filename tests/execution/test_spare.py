@@ -53,10 +53,10 @@ def study(tmp_path):
     return write_study(tmp_path / "study.toml", small_study(data={"path": "bars"}))
 
 
-def run(study, fate):
+def run(study, fate, **options):
     places = "--out", study.parent / "out", "--store", study.parent / "store"
     command = [sys.executable, "-c", COMMAND, fate, "run", study, "--json", *places]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=120, **options)
 
 
 @pytest.mark.parametrize(("fate", "reads"), [("lives", (20, 20)), ("dies", (40, 2))])
@@ -66,6 +66,12 @@ def test_it_reads_half_of_the_files_and_the_result_is_the_same(study, fate, read
     alone = wfo_dist.run(study, store=study.parent / "off", ray="off")
     assert len(json.loads(done.stdout)["instruments"]) == 40
     assert wfo_dist.load(study.parent / "out").trades.equals(alone.trades)
+
+
+def test_it_is_not_awaited_for_ever_where_the_current_folder_is_gone(study):
+    (gone := study.parent / "gone").mkdir()
+    done = run(study, "lives", cwd=gone, preexec_fn=gone.rmdir)
+    assert (done.returncode, done.stderr.count("reads spare")) == (0, 20), done.stderr
 
 
 def test_the_problems_of_both_halves_are_in_one_message(study):

@@ -33,7 +33,10 @@ class SpareProcess:
 
     def send(self, variables: dict[str, str], call: Callable[[], Any] | None = None) -> None:
         """Give it all that a new process would inherit. Without a `call` to answer, it becomes a worker."""
-        self.stdin.write(pickle.dumps((Path.cwd(), variables, call)))
+        folder = Path()
+        with suppress(OSError):  # The current folder may have been removed. The spare then stays where it is.
+            folder = Path.cwd()
+        self.stdin.write(pickle.dumps((folder, variables, call)))
         self.stdin.flush()
 
     def kill(self) -> None:
