@@ -115,6 +115,16 @@ def test_files_that_never_end_their_last_line_can_be_trusted(desk):
     assert not desk.night()["alerts"] and None not in desk.targets().values()
 
 
+@pytest.mark.parametrize("older", ["A.csv", "Z.csv"])
+def test_a_trusted_last_line_does_not_hide_a_cut_in_the_symbols_other_file(desk, older):
+    desk.configure(alerts={"trust_last_line": True})
+    path = desk.deliver(501).bars / "S001.csv"
+    rows = desk.frames["S001"].assign(symbol="S001")
+    (desk.bars / older).write_text(rows[:300].to_csv().rstrip())
+    path.write_text(rows[300:501].to_csv()[:-40])
+    assert "incomplete" in kinds(desk.night()) and desk.targets()["S001"] is None
+
+
 def test_an_unfinished_session_yields_no_target_and_is_published_once_whole(tmp_path):
     frames = market(1, 62, bars=intraday_bars, minutes=30)
     desk = Desk(tmp_path, frames, validation={"train": 20, "test": 10, "warmup": 5})

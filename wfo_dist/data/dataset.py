@@ -175,7 +175,9 @@ def assemble(
     if universe and (misspelt := misspelling(universe, ingested.symbols)):
         raise DataError(f"{settings.universe} lists {misspelt}")
     entries, outsiders = {}, []
-    endings = {s: file.last_line for file in ingested.files.values() if file.last_line for s in file.symbols}
+    # "cut" comes last and so outranks "open", in whatever order a symbol's files were read.
+    files = sorted(ingested.files.values(), key=lambda file: file.last_line == "cut")
+    endings = {s: file.last_line for file in files if file.last_line for s in file.symbols}
     for name, symbols in sorted(instruments.items()):
         record = seen[name] if whole[name] is ingested.records.get(name) else whole[name].through(last_day)
         membership = None if universe is None else _membership(universe, symbols, last)
