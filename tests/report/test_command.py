@@ -112,6 +112,13 @@ def test_bad_input_names_its_cause(out):
         wfo("report", "out")
 
 
+def test_a_result_is_saved_where_no_pool_takes_work(out, monkeypatch):
+    """As in a thread that outlives the program's main one."""
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    wfo_dist.run("my study.toml", "bars/S000.parquet", out=out)
+    assert list(wfo_dist.load(out).summary["instruments"]) == ["S000"] and (out / "report.html").exists()
+
+
 def test_a_report_that_fails_loses_no_figures_and_leaves_no_stale_page(out, monkeypatch):
     monkeypatch.setattr(Reported, "html", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):

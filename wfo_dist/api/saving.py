@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,10 +57,12 @@ def write_out(
     if out is None:
         return
     with ThreadPoolExecutor(1) as thread:  # Arrow encodes the tables without the GIL.
-        page, files = None, thread.submit(shown.files)
+        page, files = None, shown.files
+        with suppress(RuntimeError):  # No pool takes work once the program's main thread has ended.
+            files = thread.submit(files).result
         try:
             page = shown.html()
         finally:  # The figures are kept even if their report cannot be drawn.
             earlier: dict[str, bytes | None] = dict.fromkeys([*tables_at(out), *_BESIDE_TABLES])
             encoded = {name: text.encode() for name, text in (texts or {}).items()}
-            write_files(out, earlier | files.result() | {"report.html": page} | encoded)
+            write_files(out, earlier | files() | {"report.html": page} | encoded)
