@@ -24,6 +24,15 @@ jit.cache_root()
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 """
+FAILED_COMPILE = """
+import filelock, numba
+from wfo_dist import jit
+try:
+    scaled(None)
+except numba.TypingError:
+    (path,) = jit.cache_root().rglob("*.lock")
+    filelock.FileLock(path).acquire(timeout=0).lock.release()
+"""
 
 
 @pytest.fixture
@@ -94,6 +103,10 @@ def test_a_full_cache_is_named_and_the_run_goes_on(copy):
     answer, said = run(copy, FULL_DISK)
     assert answer == "16 1" and f"The cache {copy / 'cache'} cannot be written" in said
     assert [path.suffix for path in (copy / "cache").rglob("*") if path.is_file()] in ([], [".lock"])
+
+
+def test_a_kernel_that_fails_to_compile_gives_up_its_lock(copy):
+    assert run(copy, FAILED_COMPILE)[0] == "16 2"
 
 
 def test_an_unwritable_home_compiles_once_and_leaves_one_folder(copy):

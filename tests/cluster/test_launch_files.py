@@ -63,6 +63,12 @@ def test_the_aws_cluster_is_cheap_when_idle_and_closed_to_the_internet():
     assert "0.0.0.0" not in json.dumps(config)
 
 
+def test_the_manual_says_what_a_first_run_on_aws_needs():
+    manual = (ROOT / "docs/clusters.md").read_text()
+    for need in ("--aws-service-name spot.amazonaws.com", "Spot Instance Requests", "aws.yaml --tmux"):
+        assert need in manual
+
+
 def test_the_rayjob_fits_kuberays_schema(market_data):
     definition = yaml.load((market_data / "kuberay-1.7-rayjob-crd.yaml").read_text(), yaml.CSafeLoader)
     (version,) = [version for version in definition["spec"]["versions"] if version["name"] == "v1"]

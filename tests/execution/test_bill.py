@@ -1,6 +1,7 @@
 """The plan, the meter and the budget, against what a stand-in for a cloud bills."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,9 +10,11 @@ from tests.execution.toys import Toy
 from wfo_dist import machine
 from wfo_dist.errors import BudgetError, InputError, in_decimals
 from wfo_dist.execution import placement as placing
+from wfo_dist.execution.executor import InProcess
 from wfo_dist.execution.placement import Demand, place
 from wfo_dist.execution.rental import ClusterShape
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
+from wfo_dist.jit import compiling
 
 __all__ = ["scripted"]
 
@@ -96,6 +99,21 @@ def test_a_job_that_proves_slow_stops_under_its_budget(plan, run, slowdown):
     billed, _, stop, _ = run(chosen, HOUR, slowdown, budget := 1.2 * chosen.cpu_seconds)
     assert 0.7 * budget < billed <= budget
     assert "more is needed" in str(stop) and (slowdown == 3 or "a cell on rented" in str(stop))
+
+
+def test_a_new_workers_compiling_is_not_taken_for_slowness(monkeypatch):
+    clock = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr("time.process_time", lambda: clock.seconds)
+    monkeypatch.setattr(compiling, "seconds", 0.0)
+
+    def work(number, context):
+        compiled = 0 if number else 7
+        compiling.seconds += compiled
+        clock.seconds += compiled + 1.8
+
+    meter = Meter(Budget(12, HOUR), None)
+    BudgetedRunner(InProcess(), meter, 3.6).run("Stage", 0, [Toy(number, work, 1.8) for number in range(2)])
+    assert meter.cpu_seconds == pytest.approx(10.6)
 
 
 def test_without_a_budget_a_job_that_proves_slow_gets_more_machines(plan, run):
