@@ -26,7 +26,7 @@ from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Cells
 from wfo_dist.validation.split import Choice
 
-_SECONDS_AN_ACCOUNT, _SECONDS_A_BAR = 1.5e-3, 6e-8  # Beyond the strategy's own time
+_SECONDS_AN_ACCOUNT, _SECONDS_A_BAR = 9e-4, 4e-8  # Beyond the strategy's own time
 _SHARE_OF_CONFIRMING = 0.7  # Of the time that scoring the chosen cells takes, what their targets take
 
 

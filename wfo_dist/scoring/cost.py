@@ -83,9 +83,11 @@ def measure_sweep(
         whole_job = taken / count * len(cells) * len(job.members)
         # A handful of cells cannot tell the set-up from the time a cell, unless they are slow anyway.
         wanted = _LONGEST_SAMPLE_SECONDS / 4 if count <= _RUNS_OF_CELLS else seconds / 2
-        if taken > max(wanted, min(whole_job * _SHARE_OF_JOB, _LONGEST_SAMPLE_SECONDS)):
+        if taken > (wanted := max(wanted, min(whole_job * _SHARE_OF_JOB, _LONGEST_SAMPLE_SECONDS))):
             break
-        samples.append(neighbours(len(cells) if count * 16 > len(cells) else count * 8))
+        # The last sample is swept three times, and is paid for, so it should not be far longer than wanted.
+        most = math.ceil(2 * count * wanted / taken)
+        samples.append(neighbours(min(len(cells) if count * 16 > len(cells) else count * 8, most)))
         latest = float(timed(samples[-1])[0])
 
     setup, per_cell = _extrapolated([(len(rows), *settled(rows)) for rows in samples[-2:]], len(cells))
