@@ -101,8 +101,8 @@ def _cgroups(controller: str) -> list[Path]:
 @contextmanager
 def without_collection() -> Iterator[None]:
     """For work that makes many objects and no garbage, which the collector would search again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -2,14 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from wfo_dist.data.sources import would_read
 from wfo_dist.engine.pipeline import Request
 from wfo_dist.errors import InputError
+from wfo_dist.execution.background import in_background
 from wfo_dist.report.reported import Findings, Reported, tables_at
 from wfo_dist.results.result import Result
 from wfo_dist.schemas import TABLES
@@ -56,10 +55,8 @@ def write_out(
     """Replace whatever result the folder holds with this one's files, its report and some `texts`."""
     if out is None:
         return
-    with ThreadPoolExecutor(1) as thread:  # Arrow encodes the tables without the GIL.
-        page, files = None, shown.files
-        with suppress(RuntimeError):  # No pool takes work once the program's main thread has ended.
-            files = thread.submit(files).result
+    with in_background(shown.files) as files:  # Arrow encodes the tables without the GIL.
+        page = None
         try:
             page = shown.html()
         finally:  # The figures are kept even if their report cannot be drawn.

@@ -10,6 +10,7 @@ from wfo_dist.assessment.looks import record_look, series_of
 from wfo_dist.assessment.noise import NoisePlan, run_noise
 from wfo_dist.assessment.series import describe
 from wfo_dist.assessment.verdict import cautions, judge
+from wfo_dist.execution.background import in_background
 from wfo_dist.execution.runner import BudgetedRunner
 from wfo_dist.job import Job
 from wfo_dist.ledger import Ledger
@@ -25,25 +26,33 @@ def assess(
     specification: str,
     noise: NoisePlan,
     benchmarks: Benchmarks | None,
+    may_use_second_core: bool,
 ) -> dict[str, Any]:
     """`evidence`, `verdict`, `reasons`, `cautions` and `notes`, for the specification of that identity."""
-    shuffled = run_noise(job, noise, outcome.selection.sweeps, runner)
+
+    def judge_series() -> tuple[str, list[str], dict[str, Any]]:
+        with one_thread():  # OpenMP has a limit for each thread.
+            series = series_of(outcome, benchmarks)
+            cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
+            record_look(ledger, specification, outcome, cell_correlation, series)
+            verdict, reasons, evidence = judge(job, series, ledger.standing(specification))
+            evidence |= describe(series, job.study) | searched
+            evidence["effective_sample"] |= effective_sample(job, outcome)
+            evidence["instruments"] = by_instrument(job, outcome, excess, evidence["block_length"])
+        evidence |= {
+            **choices.efficiency(job, outcome),
+            "neighbourhood": choices.neighbourhood(job, outcome),
+            "stability": choices.stability(job, outcome),
+        }
+        return verdict, reasons, evidence
+
     with one_thread():
-        series = series_of(outcome, benchmarks)
         excess = outcome.by_account(lambda account: outcome.excess(account, account.record.returns))
         searched = in_sample(job, outcome, excess, ledger.counts(), runner)
-        cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
-        record_look(ledger, specification, outcome, cell_correlation, series)
-        verdict, reasons, evidence = judge(job, series, ledger.standing(specification))
-        evidence |= describe(series, job.study) | searched
-        evidence["effective_sample"] |= effective_sample(job, outcome)
-        evidence["instruments"] = by_instrument(job, outcome, excess, evidence["block_length"])
-    evidence |= {
-        **choices.efficiency(job, outcome),
-        "neighbourhood": choices.neighbourhood(job, outcome),
-        "stability": choices.stability(job, outcome),
-        "noise": shuffled,
-    }
+        with in_background(judge_series, may_use_second_core) as judged:
+            shuffled = run_noise(job, noise, outcome.selection.sweeps, runner)
+            verdict, reasons, evidence = judged()
+    evidence["noise"] = shuffled
     touched = ledger.holdout_notes(
         job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item(), specification
     )

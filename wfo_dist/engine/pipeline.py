@@ -168,17 +168,21 @@ def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> 
         runner = BudgetedRunner(executor, meter, work.seconds)
         outcome = walks[0].run(runner)
         entries = {"specification": identities[0], "cells": work.estimate.cells, "folds": plan["folds"]}
-        runs = [describe_variant({}, job, outcome, identities[0])]
+        runs = []
         for number, variant in enumerate(varied, 1):
             walks[number].schedule.survey(_QUICK_PROBE_SECONDS)  # To find what was just stored.
             changes, ran = job.study.variations[number - 1], walks[number].run(runner)
             record_look(ledger, identities[number], ran)
             runs.append(describe_variant(changes, variant, ran, identities[number]))
-            entries["variations"] = summarise_variants(runs)
-        entries |= assess(job, outcome, runner, ledger, identities[0], noise, benchmarks)
+        assessed = assess(
+            job, outcome, runner, ledger, identities[0], noise, benchmarks, request.may_use_second_core
+        )
         workers = runner.workers
 
-    summary = build_summary(job, outcome, ledger, entries)
+    runs.insert(0, describe_variant({}, job, outcome, identities[0]))
+    if varied:
+        entries["variations"] = summarise_variants(runs)
+    summary = build_summary(job, outcome, ledger, entries | assessed)
     for run in plain(runs):
         judged = {name: run["oos"][name] for name in ("sharpe", "sessions", "last_session")}
         verdict = summary["verdict"] if run["specification"] == identities[0] else None

@@ -175,7 +175,7 @@ class Watchdog:
 
     def _watch(self) -> None:
         seen, looked, reported = self.latest(), time.monotonic(), None
-        in_task = in_call = idle = over_budget = cpu_when_busy = 0.0
+        in_task = in_call = idle = over_budget = cpu_when_busy = large_share = 0.0
         process = None
         while not self._ended.wait(TICK_SECONDS):
             now, before, seen = time.monotonic(), seen, self.latest()
@@ -205,9 +205,9 @@ class Watchdog:
                 return self._stop(process, seen, None)
             if self.is_interrupted and in_call > 3:
                 return self._stop(process, seen, "was interrupted.")
-            if problem := _too_large(resident) or _too_long(
-                seen.limits, max(in_task, in_call), in_call, idle
-            ):
+            large_share = large_share or _large_share()
+            too_large = resident > max(large_share, LARGE_BYTES / 4) and _too_large(resident)
+            if problem := too_large or _too_long(seen.limits, max(in_task, in_call), in_call, idle):
                 return self._stop(process, seen, problem)
             lasted, what = max(in_task, in_call), seen.limits if seen.limits.label else seen.call
             if self._reports_overdue and reported != what and is_overdue(lasted, seen.limits.forecast):
@@ -270,10 +270,9 @@ def _too_long(limits: activity.Limits, lasted: float, in_call: float, idle: floa
 
 
 def _too_large(resident: int) -> str | None:
-    """Only when the machine is nearly out of memory, and this process holds much of it."""
-    total, available = _memory(resident)
-    is_large = resident > min(total / 2, max(LARGE_BYTES, total / (2 * machine.local_cores())))
-    if is_large and (available < min(total / 10, LARGE_BYTES) or resident > 0.9 * total):
+    """Of a process that holds much of the memory, but only when the machine is nearly out of it."""
+    total, available = machine.memory()
+    if available < min(total / 10, LARGE_BYTES) or resident > 0.9 * total:
         return (
             f"was stopped at {resident / 2**30:.1f} GB of memory, with {available / 2**30:.1f} GB left on the "
             "machine. If it needs that much, use fewer --workers or a machine with more."
@@ -281,9 +280,10 @@ def _too_large(resident: int) -> str | None:
     return None
 
 
-def _memory(resident: int) -> machine.Memory:
-    """A small process is never the one to stop, so the machine need not be asked."""
-    return machine.memory() if resident > LARGE_BYTES / 4 else machine.Memory(2**62, 2**62)
+def _large_share() -> float:
+    """A smaller process is never the one to stop, so the machine need not be asked at every tick."""
+    total = machine.memory().total
+    return min(total / 2, max(LARGE_BYTES, total / (2 * machine.local_cores())))
 
 
 def _has_busy_children(process: Any) -> bool:

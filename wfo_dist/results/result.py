@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROW_GROUP = 1 << 17  # The writer holds a whole group in memory.
+_WRITTEN_AT_ONCE = 4 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,11 +74,15 @@ class Result:
         from pyarrow import parquet
 
         # Arrow's own pool would take fresh pages for this, where the run has just freed enough.
-        files, options = {}, {"write_statistics": False, "memory_pool": pa.system_memory_pool()}
+        pool = pa.system_memory_pool()
+        files, options = {}, {"write_statistics": False, "memory_pool": pool}
         for name, table in self.tables.items():
             sink = io.BytesIO()  # Unlike Arrow's buffer, it gives up its bytes without a copy.
             repeating = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
-            parquet.write_table(table, sink, _ROW_GROUP, use_dictionary=repeating, **options)
+            # Each write to a Python file waits for the GIL, which the report holds while it is drawn.
+            buffered = pa.BufferedOutputStream(pa.PythonFile(sink, "w"), _WRITTEN_AT_ONCE, pool)
+            parquet.write_table(table, buffered, _ROW_GROUP, use_dictionary=repeating, **options)
+            buffered.detach()
             files[f"{name}.parquet"] = sink.getvalue()
         return files | {
             "next.json": as_json(self.next).encode(),

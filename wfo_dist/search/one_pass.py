@@ -137,7 +137,7 @@ def sweep_pieces(scores: ScoreCache, job: Job, pieces: list[tuple[GroupWork, Spa
 def choose_part(scores: ScoreCache, keep: bool, job: Job, works: list[GroupWork]) -> list[tuple[Part, int]]:
     """Finish some groups' sweeps and choose for them. Returns their one part, and the units computed."""
     shape = (2, len(job.splitter.splits), len(job.grid) * job.splitter.has_surface)
-    sums, counts = np.zeros(shape), np.zeros(shape, np.int32)
+    sums, counts = np.zeros(shape), np.zeros(shape, _count_type(len(works)))
     part, computed = {}, 0
     for work in works:
         sweep = cache(partial(work.open, job))
@@ -153,12 +153,18 @@ def choose_part(scores: ScoreCache, keep: bool, job: Job, works: list[GroupWork]
 def merge_surfaces(scores: ScoreCache, job: Job, parts: list[list[str]]) -> list[list[str]]:
     """Add up the surfaces of some parts, each given as its groups. Returns the groups of their one sum."""
     groups = [group for part in parts for group in part]
-    total = {name: array.copy() for name, array in scores.surface(job.store, parts[0]).items()}
+    first = scores.surface(job.store, parts[0])
+    total = {"sums": first["sums"].copy(), "counts": first["counts"].astype(_count_type(len(groups)))}
     for part in parts[1:]:
         for name, array in scores.surface(job.store, part).items():
-            total[name] += array
+            np.add(total[name], array, out=total[name], casting="unsafe")
     job.store.put_arrays(scores.surface_key(groups), total)
     return [groups]
+
+
+def _count_type(groups: int) -> np.dtype[Any]:
+    """Surfaces are most of what a large grid writes, so their counts are narrow."""
+    return np.dtype(np.uint16 if groups < 2**16 else np.uint32)
 
 
 def all_scores(

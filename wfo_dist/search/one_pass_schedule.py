@@ -22,9 +22,10 @@ from wfo_dist.strategies.tracing import traced_sample
 
 # Past this, whole groups' scores are not stored: they are recomputed about as fast as they could be read.
 _MOST_KEPT_BYTES = 2**31
-_MERGED_AT_ONCE, _PORTFOLIO_PIECE_CELLS = 24, 1500
+_FEWEST_MERGED, _MOST_MERGED, _SHORTEST_MERGE_SECONDS = 4, 24, 0.2
+_PORTFOLIO_PIECE_CELLS = 1500
 _COMPARED_CELLS = 60
-_SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 24
+_SCORE_BYTES, _MOMENT_BYTES, _SURFACE_BYTES = 9, 80, 20
 # To store a score, find its neighbourhood's, choose among them and add it to the surface.
 SECONDS_A_SCORE = 2.2e-8
 
@@ -133,10 +134,13 @@ class OnePassSchedule(Schedule):
         merged, each = [list(part) for part in parts], self._scores * SECONDS_A_SCORE
         while len(merged) > 1:
             merge, seconds = partial(merge_surfaces, self.cache), [each] * len(merged)
-            stage = Stage(
-                "Merging", merge, merged, seconds, lambda _: "a surface", task_seconds=each * _MERGED_AT_ONCE
+            # Each task leaves a sum for another round, so it must be long enough to repay that.
+            tasks = min(
+                runner.workers, int(sum(seconds) / max(_FEWEST_MERGED * each, _SHORTEST_MERGE_SECONDS))
             )
-            merged = stage.run(runner, job)
+            length = each * (min(-(-len(merged) // max(tasks, 1)), _MOST_MERGED) - 0.5)
+            stage = Stage("Merging", merge, merged, seconds, lambda _: "a surface")
+            merged = replace(stage, task_seconds=length, last_task_seconds=length).run(runner, job)
         if len(parts) > 1:
             job.store.put_json(self.cache.choices_key(whole), whole)
         self.cache.discard_outdated(job.store, self._other_parts, whole)
