@@ -14,7 +14,9 @@ from tests.studies import small_study, write_study
 from wfo_dist import machine
 from wfo_dist.execution import executor, placement
 from wfo_dist.execution.placement import Demand, place
-from wfo_dist.execution.runner import Budget, Meter, batched
+from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter, batched
+from wfo_dist.search import one_pass_schedule
+from wfo_dist.search.one_pass import merge_surfaces
 
 # No main guard, and a rule that no other process can import. The driver takes no tasks, so workers do all.
 SCRIPT = """
@@ -80,6 +82,22 @@ def test_the_commands_spare_gives_the_same_bits_and_keeps_off_standard_output(tm
     assert json.loads(done.stdout)["work"]["ray"] == "auto" and "one core" not in done.stderr
     alone = wfo_dist.run(path, store=tmp_path / "off", ray="off")
     assert wfo_dist.load(tmp_path / "out").oos.equals(alone.oos)
+
+
+def test_surfaces_that_workers_merge_in_two_rounds_equal_those_of_one_task(tmp_path, monkeypatch):
+    frames, study = market(9, 500), small_study(evidence={"noise_paths": 0})
+    whole, merged = wfo_dist.run(study, frames, tmp_path / "whole", ray="off"), []
+
+    def merge(cache, job, parts):
+        merged.append(len(parts))
+        return merge_surfaces(cache, job, parts)
+
+    monkeypatch.setattr(executor.InProcess, "workers", 2)
+    monkeypatch.setattr(BudgetedRunner, "task_seconds", lambda *_: 1e-9)
+    monkeypatch.setattr(one_pass_schedule, "_SHORTEST_MERGE_SECONDS", 0)
+    monkeypatch.setattr(one_pass_schedule, "merge_surfaces", merge)
+    shared = wfo_dist.run(study, frames, tmp_path / "shared", ray="off")
+    assert merged == [5, 4, 2] and shared.tables["surface"].equals(whole.tables["surface"])
 
 
 def test_several_workers_get_shorter_tasks_at_the_end_of_a_stage():

@@ -188,8 +188,8 @@ class OnePassSchedule(Schedule):
         """To score what is missing, choose, and confirm the choices."""
         cells, group, bars = len(self.job.grid), work.group, self._bars(work)
         sweeping = sum(self.cost.seconds(bars, end - first) for first, end in work.missing(cells))
-        # A portfolio loads each member to check it, and again to score it.
-        passes = 2 if group.is_portfolio else 1
+        # A portfolio of rules loads each member to check it, and again to score it.
+        passes = 2 if group.is_portfolio and not self.job.is_portfolio_strategy else 1
         call = bars / len(group.symbols) * self.cost.cell
         rerunning = self._reruns * max(min(call, SLOWEST_RERUN_SECONDS), call / 32)
         # However slow it is, each chosen cell is called three more times. About half the folds repeat a choice.

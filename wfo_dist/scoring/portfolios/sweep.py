@@ -110,9 +110,10 @@ class PortfolioSweep(Sweep):
         groups = self._evaluator(0, splits[0].training, self.end).sharing(self.job.strategy_cells(cells))
         drawn = np.concatenate([groups[at] for at in np.random.default_rng(0).permutation(len(groups))])
         taken, rows = alone, first
-        while taken < max(seconds, min(_SHARE_TIMED * taken / len(rows) * len(cells), 1)) and len(rows) < len(
-            drawn
-        ):
+        while len(rows) < len(drawn):
+            # The next sample takes four times as long.
+            if taken >= max(seconds / 4, min(_SHARE_TIMED * taken / len(rows) * len(cells), 1)):
+                break
             rows = drawn[: 4 * len(rows)]
             taken = timed(rows)
         each = taken / len(rows) * (len(self.splits) if is_fitted else 1)
