@@ -9,7 +9,8 @@ from unittest import mock
 
 import wfo_dist
 from benchmarks.bench import Bench
-from benchmarks.measure import timed
+from benchmarks.measure import by_the_clock, timed
+from benchmarks.startup import quickstart_command
 from benchmarks.table import Row
 from benchmarks.workloads import LARGE, LONG_JOBS, PLANNED, REFERENCE, Workload
 from wfo_dist.execution import kernels, open_executor
@@ -63,6 +64,13 @@ def core_rows(bench: Bench) -> Iterator[Row]:
         yield Row(
             f"`auto` against `off`, {name}", times["off"] / times["auto"], "times as fast", basis, target
         )
+    times = {}
+    for ray in ("off", "auto") * (1 if bench.quick else 15):
+        times[ray] = min(by_the_clock(*quickstart_command(bench), "--ray", ray), times.get(ray, math.inf))
+    basis = f"{times['off']:.2f} s against {times['auto']:.2f}"
+    yield Row(
+        "`auto` against `off`, the quickstart", times["off"] / times["auto"], "times as fast", basis, 0.97
+    )
 
 
 def cold_rows(bench: Bench) -> Iterator[Row]:

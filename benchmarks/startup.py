@@ -15,17 +15,22 @@ from benchmarks.table import Row
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
+def quickstart_command(bench: Bench) -> tuple[str | Path, ...]:
+    """On an empty store."""
+    if not (CONFIGS / "bars").is_dir():
+        runpy.run_path(str(CONFIGS / "demo_bars.py"), run_name="__main__")
+    folder = Path(mkdtemp(dir=bench.folder))
+    return "run", CONFIGS / "quickstart.toml", "--store", folder / "store", "--out", folder / "out"
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     def quickstart() -> Usage:
-        folder = Path(mkdtemp(dir=bench.folder))
-        return wfo("run", CONFIGS / "quickstart.toml", "--store", folder / "store", "--out", folder / "out")
+        return wfo(*quickstart_command(bench))
 
     def least(run: Callable[..., Usage], *arguments: str) -> float:
         """The first run may have to fill a cache."""
         return min(run(*arguments).cpu for _ in range(2 if bench.quick else 4))
 
-    if not (CONFIGS / "bars").is_dir():
-        runpy.run_path(str(CONFIGS / "demo_bars.py"), run_name="__main__")
     for what, own, library in (
         ("`wfo --help`", least(wfo, "--help"), "pandas"),
         ("The quickstart on an empty store", least(quickstart), "vectorbt"),

@@ -9,6 +9,7 @@ import pytest
 import wfo_dist
 from tests.bars import market, write_bars
 from tests.studies import small_study, write_study
+from wfo_dist.api.arguments import is_surely_short
 from wfo_dist.errors import DataError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a spare")
@@ -30,8 +31,10 @@ def noting(self, source, own_stem):
     update(self, source, own_stem)
 
 ingest._Ingestion._update = noting
+from wfo_dist.engine import forecast
 from wfo_dist.execution import spare
 
+forecast._SMALL_BYTES_BY_CELLS = 0
 fork = spare.fork_spare
 spare.fork_spare = lambda: (driver.append(os.getpid()), fork())
 from wfo_dist.cli import main
@@ -80,3 +83,19 @@ def test_the_problems_of_both_halves_are_in_one_message(study):
     with pytest.raises(DataError, match="2 problems") as alone:
         wfo_dist.run(study, store=study.parent / "off", ray="off")
     assert str(alone.value) in run(study, "lives").stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_short"),
+    [
+        ({}, True),
+        ({"params": {"fast": list(range(2, 200)), "slow": list(range(2, 200))}}, False),
+        ({"strategy": {"use": "rules.py:rule"}}, False),
+        ({"selection": {"objective": "rules.py:score"}}, False),
+        ({"data": {"path": "missing"}}, False),
+        ({"misspelt": {"table": 1}}, False),
+    ],
+)
+def test_only_a_built_in_rule_on_few_bars_and_cells_goes_without_a_spare(study, changes, is_short):
+    write_study(study, small_study(data={"path": "bars"}) | changes)
+    assert is_surely_short(str(study), None) is is_short

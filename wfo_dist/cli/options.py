@@ -48,7 +48,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 
 
 @contextmanager
-def working(ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0) -> Iterator[FinishedParts]:
+def working(
+    ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0, study: str = "", data: str | None = None
+) -> Iterator[FinishedParts]:
     """Around the engine's work. What a strategy prints must not spoil the JSON on standard output.
 
     With `--ray off` all stays in one process, for debuggers and profilers, unless there are `limits` to keep.
@@ -57,7 +59,7 @@ def working(ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0) -> It
     is_supervised = ray != "off" or any(limit is not None for limit in limits)
     progress = supervise(parts) if is_supervised else FinishedParts()
     try:
-        _load_engine(may_share=ray == "auto" and bool(limits))
+        _load_engine(may_share=ray == "auto" and bool(limits), study=study, data=data)
         with redirect_stdout(sys.stderr):
             yield progress
     except KeyboardInterrupt:
@@ -65,7 +67,7 @@ def working(ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0) -> It
         raise
 
 
-def _load_engine(may_share: bool) -> None:
+def _load_engine(may_share: bool, study: str, data: str | None) -> None:
     """Imports make many objects but no garbage, so the collector is kept away from them."""
     if "wfo_dist.api" not in sys.modules:
         import_module("wfo_dist.machine").share_one_heap()
@@ -74,7 +76,11 @@ def _load_engine(may_share: bool) -> None:
         gc.freeze()
         gc.set_threshold(100_000)  # A run's choices and summary are many objects too.
         gc.enable()
-        if may_share and program.is_wfo:
+        # A spare makes the command copy each page that it writes to, which a short study would notice.
+        is_short = import_module("wfo_dist.api.arguments").is_surely_short
+        if may_share and program.is_wfo and not is_short(study, data):
+            import_module("pyarrow.parquet")  # Both processes need these, so they come first.
+            import_module("wfo_dist.jit").start_runtime()
             import_module("wfo_dist.execution.spare").fork_spare()
         import_module("wfo_dist.execution.runner").Meter.owns_process = True
         import_module("wfo_dist.execution.watchdog").note_compiling()

@@ -21,7 +21,7 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Walk a study forward. Running it again resumes or extends it."""
-    with options.working(ray, [budget, task_timeout]):
+    with options.working(ray, [budget, task_timeout], study=study, data=data):
         from wfo_dist import api
         from wfo_dist.report.progress import progress_display
         from wfo_dist.report.terminal import describe_result
@@ -56,7 +56,7 @@ def plan(
     as_json: options.AsJson = False,
 ) -> None:
     """Show a study's folds, trials, time, memory and cost. Nothing is counted."""
-    with options.working(ray, [task_timeout]):
+    with options.working(ray, [task_timeout], study=study, data=data):
         from wfo_dist import api
         from wfo_dist.report.terminal import describe_plan
 

@@ -1,7 +1,10 @@
 """A plan as users see it: the folds, and what the work will take."""
 
+import math
+from collections.abc import Sized
 from typing import Any
 
+from wfo_dist.data.sources import find_sources
 from wfo_dist.documents import plain
 from wfo_dist.engine.walk_forward import Work
 from wfo_dist.execution.placement import Demand, Options
@@ -9,9 +12,23 @@ from wfo_dist.execution.runner import Meter
 from wfo_dist.execution.stages import ExpectedWorkers
 from wfo_dist.jit import compiling
 from wfo_dist.job import Job
+from wfo_dist.store.locations import is_s3
+from wfo_dist.strategies.loading import BUILT_INS
+from wfo_dist.study.study import Study
 
 _KERNEL_LOAD_SECONDS = 0.1
+_SMALL_BYTES_BY_CELLS = 1e9  # A few tenths of a second
 _ENGINE_BYTES = 300 * 2**20
+
+
+def is_small(study: Study) -> bool:
+    """From its settings and the size of its files alone. Nothing bounds the time of users' own code."""
+    path, objective = study.data.path, study.selection.objective
+    is_own = study.strategy.use not in BUILT_INS or callable(objective) or ":" in objective
+    if is_own or study.search.is_sampled or study.variations or not path or is_s3(path):
+        return False
+    cells = math.prod(len(axis) for axis in study.params.values() if isinstance(axis, Sized))
+    return sum(source.size for source in find_sources(path)) * max(cells, 100) < _SMALL_BYTES_BY_CELLS
 
 
 def demand(job: Job, work: Work, workers: int, meter: Meter, to_run: bool) -> Demand:

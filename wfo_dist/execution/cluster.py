@@ -47,6 +47,7 @@ class ClusterExecutor:
         self._cluster, self._placement = cluster, placement
         self._outlook = lambda: Outlook(0, inf)
         self._pickled: bytes | None = None
+        self._context: Any = None
         self._shared: Any = None
         self._is_in_process = False
         self._final_cpu_seconds: float | None = None
@@ -116,8 +117,10 @@ class ClusterExecutor:
 
     def _share(self, context: Any) -> Any:
         """Stages mostly have the same context, which workers then keep, with all that they have cached in it."""
-        if (pickled := _pickled(context)) != self._pickled:
+        is_known = self._pickled is not None and context is self._context
+        if not is_known and (pickled := _pickled(context)) != self._pickled:
             self._pickled, self._shared = pickled, self._cluster.share(pickled)
+        self._context = context
         return self._shared
 
 

@@ -61,7 +61,7 @@ class Executor(Protocol):
 
         After the first, a task is taken from `tasks` only when a worker is free for it, and only once
         that worker's last result has been yielded. An exception in a task is raised here as itself and
-        is not retried. Calls follow one another; they do not overlap.
+        is not retried. Calls follow one another; they do not overlap. A context never changes.
         """
 
 

@@ -33,7 +33,7 @@ from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.cpython.unsafe import numbers
@@ -88,6 +88,11 @@ def inline(function: Function) -> Function:
         typed = helper.get_call_template
         helper.get_call_template = lambda kinds, named: typed(tuple(map(types.unliteral, kinds)), named)
     return cast(Function, helper)
+
+
+def start_runtime() -> None:
+    """What numba otherwise does before it loads the first kernel."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 @cache
