@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
 import wfo_dist
 from tests.bars import market, write_bars
 from tests.studies import small_study, write_study
-from wfo_dist.api.arguments import is_surely_short
+from wfo_dist.engine.forecast import is_small
 from wfo_dist.errors import DataError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a spare")
@@ -35,8 +36,9 @@ from wfo_dist.engine import forecast
 from wfo_dist.execution import spare
 
 forecast._SMALL_BYTES_BY_CELLS = 0
-fork = spare.fork_spare
-spare.fork_spare = lambda: (driver.append(os.getpid()), fork())
+ingest._BYTES_AHEAD = range(int(os.environ.get("BYTES_AHEAD", 0)))
+fork = spare._fork
+spare._fork = lambda: (driver.append(os.getpid()), fork())[1]
 from wfo_dist.cli import main
 
 main()
@@ -71,13 +73,29 @@ def test_it_reads_half_of_the_files_and_the_result_is_the_same(study, fate, read
     assert wfo_dist.load(study.parent / "out").trades.equals(alone.trades)
 
 
+@pytest.mark.parametrize(("fate", "reads"), [("lives", (0, 40)), ("dies", (40, 4))])
+def test_a_copy_reads_new_files_during_the_imports_and_the_result_is_the_same(
+    study, fate, reads, monkeypatch
+):
+    monkeypatch.setenv("BYTES_AHEAD", "100000000")
+    for file in (study.parent / "bars").iterdir():  # A file that was just written is always read again.
+        time.sleep(max(file.stat().st_ctime + 0.1 - time.time(), 0))
+    done = run(study, fate)
+    assert (done.stderr.count("reads driver"), done.stderr.count("reads spare")) == reads
+    alone = wfo_dist.run(study, store=study.parent / "off", ray="off")
+    assert wfo_dist.load(study.parent / "out").trades.equals(alone.trades)
+    assert json.loads(done.stdout)["notes"] == alone.summary["notes"]
+
+
 def test_it_is_not_awaited_for_ever_where_the_current_folder_is_gone(study):
     (gone := study.parent / "gone").mkdir()
     done = run(study, "lives", cwd=gone, preexec_fn=gone.rmdir)
     assert (done.returncode, done.stderr.count("reads spare")) == (0, 20), done.stderr
 
 
-def test_the_problems_of_both_halves_are_in_one_message(study):
+@pytest.mark.parametrize("bytes_ahead", ["0", "100000000"])
+def test_the_problems_of_both_processes_are_in_one_message(study, bytes_ahead, monkeypatch):
+    monkeypatch.setenv("BYTES_AHEAD", bytes_ahead)
     for path in sorted((study.parent / "bars").glob("S*"))[:2]:
         path.write_text("no bars")
     with pytest.raises(DataError, match="2 problems") as alone:
@@ -93,9 +111,8 @@ def test_the_problems_of_both_halves_are_in_one_message(study):
         ({"strategy": {"use": "rules.py:rule"}}, False),
         ({"selection": {"objective": "rules.py:score"}}, False),
         ({"data": {"path": "missing"}}, False),
-        ({"misspelt": {"table": 1}}, False),
     ],
 )
 def test_only_a_built_in_rule_on_few_bars_and_cells_goes_without_a_spare(study, changes, is_short):
     write_study(study, small_study(data={"path": "bars"}) | changes)
-    assert is_surely_short(str(study), None) is is_short
+    assert is_small(wfo_dist.Study.load(study)) is is_short

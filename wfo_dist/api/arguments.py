@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol, Union
 from wfo_dist import activity
 from wfo_dist.api.saving import refuse_out_among_data
 from wfo_dist.engine.first_run import compile_ahead
-from wfo_dist.engine.forecast import is_small
 from wfo_dist.engine.pipeline import Request
-from wfo_dist.errors import InputError, WfoError
+from wfo_dist.errors import InputError
 from wfo_dist.execution import check_placement
 from wfo_dist.execution.runner import Meter
 from wfo_dist.store import open_store
@@ -44,27 +43,12 @@ def request_of(
     check_placement(ray, workers)
     if meter.task_timeout and ray == "off" and not activity.is_watched():
         raise InputError('A task_timeout needs another process to watch this one. Leave out ray="off".')
-    study, data = _with_data(Study.load(source), data)
+    study = Study.load(source)
+    if isinstance(data, str | Path):
+        study, data = study.with_bars_at(data), None
     if out is not None:
         refuse_out_among_data(study, out)
         check_writable(out)
     request = Request(study, open_store(store, study.folder), data, meter, ray, workers)
     compile_ahead(request)
     return request
-
-
-def is_surely_short(source: str, data: str | None) -> bool:
-    """Whether a study is known to be too small for a second process. It runs no users' code and starts no thread."""
-    try:
-        # A pipe could not be read again.
-        return Path(source).is_file() and is_small(_with_data(Study.load(source), data)[0])
-    except (WfoError, OSError):  # The run reports it.
-        return False
-
-
-def _with_data(study: Study, data: Data) -> tuple[Study, Data]:
-    """A path goes into the study, and frames stay beside it."""
-    if not isinstance(data, str | Path):
-        return study, data
-    moved = study.data.model_copy(update={"path": str(data)}).anchored(Path.cwd())
-    return study.model_copy(update={"data": moved}), None

@@ -1,15 +1,14 @@
 """What several commands share."""
 
-import gc
 import sys
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from wfo_dist.cli.start import Inputs, load_engine
 from wfo_dist.cli.supervisor import FinishedParts, program, supervise
 from wfo_dist.errors import InputError
 
@@ -49,7 +48,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 
 @contextmanager
 def working(
-    ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0, study: str = "", data: str | None = None
+    ray: str = "auto", limits: Sequence[Any] = (), parts: int = 0, inputs: Inputs | None = None
 ) -> Iterator[FinishedParts]:
     """Around the engine's work. What a strategy prints must not spoil the JSON on standard output.
 
@@ -59,31 +58,12 @@ def working(
     is_supervised = ray != "off" or any(limit is not None for limit in limits)
     progress = supervise(parts) if is_supervised else FinishedParts()
     try:
-        _load_engine(may_share=ray == "auto" and bool(limits), study=study, data=data)
+        load_engine(program.is_wfo and ray == "auto" and bool(limits), inputs)
         with redirect_stdout(sys.stderr):
             yield progress
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept: the same command carries on from there.", err=True)
         raise
-
-
-def _load_engine(may_share: bool, study: str, data: str | None) -> None:
-    """Imports make many objects but no garbage, so the collector is kept away from them."""
-    if "wfo_dist.api" not in sys.modules:
-        import_module("wfo_dist.machine").share_one_heap()
-        gc.disable()
-        import_module("wfo_dist.api")
-        gc.freeze()
-        gc.set_threshold(100_000)  # A run's choices and summary are many objects too.
-        gc.enable()
-        # A spare makes the command copy each page that it writes to, which a short study would notice.
-        is_short = import_module("wfo_dist.api.arguments").is_surely_short
-        if may_share and program.is_wfo and not is_short(study, data):
-            import_module("pyarrow.parquet")  # Both processes need these, so they come first.
-            import_module("wfo_dist.jit").start_runtime()
-            import_module("wfo_dist.execution.spare").fork_spare()
-        import_module("wfo_dist.execution.runner").Meter.owns_process = True
-        import_module("wfo_dist.execution.watchdog").note_compiling()
 
 
 def default_out(study: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from wfo_dist.cli import options
+from wfo_dist.cli.start import Inputs
 
 
 def run(
@@ -21,7 +22,9 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Walk a study forward. Running it again resumes or extends it."""
-    with options.working(ray, [budget, task_timeout], study=study, data=data):
+    # The bill counts only the driver and the workers.
+    inputs = Inputs(study, data, store, may_read_ahead=price is None and workers != 1)
+    with options.working(ray, [budget, task_timeout], inputs=inputs):
         from wfo_dist import api
         from wfo_dist.report.progress import progress_display
         from wfo_dist.report.terminal import describe_result
@@ -56,7 +59,7 @@ def plan(
     as_json: options.AsJson = False,
 ) -> None:
     """Show a study's folds, trials, time, memory and cost. Nothing is counted."""
-    with options.working(ray, [task_timeout], study=study, data=data):
+    with options.working(ray, [task_timeout], inputs=Inputs(study, data, store)):
         from wfo_dist import api
         from wfo_dist.report.terminal import describe_plan
 

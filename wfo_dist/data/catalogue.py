@@ -48,6 +48,10 @@ class Catalogue:
             found = cls.read(store, _key(settings, latest))
         return found or cls()
 
+    @staticmethod
+    def exists(store: Store, settings: str, place: str) -> bool:
+        return store.exists(_key(settings, place))
+
     def save(self, store: Store, settings: str, place: str) -> None:
         self.write(store, _key(settings, place))
         store.put_json(_key(settings, None), place)

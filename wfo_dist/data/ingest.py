@@ -41,6 +41,7 @@ _APPLIED_LATER = {
 _PROBLEMS_SHOWN = 200
 _WORTH_THREADS = 1 << 20  # New files are read in threads if they hold more bytes than this.
 _WORTH_A_PROCESS = 40  # A second process reads half of so many files, which is quicker than threads are.
+_MOST_FILES_AHEAD, _BYTES_AHEAD = 400, range(1 << 20, 100 << 20)
 
 Item = TypeVar("Item")
 # Makes two calls at once, the second in another process, and gives both answers.
@@ -57,6 +58,16 @@ class Ingested:
 def reading_key(settings: DataSettings) -> str:
     """Identifies the settings that decide what a file's bars are."""
     return digest(settings.model_dump(mode="json", exclude=_APPLIED_LATER), bool(settings.corporate_actions))
+
+
+def is_worth_reading_ahead(settings: DataSettings, store: Store) -> bool:
+    """Whether these are local files, new to the store, that one process reads in about the time of an import."""
+    if not settings.path or is_s3(settings.path) or is_s3(store.uri):
+        return False
+    if Catalogue.exists(store, reading_key(settings), digest(settings.path)):
+        return False
+    sizes = [source.size for source in find_sources(settings.path)]
+    return len(sizes) <= _MOST_FILES_AHEAD and sum(sizes) in _BYTES_AHEAD
 
 
 def ingest(

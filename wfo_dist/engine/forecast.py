@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sized
+from contextlib import suppress
 from typing import Any
 
 from wfo_dist.data.sources import find_sources
 from wfo_dist.documents import plain
 from wfo_dist.engine.walk_forward import Work
+from wfo_dist.errors import WfoError
 from wfo_dist.execution.placement import Demand, Options
 from wfo_dist.execution.runner import Meter
 from wfo_dist.execution.stages import ExpectedWorkers
@@ -28,7 +30,9 @@ def is_small(study: Study) -> bool:
     if is_own or study.search.is_sampled or study.variations or not path or is_s3(path):
         return False
     cells = math.prod(len(axis) for axis in study.params.values() if isinstance(axis, Sized))
-    return sum(source.size for source in find_sources(path)) * max(cells, 100) < _SMALL_BYTES_BY_CELLS
+    with suppress(WfoError, OSError):  # The run reports it.
+        return sum(source.size for source in find_sources(path)) * max(cells, 100) < _SMALL_BYTES_BY_CELLS
+    return False
 
 
 def demand(job: Job, work: Work, workers: int, meter: Meter, to_run: bool) -> Demand:

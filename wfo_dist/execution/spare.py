@@ -1,19 +1,20 @@
 """A copy of the `wfo` command that waits to become its first worker, and so has the engine imported already.
-Until then it can read half of a study's files.
+Until then it can read half of a study's files. Fewer files are read by an earlier copy, during the imports.
 
 Forking takes 3 ms where a new interpreter takes 0.8 s. It is safe only on Linux, and only before the command
 has run any of the user's code or started a thread.
 """
 
 import atexit
+import gc
 import os
 import pickle
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
@@ -52,11 +53,10 @@ class SpareProcess:
 
 def fork_spare() -> None:
     """Does nothing where it would be unsafe or useless."""
-    if sys.platform == "linux" and hasattr(os, "fork") and threading.active_count() == 1 < local_cores():
-        # Python warns of Arrow's allocator thread, which has its own handler for a fork.
-        with suppress(OSError), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with suppress(OSError):
+        if _may_fork():
             (requests, to_spare), (from_spare, replies) = os.pipe(), os.pipe()
-            if not (pid := os.fork()):
+            if not (pid := _fork()):
                 os.close(to_spare)
                 os.close(from_spare)
                 _become_worker(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"))
@@ -64,6 +64,40 @@ def fork_spare() -> None:
             os.close(replies)
             _waiting.append(SpareProcess(pid, os.fdopen(to_spare, "wb"), os.fdopen(from_spare, "rb")))
             atexit.register(_end_unused)
+
+
+@contextmanager
+def in_a_copy(call: Callable[[], object] | None) -> Iterator[None]:
+    """Has another copy make the call meanwhile, if it can. Nothing is heard of it, so it may only fill a cache."""
+    pid = 0
+    with suppress(OSError):
+        if call and _may_fork() and not (pid := _fork()):
+            try:
+                gc.enable()
+                call()
+            finally:
+                os._exit(0)
+    try:
+        yield
+    except BaseException:
+        if pid:
+            os.kill(pid, signal.SIGTERM)
+        raise
+    finally:
+        if pid:
+            os.waitpid(pid, 0)
+
+
+def _may_fork() -> bool:
+    return sys.platform == "linux" and hasattr(os, "fork") and threading.active_count() == 1 < local_cores()
+
+
+def _fork() -> int:
+    if sys.platform != "linux":
+        raise OSError("Forking is safe only on Linux.")
+    # Python warns of Arrow's allocator thread, which has its own handler for a fork.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
 
 
 def has_spare() -> bool:

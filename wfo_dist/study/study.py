@@ -97,6 +97,11 @@ class Study(Section):
             )
         return Study.load(_validated({**tables, "folder": self.folder}, source))
 
+    def with_bars_at(self, path: str | Path) -> "Study":
+        """This study with another `data.path`, which starts at the working folder."""
+        moved = self.data.model_copy(update={"path": str(path)}).anchored(Path.cwd())
+        return self.model_copy(update={"data": moved})
+
     def without(self, names: Iterable[str]) -> "Study":
         """This study with some settings at their defaults, named as "data.series.vix.hold" is."""
         return reduce(_without, names, self)
