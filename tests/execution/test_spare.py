@@ -1,6 +1,7 @@
 """The command's spare process, before it is a worker."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -85,6 +86,35 @@ def test_a_copy_reads_new_files_during_the_imports_and_the_result_is_the_same(
     alone = wfo_dist.run(study, store=study.parent / "off", ray="off")
     assert wfo_dist.load(study.parent / "out").trades.equals(alone.trades)
     assert json.loads(done.stdout)["notes"] == alone.summary["notes"]
+
+
+# The call swallows interrupts, as a callback from compiled code does.
+SLOW_COPY = """
+import contextlib, signal, sys, time
+from wfo_dist.execution import spare
+
+def call():
+    print(flush=True)
+    for _ in range(200):
+        with contextlib.suppress(KeyboardInterrupt):
+            time.sleep(0.1)
+
+spare.local_cores = lambda: 2
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+with spare.in_a_copy(call):
+    print(flush=True)
+    time.sleep(float(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("import_seconds", ["0", "20"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_the_copy_ends_with_the_command(name, import_seconds):
+    command = [sys.executable, "-c", SLOW_COPY, import_seconds]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout.read(2) == b"\n\n"
+        process.send_signal(signal.Signals[name])
+        process.communicate(timeout=10)  # The pipe stays open for as long as the copy lives.
 
 
 def test_it_is_not_awaited_for_ever_where_the_current_folder_is_gone(study):

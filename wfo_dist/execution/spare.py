@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
+from wfo_dist.execution.watchdog import end_with
 from wfo_dist.execution.worker import serve
 from wfo_dist.machine import local_cores, one_thread
 
@@ -69,23 +70,32 @@ def fork_spare() -> None:
 @contextmanager
 def in_a_copy(call: Callable[[], object] | None) -> Iterator[None]:
     """Has another copy make the call meanwhile, if it can. Nothing is heard of it, so it may only fill a cache."""
-    pid = 0
+    pid, parent = 0, os.getpid()
     with suppress(OSError):
         if call and _may_fork() and not (pid := _fork()):
             try:
+                _leave_interrupts_to_parent()
+                end_with(parent)
                 gc.enable()
                 call()
             finally:
                 os._exit(0)
     try:
         yield
-    except BaseException:
-        if pid:
-            os.kill(pid, signal.SIGTERM)
-        raise
-    finally:
         if pid:
             os.waitpid(pid, 0)
+    except BaseException:
+        if pid:
+            with suppress(OSError):  # It may just have ended.
+                os.kill(pid, signal.SIGTERM)
+                os.waitpid(pid, 0)
+        raise
+
+
+def _leave_interrupts_to_parent() -> None:
+    """As an exception, an interrupt would wait for threads and compiled code, and a callback could swallow it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _may_fork() -> bool:
@@ -146,8 +156,7 @@ def _end(spare: SpareProcess) -> None:
 
 def _become_worker(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
     try:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _leave_interrupts_to_parent()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(0 if sys.stderr is None else 2, 1)
         while True:

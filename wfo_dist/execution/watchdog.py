@@ -69,6 +69,11 @@ def be_watched(path: str, parent: int) -> list[Any]:
     if sys.platform != "win32":
         faulthandler.register(signal.SIGUSR1, file)
         Path(path).unlink()  # Both processes have it open, and now nothing can be left behind.
+    end_with(parent)
+    return _read_notes(file)
+
+
+def end_with(parent: int) -> None:
     if sys.platform == "linux":
         import ctypes
 
@@ -77,7 +82,6 @@ def be_watched(path: str, parent: int) -> list[Any]:
             os._exit(1)
     else:
         threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
-    return _read_notes(file)
 
 
 def leave_note(note: Any) -> None:
