@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import subprocess
 import sys
 import time
 
@@ -191,3 +192,31 @@ def test_a_timeout_is_a_length_of_time_and_needs_another_process(tmp_path):
         wfo_dist.run(study, task_timeout="soon")
     with pytest.raises(InputError, match="needs another process"):
         wfo_dist.run(study, task_timeout=10, ray="off")
+
+
+INTERRUPTED_IN_A_FINALISER = """
+import signal, time
+from wfo_dist.cli import main
+from wfo_dist.engine import pipeline
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def prepare(*_, **__):
+    Finalised()
+    for _ in range(1000):
+        time.sleep(0.01)
+
+pipeline.prepare = prepare
+main()
+"""
+
+
+@pytest.mark.parametrize("ray", ["auto", "off"])
+def test_an_interrupt_that_python_drops_still_stops_the_command(tmp_path, ray):
+    places = "--store", tmp_path / "store", "--out", tmp_path / "out"
+    study = study_with(tmp_path, "pass")
+    command = [sys.executable, "-c", INTERRUPTED_IN_A_FINALISER, "run", study, *places, "--ray", ray]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+    assert done.returncode == 130 and "Interrupted." in done.stderr and "Traceback" not in done.stderr

@@ -62,6 +62,7 @@ def wfo(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin, which is paid for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = supervisor.interrupt_again
     if sys.stderr:
         faulthandler.enable()  # Without a supervisor, a crash still shows the user's line.
     supervisor.program.is_wfo = True

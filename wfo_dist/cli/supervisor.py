@@ -4,10 +4,12 @@ The driver itself calls users' code: to find the warm-up, to check for look-ahea
 tasks of a short job. So something outside it has to notice a crash or a hang, and name the cell.
 """
 
+import _thread
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -45,6 +47,18 @@ def interrupt_once(*_: object) -> None:
     if time.monotonic() - program.interrupted_at > 1:
         program.interrupted_at = time.monotonic()
         raise KeyboardInterrupt
+
+
+def interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a finaliser or a callback, such as those that load kernels."""
+    if unraisable.exc_type is KeyboardInterrupt and threading.current_thread() is threading.main_thread():
+        program.interrupted_at = -60.0
+        # At once, it would be raised within this hook and dropped again.
+        timer = threading.Timer(0.02, _thread.interrupt_main, [signal.SIGTERM])
+        timer.daemon = True
+        timer.start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def supervise(parts: int = 0) -> FinishedParts:
