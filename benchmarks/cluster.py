@@ -60,17 +60,16 @@ def core_rows(bench: Bench) -> Iterator[Row]:
             times[ray] = min(prepared.by_the_clock("--ray", ray), times.get(ray, math.inf))
             series.add(wfo_dist.load(prepared.folder / "out").oos.to_numpy().tobytes())
         assert len(series) == 1, "The series differ."
-        basis = f"{times['off']:.2f} s against {times['auto']:.2f}, with the same bits"
-        yield Row(
-            f"`auto` against `off`, {name}", times["off"] / times["auto"], "times as fast", basis, target
-        )
+        yield _against_off(name, times, target, ", with the same bits")
     times = {}
     for ray in ("off", "auto") * (1 if bench.quick else 15):
         times[ray] = min(by_the_clock(*quickstart_command(bench), "--ray", ray), times.get(ray, math.inf))
-    basis = f"{times['off']:.2f} s against {times['auto']:.2f}"
-    yield Row(
-        "`auto` against `off`, the quickstart", times["off"] / times["auto"], "times as fast", basis, 0.97
-    )
+    yield _against_off("the quickstart", times, 0.97)
+
+
+def _against_off(name: str, times: dict[str, float], target: float, remark: str = "") -> Row:
+    basis = f"{times['off']:.2f} s against {times['auto']:.2f}{remark}"
+    return Row(f"`auto` against `off`, {name}", times["off"] / times["auto"], "times as fast", basis, target)
 
 
 def cold_rows(bench: Bench) -> Iterator[Row]:

@@ -1,7 +1,5 @@
 """A plan as users see it: the folds, and what the work will take."""
 
-import math
-from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +14,8 @@ from wfo_dist.jit import compiling
 from wfo_dist.job import Job
 from wfo_dist.store.locations import is_s3
 from wfo_dist.strategies.loading import BUILT_INS
+from wfo_dist.study.axes import combinations_of
+from wfo_dist.study.selection import is_own_objective
 from wfo_dist.study.study import Study
 
 _KERNEL_LOAD_SECONDS = 0.1
@@ -25,11 +25,11 @@ _ENGINE_BYTES = 300 * 2**20
 
 def is_small(study: Study) -> bool:
     """From its settings and the size of its files alone. Nothing bounds the time of users' own code."""
-    path, objective = study.data.path, study.selection.objective
-    is_own = study.strategy.use not in BUILT_INS or callable(objective) or ":" in objective
+    path = study.data.path
+    is_own = study.strategy.use not in BUILT_INS or is_own_objective(study.selection.objective)
     if is_own or study.search.is_sampled or study.variations or not path or is_s3(path):
         return False
-    cells = math.prod(len(axis) for axis in study.params.values() if isinstance(axis, Sized))
+    cells = combinations_of(study.params.values())
     with suppress(WfoError, OSError):  # The run reports it.
         return sum(source.size for source in find_sources(path)) * max(cells, 100) < _SMALL_BYTES_BY_CELLS
     return False

@@ -1,7 +1,6 @@
 """From a study to a job: load the code and the bars, fill in the defaults, and refuse what cannot work."""
 
-import math
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -38,10 +37,12 @@ from wfo_dist.strategies import (
 from wfo_dist.strategies.portfolios.definition import is_portfolio
 from wfo_dist.strategies.tracing import traces_orders
 from wfo_dist.strategies.user_code import load_user_code
+from wfo_dist.study.axes import combinations_of
 from wfo_dist.study.cells import Parameters
 from wfo_dist.study.execution import ATR_EXITS
 from wfo_dist.study.refusals import Kind, refuse_unsound
 from wfo_dist.study.search import MAX_TRIALS
+from wfo_dist.study.selection import is_own_objective
 from wfo_dist.study.study import Study
 from wfo_dist.study.validation import SCHEMES
 from wfo_dist.validation import SPLITTERS
@@ -75,7 +76,7 @@ def prepare(
         scope = "portfolio" if is_portfolio(strategy) else SCHEMES[study.validation.scheme].scope
         study = _with(study, "selection", scope=scope)
     objective = code = study.selection.objective
-    if callable(objective) or ":" in objective:
+    if is_own_objective(objective):
         objective = OwnObjective(load_user_code(objective, study.folder))
         code = continued_code(store, objective.source.code, objective.source.portable)
         study = _with(study, "selection", objective=objective.source.name)
@@ -112,9 +113,7 @@ def prepare(
     year = study.data.sessions_per_year or _judged_year(splitter, walks)
     study = _with(study, "data", sessions_per_year=float(year))
     if isinstance(objective, OwnObjective):
-        cells = study.search.trials or math.prod(
-            len(axis) for axis in axes.values() if isinstance(axis, Sized)
-        )
+        cells = study.search.trials or combinations_of(axes.values())
         choosers = 1 if study.selection.scope == "portfolio" else len(entries)
         objective = replace(objective, is_worth_compiling=cells * choosers >= FEWEST_COMPILED)
     return Job(

@@ -210,7 +210,7 @@ class Watchdog:
             if self.is_interrupted and in_call > 3:
                 return self._stop(process, seen, "was interrupted.")
             large_share = large_share or _large_share()
-            too_large = resident > max(large_share, LARGE_BYTES / 4) and _too_large(resident)
+            too_large = resident > large_share and _too_large(resident)
             if problem := too_large or _too_long(seen.limits, max(in_task, in_call), in_call, idle):
                 return self._stop(process, seen, problem)
             lasted, what = max(in_task, in_call), seen.limits if seen.limits.label else seen.call
@@ -287,7 +287,7 @@ def _too_large(resident: int) -> str | None:
 def _large_share() -> float:
     """A smaller process is never the one to stop, so the machine need not be asked at every tick."""
     total = machine.memory().total
-    return min(total / 2, max(LARGE_BYTES, total / (2 * machine.local_cores())))
+    return max(LARGE_BYTES / 4, min(total / 2, max(LARGE_BYTES, total / (2 * machine.local_cores()))))
 
 
 def _has_busy_children(process: Any) -> bool:

@@ -1,6 +1,7 @@
 """The `[params]` table: each parameter's values."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -29,6 +30,11 @@ Axis = tuple[Value, ...] | Interval
 
 def is_numeric(axis: Axis) -> bool:
     return isinstance(axis, Interval) or not any(isinstance(value, bool | str) for value in axis)
+
+
+def combinations_of(axes: Iterable[Axis]) -> int:
+    """Of the listed values, before `search.where` leaves any out. An interval adds none."""
+    return math.prod(len(axis) for axis in axes if not isinstance(axis, Interval))
 
 
 def parse_axis(written: Any) -> Axis:

@@ -17,6 +17,11 @@ def break_even(objective: object) -> float:
     return 1.0 if objective == "profit_factor" else 0.0
 
 
+def is_own_objective(objective: object) -> bool:
+    """Whether it is a user's function, or names one."""
+    return callable(objective) or ":" in str(objective)
+
+
 class SelectionSettings(Section):
     objective: Any = "sharpe"
     """The training score: `"sharpe"`, `"sortino"`, `"total_return"`, `"calmar"`, `"return_over_avg_drawdown"`,
@@ -42,6 +47,6 @@ class SelectionSettings(Section):
     @classmethod
     def _known(cls, objective: Any) -> str | Callable[..., float]:
         names = OBJECTIVES + TRADE_OBJECTIVES
-        if callable(objective) or objective in names or ":" in str(objective):
+        if is_own_objective(objective) or objective in names:
             return objective
         raise ValueError(f'{suggestion(str(objective), names)} Your own is written "file.py:name"')
