@@ -23,7 +23,7 @@ from benchmarks.bench import Bench
 from benchmarks.table import Row
 from tests.bars import market, write_bars
 from tests.studies import small_study, write_study
-from wfo_dist.jit import cache_root
+from wfo_dist.jit.disk_cache import cache_root
 from wfo_dist.machine import local_cores
 
 MACHINE_CPUS, IDLE_SECONDS = 2, 30

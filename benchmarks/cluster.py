@@ -15,7 +15,7 @@ from benchmarks.table import Row
 from benchmarks.workloads import LARGE, LONG_JOBS, PLANNED, REFERENCE, Workload
 from wfo_dist.execution import kernels, open_executor
 from wfo_dist.execution.processes import WorkerProcess
-from wfo_dist.jit import cache_root
+from wfo_dist.jit.disk_cache import cache_root
 
 JOB_SECONDS = 110  # So that the job takes a minute or more on two workers too.
 

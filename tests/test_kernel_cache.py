@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from wfo_dist import jit
+import wfo_dist
+from wfo_dist.jit.sources import kernel_sources
 
-PACKAGE = Path(jit.__file__).parents[1]
+PACKAGE = Path(wfo_dist.__file__).parent
 PROGRAM = """
 import sys
 from wfo_dist.toy.kernels import scaled
@@ -19,18 +20,18 @@ print(scaled(2), len(scaled.stats.cache_misses))
 """
 FULL_DISK = """
 import resource, signal
-from wfo_dist import jit
-jit.cache_root()
+from wfo_dist.jit import disk_cache
+disk_cache.cache_root()
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 """
 FAILED_COMPILE = """
 import filelock, numba
-from wfo_dist import jit
+from wfo_dist.jit import disk_cache
 try:
     scaled(None)
 except numba.TypingError:
-    (path,) = jit.cache_root().rglob("*.lock")
+    (path,) = disk_cache.cache_root().rglob("*.lock")
     filelock.FileLock(path).acquire(timeout=0).lock.release()
 """
 
@@ -69,7 +70,7 @@ def test_a_damaged_or_removed_kernel_is_compiled_again(copy):
         file.write_bytes(damaged)
         assert run(copy) == ("16 1", "")
     assert run(copy) == ("16 0", "")
-    removed_meanwhile = "import shutil, wfo_dist.jit; shutil.rmtree(wfo_dist.jit.cache_root())"
+    removed_meanwhile = "import shutil, wfo_dist.jit.disk_cache as disk; shutil.rmtree(disk.cache_root())"
     assert run(copy, removed_meanwhile) == ("16 1", "")
 
 
@@ -124,8 +125,7 @@ def test_a_temporary_folder_that_others_can_write_to_is_not_used(copy):
 
 
 def test_kernels_are_keyed_by_what_they_import_but_not_by_the_whole_project():
-    sources = jit.kernel_sources(PACKAGE / "simulation")
-    assert {PACKAGE / name for name in ("bits.py", "jit/__init__.py", "indicators/movement.py")} <= set(
-        sources
-    )
+    sources = kernel_sources(PACKAGE / "simulation")
+    used = "bits.py", "jit/__init__.py", "jit/libraries.py", "indicators/movement.py"
+    assert {PACKAGE / name for name in used} <= set(sources)
     assert PACKAGE / "api/studies.py" not in sources

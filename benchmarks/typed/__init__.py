@@ -13,7 +13,8 @@ from benchmarks.table import Row
 from benchmarks.workloads import COST_BPS, ROLLING, span, windows
 from tests.bars import daily_bars, write_bars
 from tests.studies import write_study
-from wfo_dist.jit import cache_root, kernel_folders
+from wfo_dist.jit.disk_cache import cache_root
+from wfo_dist.jit.sources import kernel_folders
 
 WARMUP, TARGET, LEAST_MET = 260, 2, 16
 _MACD = {"fast": span(4, 20, 2), "slow": span(22, 60, 2), "signal": span(5, 15, 2)}

@@ -14,7 +14,7 @@ from wfo_dist.execution.executor import InProcess
 from wfo_dist.execution.placement import Demand, place
 from wfo_dist.execution.rental import ClusterShape
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
-from wfo_dist.jit import compiling
+from wfo_dist.jit.disk_cache import compiling
 
 __all__ = ["scripted"]
 

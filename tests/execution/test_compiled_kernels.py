@@ -14,7 +14,11 @@ from wfo_dist.engine import first_run
 from wfo_dist.execution import kernels
 from wfo_dist.execution.processes import WorkerProcess
 
-COUNT = "import sys; from wfo_dist import jit, run; run(sys.argv[1], ray='off'); print(jit.compiling.kernels)"
+COUNT = """
+import sys, wfo_dist.jit.disk_cache
+wfo_dist.run(sys.argv[1], ray="off")
+print(wfo_dist.jit.disk_cache.compiling.kernels)
+"""
 
 # A first run that ends as soon as the process that compiles for it has made its files.
 ENDS_EARLY = """

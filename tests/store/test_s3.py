@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from wfo_dist import jit
 from wfo_dist.errors import StoreError
+from wfo_dist.jit import disk_cache
 from wfo_dist.store import Store, mirror
 
 
@@ -67,7 +67,7 @@ def no_keys(monkeypatch, tmp_path):
 
 @pytest.fixture
 def copies(monkeypatch, tmp_path):
-    monkeypatch.setattr(jit, "cache_root", lambda: tmp_path)
+    monkeypatch.setattr(disk_cache, "cache_root", lambda: tmp_path)
     return tmp_path / "objects" / "copies"
 
 

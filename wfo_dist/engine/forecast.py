@@ -10,7 +10,7 @@ from wfo_dist.errors import WfoError
 from wfo_dist.execution.placement import Demand, Options
 from wfo_dist.execution.runner import Meter
 from wfo_dist.execution.stages import ExpectedWorkers
-from wfo_dist.jit import compiling
+from wfo_dist.jit.disk_cache import compiling
 from wfo_dist.job import Job
 from wfo_dist.store.locations import is_s3
 from wfo_dist.strategies.loading import BUILT_INS

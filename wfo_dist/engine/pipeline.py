@@ -24,7 +24,7 @@ from wfo_dist.execution.placement import Placement, cluster_address, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
 from wfo_dist.execution.spare import has_spare, run_pair
 from wfo_dist.execution.stages import ExpectedWorkers, Stage, WorkLost
-from wfo_dist.jit import compiling
+from wfo_dist.jit.disk_cache import compiling
 from wfo_dist.job import Job
 from wfo_dist.ledger import Ledger
 from wfo_dist.machine import local_cores

@@ -87,7 +87,7 @@ class InProcess:
 
 
 def measured(task: Task, context: Any) -> Finished:
-    from wfo_dist.jit import compiling
+    from wfo_dist.jit.disk_cache import compiling
 
     started = time.process_time() - compiling.seconds
     try:

@@ -10,7 +10,8 @@ from typing import Any
 import numba
 from llvmlite import binding
 
-from wfo_dist import jit
+from wfo_dist.jit.disk_cache import cache_roots, write_cached
+from wfo_dist.jit.sources import kernel_folders
 
 
 def target() -> tuple[Any, ...]:
@@ -23,8 +24,8 @@ def target() -> tuple[Any, ...]:
 def compiled() -> dict[str, bytes]:
     """This engine's kernels in this machine's cache, by their paths within it."""
     files: dict[str, bytes] = {}
-    for folder in jit.kernel_folders():
-        for root in jit.cache_roots():
+    for folder in kernel_folders():
+        for root in cache_roots():
             with suppress(OSError):
                 files |= {
                     f"{folder}/{path.name}": path.read_bytes() for path in (root / folder).glob("*.nbc")
@@ -39,8 +40,8 @@ def lacks_any(names: list[str], compiled_for: tuple[Any, ...]) -> bool:
 def install(files: dict[str, bytes]) -> None:
     for name, content in files.items():
         if not _is_cached(name):
-            jit.write_cached(name, content)
+            write_cached(name, content)
 
 
 def _is_cached(name: str) -> bool:
-    return any(os.access(root / name, os.R_OK) for root in jit.cache_roots())
+    return any(os.access(root / name, os.R_OK) for root in cache_roots())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wfo_dist.arrays import Floats, Ints, evenly_spaced
-from wfo_dist.jit import compiling
+from wfo_dist.jit.disk_cache import compiling
 from wfo_dist.job import Job
 from wfo_dist.scoring.sweep import Sweep
 from wfo_dist.study.cells import Cells

@@ -18,7 +18,7 @@ _LOCKS = 256  # So many that fetches of different objects seldom wait for each o
 
 def mirrored(uri: str, fetch: Callable[[], memoryview | None]) -> memoryview | None:
     """The content of the object at `uri`, fetched by one process and kept for the others."""
-    from wfo_dist.jit import cache_root
+    from wfo_dist.jit.disk_cache import cache_root
 
     folder, name = Folder(cache_root() / "objects"), digest(uri)
     key = f"copies/{name}"

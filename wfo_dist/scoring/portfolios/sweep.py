@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints, Span
-from wfo_dist.jit import compiling
+from wfo_dist.jit.disk_cache import compiling
 from wfo_dist.job import Job
 from wfo_dist.scoring.cost import CostModel
 from wfo_dist.scoring.instrument import LoadedInstrument

@@ -19,7 +19,7 @@ from typing import Any
 
 from wfo_dist.errors import WfoError
 from wfo_dist.hashing import digest
-from wfo_dist.jit import cache_problem, cache_root
+from wfo_dist.jit.disk_cache import cache_problem, cache_root
 from wfo_dist.strategies.user_code.compiled import deferred_caching
 from wfo_dist.strategies.user_code.places import is_library_file
 
