@@ -34,6 +34,13 @@ except numba.TypingError:
     (path,) = disk_cache.cache_root().rglob("*.lock")
     filelock.FileLock(path).acquire(timeout=0).lock.release()
 """
+WITHOUT_FLOCK = """
+import errno, fcntl, signal
+def flock(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+fcntl.flock = flock
+signal.alarm(60)
+"""
 
 
 @pytest.fixture
@@ -41,7 +48,7 @@ def copy(tmp_path):
     """The few modules that a kernel needs, and a kernel with a constant from two imports away."""
     (tmp_path / "wfo_dist" / "toy").mkdir(parents=True)
     (tmp_path / "temporary").mkdir()
-    for name in ("__init__", "version", "hashing", "arrays", "bits", "order_rows"):
+    for name in ("__init__", "version", "hashing", "arrays", "bits", "locks", "order_rows"):
         shutil.copy(PACKAGE / f"{name}.py", tmp_path / "wfo_dist")
     shutil.copytree(PACKAGE / "jit", tmp_path / "wfo_dist" / "jit")
     (tmp_path / "wfo_dist" / "sizes.py").write_text("\nfrom wfo_dist.bits import WORD\nOCTETS = WORD // 8\n")
@@ -72,6 +79,11 @@ def test_a_damaged_or_removed_kernel_is_compiled_again(copy):
     assert run(copy) == ("16 0", "")
     removed_meanwhile = "import shutil, wfo_dist.jit.disk_cache as disk; shutil.rmtree(disk.cache_root())"
     assert run(copy, removed_meanwhile) == ("16 1", "")
+
+
+def test_a_cache_that_was_copied_to_a_disk_without_locks_is_used(copy):
+    run(copy)
+    assert run(copy, WITHOUT_FLOCK) == ("16 0", "")
 
 
 def test_a_loaded_kernel_can_be_compiled_into_a_new_caller(copy):

@@ -1,6 +1,7 @@
 """Folders, URIs and the files of `--out`."""
 
 import errno
+import fcntl
 import json
 import os
 import subprocess
@@ -131,6 +132,16 @@ def test_the_command_shows_kinds_and_prunes_by_age(tmp_path):
     ]
     assert "Pruned 2 objects" in wfo_store("--store", store.uri, "--prune")
     assert store.list("") == ["holdout/a/1", "ledger/trials/a"]
+
+
+def test_results_that_were_copied_to_a_disk_without_locks_can_be_replaced(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    write_files(tmp_path, {"summary.json": b"old"})
+    monkeypatch.setattr(fcntl, "flock", flock)
+    write_files(tmp_path, {"summary.json": b"new"})
+    assert held(tmp_path) == {"summary.json": b"new"}
 
 
 def test_the_drafts_of_a_killed_writer_do_not_pile_up(tmp_path):

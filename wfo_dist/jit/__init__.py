@@ -6,13 +6,10 @@ numba changes.
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from filelock import FileLock
 from numba import types
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -22,6 +19,7 @@ from numba.cpython.unsafe import tuple as tuples
 from wfo_dist.jit.disk_cache import DiskCache, cache_root, cache_roots, compiling
 from wfo_dist.jit.libraries import kernel_libraries
 from wfo_dist.jit.sources import kernel_folder
+from wfo_dist.locks import locked
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -71,11 +69,6 @@ def has_nothing_compiled_beside(kernel: Callable[..., Any]) -> bool:
     return not any(any((root / kernel._cache.folder).glob("*.nbc")) for root in cache_roots())
 
 
-@cache
-def _lock(folder: str, name: str) -> FileLock:
-    return FileLock(cache_root() / folder / f"{name}.lock")
-
-
 def _cached(function: Function, **options: Any) -> Function:
     if numba.config.DISABLE_JIT:
         return function
@@ -89,10 +82,8 @@ def _cached(function: Function, **options: Any) -> Function:
             return build(*signature)
 
     def compile_locked(signature: Any) -> Any:
-        with numba.core.compiler_lock.global_compiler_lock, ExitStack() as stack:
-            with suppress(OSError):  # The lock only spares other processes from compiling the same code.
-                # Workers load the same kernels at the same moment, and hold the lock for a few milliseconds.
-                stack.enter_context(_lock(folder, function.__name__).acquire(poll_interval=0.002))
+        lock = cache_root() / folder / f"{function.__name__}.lock"  # Other processes wait, and then load it.
+        with numba.core.compiler_lock.global_compiler_lock, locked(lock):
             started, before = time.process_time(), compiling.seconds
             compiled = compile_unlocked(signature)
             compiling.seconds = before + time.process_time() - started

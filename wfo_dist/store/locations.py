@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wfo_dist.errors import InputError, StoreError
+from wfo_dist.locks import locked
 from wfo_dist.store.backend import Backend
 from wfo_dist.store.folder import Folder
 
@@ -85,8 +86,6 @@ def write_files(uri: str | Path, files: Mapping[str, bytes | None]) -> None:
 
 def _swap_files(folder: Folder, names: list[str], contents: dict[str, bytes]) -> None:
     """Everything is on the disk before anything is removed, so a full disk leaves the old set whole."""
-    from filelock import FileLock
-
     with folder.reporting("write to"), ExitStack() as stack:
         for name in names:
             if (folder.root / name).is_dir():
@@ -96,7 +95,7 @@ def _swap_files(folder: Folder, names: list[str], contents: dict[str, bytes]) ->
             name: stack.enter_context(folder.draft(name, [content], durable=True))
             for name, content in contents.items()
         }
-        with FileLock(folder.root / ".wfo-lock"):
+        with locked(folder.root / ".wfo-lock"):
             folder.delete(names[::-1])
             for name, draft in drafts.items():
                 draft.replace(folder.root / name)

@@ -5,10 +5,9 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 
-from filelock import FileLock
-
 from wfo_dist.errors import StoreError
 from wfo_dist.hashing import digest
+from wfo_dist.locks import locked
 from wfo_dist.store import format
 from wfo_dist.store.folder import Folder
 
@@ -27,7 +26,7 @@ def mirrored(uri: str, fetch: Callable[[], memoryview | None]) -> memoryview | N
     # A full or read-only disk costs a download per process, not the run.
     with suppress(OSError):
         folder.root.mkdir(mode=0o700, exist_ok=True)
-        with FileLock(folder.root / f"{int(name, 16) % _LOCKS}.lock"):
+        with locked(folder.root / f"{int(name, 16) % _LOCKS}.lock"):
             if (content := _held(folder, key)) is not None or (content := fetch()) is None:
                 return content
             with suppress(StoreError):
