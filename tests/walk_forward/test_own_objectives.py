@@ -72,12 +72,18 @@ def selecting(returns):
     return returns[~is_loss].sum() + losses[-1] + len(returns[returns > 9]) + returns[len(losses) & 3]
 
 
+def summing(returns):
+    gains, logs = returns[returns > 0], np.log(returns)
+    counted = (returns < 1)[returns > 0].sum() + np.sum(logs[returns > 0]) + returns[returns > 9].sum()
+    return gains.sum() / len(gains) + np.mean(returns[returns < 0]) + counted
+
+
 def editing(returns, axis):
     returns += 1
     return returns.prod(axis)
 
 
-@pytest.mark.parametrize("function", [selecting, editing])
+@pytest.mark.parametrize("function", [selecting, summing, editing])
 def test_masks_and_edits_act_as_in_numpy_on_each_window(function):
     returns, starts = np.random.default_rng(0).normal(size=(5, 60)), np.array([0, 10, 15])
     objective, ends = OwnObjective(SimpleNamespace(value=function, name="mine"), True), np.array([30, 60, 40])

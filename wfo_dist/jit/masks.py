@@ -11,7 +11,7 @@ from numba import types
 from numba.core import ir
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
-from numba.core.ir_utils import build_definitions, get_definition, guard
+from numba.core.ir_utils import build_definitions, find_callname, get_definition, guard
 from numba.core.untyped_passes import IRProcessing
 from numba.extending import overload
 
@@ -19,33 +19,60 @@ _CONDITIONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, 
 _CONDITIONS += (operator.and_, operator.or_, operator.invert)  # type: ignore[assignment]
 
 
-def _selected(values: Any, mask: Any) -> Any:
+def _selected(values: Any, mask: Any, only_summed: bool) -> Any:
+    """What is `only_summed` may have zeros in place of the values that are left out, which vectorises."""
     return values[mask]
 
 
 @overload(_selected, jit_options={"boundscheck": False})
-def _compiled_selected(values, mask):  # type: ignore[no-untyped-def]
-    def without_branches(values, mask):  # type: ignore[no-untyped-def]
+def _compiled_selected(values, mask, only_summed):  # type: ignore[no-untyped-def]
+    def without_branches(values, mask, only_summed):  # type: ignore[no-untyped-def]
         if len(mask) != len(values):
             raise IndexError("the mask has another length")
         kept, count = np.empty(len(values), values.dtype), np.uint64(0)
+        if only_summed:
+            for place in range(len(values)):
+                value = values[place]
+                kept[place] = value if mask[place] else zero
+            return kept
         for place in range(len(values)):
             kept[count] = values[place]
             count += np.uint64(mask[place])
         return kept[:count]
 
-    are_series = all(isinstance(each, types.Array) and each.ndim == 1 for each in (values, mask))
-    return without_branches if are_series and mask.dtype == types.boolean else None
+    if not _is_masked_series(values, mask):
+        return None
+    zero = values.dtype(0)
+    return without_branches
 
 
 @overload(_selected, jit_options={"boundscheck": True})
-def _compiled_item(values, mask):  # type: ignore[no-untyped-def]
+def _compiled_item(values, mask, only_summed):  # type: ignore[no-untyped-def]
     """For an index that only looked like a mask."""
-    return None if _compiled_selected(values, mask) else lambda values, mask: values[mask]
+    return None if _is_masked_series(values, mask) else lambda values, mask, only_summed: values[mask]
+
+
+def _is_masked_series(values: Any, mask: Any) -> bool:
+    are_series = all(isinstance(each, types.Array) and each.ndim == 1 for each in (values, mask))
+    return are_series and mask.dtype == types.boolean
 
 
 def _is_condition(definition: Any) -> bool:
     return getattr(definition, "op", None) in ("binop", "unary") and definition.fn in _CONDITIONS
+
+
+def _is_only_summed(code: Any, selected: Any) -> bool:
+    """Whether a variable's every use is `selected.sum()` or `np.sum(selected)`."""
+
+    def sums(statement: Any) -> bool:
+        use: Any = getattr(statement, "value", None)
+        if getattr(use, "op", None) == "call":
+            return guard(find_callname, code, use) == ("sum", "numpy") and len(use.list_vars()) == 2
+        return getattr(use, "op", None) == "getattr" and use.attr == "sum"
+
+    statements = (statement for block in code.blocks.values() for statement in block.body)
+    uses = [each for each in statements if selected.target in each.list_vars() and each is not selected]
+    return all(map(sums, uses))
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -65,10 +92,13 @@ class _SelectWithoutBranches(FunctionPass):
                 if getattr(item, "op", None) != "getitem":
                     continue
                 if _is_condition(guard(get_definition, code, item.index)):
-                    name = block.scope.redefine("$selected", place)
-                    loading = ir.Assign(ir.Global("selected", _selected, place), name, place)
-                    block.body.insert(block.body.index(statement), loading)
-                    statement.value = ir.Expr.call(name, [item.value, item.index], (), place)
+                    name, flag = (block.scope.redefine(each, place) for each in ("$selected", "$summed"))
+                    at = block.body.index(statement)
+                    block.body[at:at] = [
+                        ir.Assign(ir.Global("selected", _selected, place), name, place),
+                        ir.Assign(ir.Const(_is_only_summed(code, statement), place), flag, place),
+                    ]
+                    statement.value = ir.Expr.call(name, [item.value, item.index, flag], (), place)
         code._definitions = build_definitions(code.blocks)
         return True
 
