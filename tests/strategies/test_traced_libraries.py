@@ -9,6 +9,7 @@ import threading
 import tracemalloc
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
 from inspect import signature
 
 import numpy as np
@@ -318,6 +319,46 @@ def test_a_handler_in_a_method_is_named_on_a_worker_too():
             r"test_traced_libraries.py, line \d+ catches exceptions: except KeyError:", reason
         )
     assert sys.gettrace() is outer
+
+
+INSTALLED = """
+import functools
+
+def careful(function):
+    @functools.wraps(function)
+    def guarded(x, *others, **named):
+        try:
+            return function(x, *others, **named)
+        except Exception:
+            return getattr(x, "close", x) * 0
+    return guarded
+
+def prior_high(x, n):
+    try:
+        return x.rolling(n, closed="left").max()
+    except Exception:
+        return x * float("nan")
+
+def change(x, n):
+    return x.diff(n) if type(x).__name__ == "Series" else x
+
+def mean(x, n):
+    return x.rolling(n).mean()
+"""
+
+
+def test_an_installed_package_cannot_tell_that_it_is_traced(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "desk_tools.py").write_text(INSTALLED)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(SCOPE, "desk", desk := import_module("desk_tools"))
+    assert is_traced(written("return df.close > desk.mean(df.close, a)"))
+    assert not is_traced(written("return df.close.pipe(desk.change, a)"))
+    assert not is_traced(desk.careful(written("return df.close.rolling(a, closed='left').max()")))
+
+    rule = load(written("return df.close > desk.prior_high(df.close, a)"))
+    for each in (rule, pickle.loads(pickle.dumps(rule))):
+        assert re.match(r"desk_tools.py, line \d+ catches", tracing_of(each, CELLS, 0, None)["reason"])
 
 
 def test_a_wrong_trace_is_noticed_though_the_corners_of_the_grid_never_trade():

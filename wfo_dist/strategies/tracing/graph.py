@@ -34,8 +34,12 @@ class Untraceable(BaseException):
 
 def _running_line() -> str:
     """The innermost of the user's lines that are running within a trace."""
-    inside = takewhile(lambda each: each[0].f_code.co_name not in _TRACERS, walk_stack(sys._getframe()))
-    return _users_line(inside) or "it does something that cannot be traced"
+    return _users_line(running_frames(sys._getframe())) or "it does something that cannot be traced"
+
+
+def running_frames(innermost: FrameType) -> Iterable[tuple[FrameType, int]]:
+    """With their lines, as far out as the start of the trace."""
+    return takewhile(lambda each: each[0].f_code.co_name not in _TRACERS, walk_stack(innermost))
 
 
 def why_it_raised(error: BaseException) -> str:

@@ -46,8 +46,8 @@ _BOOKKEEPING = re.compile(
 class Fingerprint:
     """`code` is the digest. `modules`, `reached` and `compiled` are the user's modules, code and numba functions in it.
 
-    Library code counts by name, except in the package `own`. `code` is a permanent identity, so what goes into
-    it must never change: tests/ledger/test_identity.py pins it.
+    Library code, from `packages`, counts by name, except in the package `own`. `code` is a permanent identity, so
+    what goes into it must never change: tests/ledger/test_identity.py pins it.
     """
 
     def __init__(self, value: Any, own: str | None = None) -> None:
@@ -56,13 +56,13 @@ class Fingerprint:
         self.modules: set[ModuleType] = set()
         self.reached: list[CodeType] = []
         self.compiled: list[Any] = []
-        self._packages: set[str] = set()
+        self.packages: set[str] = set()
         self.code = digest(self._describe(value))
 
     @property
     def cache_key(self) -> str:
         """As `code`, but it also follows the library's own source and the version of every package in use."""
-        packages = {"numpy", "numba", "pandas", *self._packages} - {"wfo_dist", *sys.stdlib_module_names}
+        packages = {"numpy", "numba", "pandas", *self.packages} - {"wfo_dist", *sys.stdlib_module_names}
         if "sklearn" in packages:
             packages.add("scipy")
         versions = {package: _installed_version(package) for package in packages}
@@ -121,7 +121,7 @@ class Fingerprint:
         if isinstance(value, BuiltinFunctionType | np.ufunc):
             owner = getattr(value, "__self__", None)
             if isinstance(value, np.ufunc) and not hasattr(np, value.__name__):
-                self._packages.add("scipy")  # Its special functions name no module.
+                self.packages.add("scipy")  # Its special functions name no module.
             return [value.__name__, None if _is_shared_generator(owner) else self._describe(owner)]
         if is_estimator(type(value)):
             learned = {name: part for name, part in vars(value).items() if re.fullmatch(r"[^_].*_", name)}
@@ -153,7 +153,7 @@ class Fingerprint:
             return self._library_function(function, cells)
         self._note_module(scope.get("__name__"))
         names, imports = _references(function.__code__)
-        self._packages.update(name.partition(".")[0] for name, _, level in imports if not level)
+        self.packages.update(name.partition(".")[0] for name, _, level in imports if not level)
         for code in nested_code(function.__code__):
             self.reached.append(code)
             watch_if_reader(code, names)
@@ -177,12 +177,10 @@ class Fingerprint:
             return [self._name(function), self._each(cells)]
         if self._is_library(inner):
             return self._name(function)
-        only_memoises = function.__globals__["__name__"].startswith("wfo_dist.")
-        return (
-            self._describe(inner)
-            if only_memoises
-            else [function.__code__.co_name, self._each([inner, *cells])]
-        )
+        self.packages.add(package := function.__globals__["__name__"].partition(".")[0])
+        if package == "wfo_dist":  # It only memoises.
+            return self._describe(inner)
+        return [function.__code__.co_name, self._each([inner, *cells])]
 
     def _class(self, kind: type) -> Any:
         if type(kind).__name__ == "JitClassType":  # Numba derives it from the class as written.
@@ -200,7 +198,7 @@ class Fingerprint:
 
     def _module(self, module: ModuleType) -> Any:
         if is_library(module) and not self._is_own(module.__name__):
-            self._packages.add(module.__name__.partition(".")[0])
+            self.packages.add(module.__name__.partition(".")[0])
             return [module.__name__, _version(module.__name__)]
         self._note_module(module.__name__)
         return self._members(vars(module))
@@ -215,7 +213,7 @@ class Fingerprint:
     def _name(self, value: Any) -> Any:
         # Libraries move their classes between private modules, so only the package counts.
         package = str(value.__module__).partition(".")[0]
-        self._packages.add(package)
+        self.packages.add(package)
         public = [part for part in str(value.__module__).split(".") if not part.startswith("_")]
         return [package if package in _UNVERSIONED else public, value.__qualname__, _version(package)]
 

@@ -29,7 +29,8 @@ class UserCode:
     """`value` is the user's object, and `code` its permanent identity.
 
     Results are cached under `cache_key`, which also changes with the libraries that it calls.
-    `portable` is set if `code` depends on the version of Python. `reached` is all the user's code that it can run.
+    `portable` is set if `code` depends on the version of Python. `reached` is all the user's code that it can run,
+    and `packages` the installed ones that it names.
     """
 
     name: str
@@ -37,6 +38,7 @@ class UserCode:
     code: str
     cache_key: str
     reached: Sequence[CodeType] = field(repr=False)
+    packages: set[str] = field(repr=False)
     _recipe: Callable[[], tuple[Any, ...]] = field(repr=False)
     _originals: Mapping[str, str] = field(default_factory=dict, repr=False)
     portable: str | None = None
@@ -113,6 +115,7 @@ def _from_bundle(bundle: Bundle, module: str, name: str) -> UserCode:
         found.code,
         found.cache_key,
         found.reached,
+        found.packages,
         lambda: recipe,
         importer.originals,
         Portable.code_if_needed(found, value),
@@ -141,6 +144,7 @@ def _from_library(module: str, name: str) -> UserCode:
         code,
         found.cache_key,
         found.reached,
+        found.packages,
         lambda: (_restore_library, (module, name, code)),
         portable=None if is_built_in else Portable.code_if_needed(found, value),
     )
@@ -164,6 +168,7 @@ def _from_object(value: Any) -> UserCode:
         found.code,
         found.cache_key,
         found.reached,
+        found.packages,
         recipe,
         portable=Portable.code_if_needed(found, value),
     )
@@ -171,9 +176,9 @@ def _from_object(value: Any) -> UserCode:
 
 @lru_cache(maxsize=16)
 def _restore_object(name: str, pickled: bytes, code: str) -> UserCode:
-    value = pickle.loads(pickled)
+    found = Fingerprint(value := pickle.loads(pickled))
     return UserCode(
-        name, value, code, "", Fingerprint(value).reached, lambda: (_restore_object, (name, pickled, code))
+        name, value, code, "", found.reached, found.packages, lambda: (_restore_object, (name, pickled, code))
     )
 
 
