@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 
 from tests.strategies.made_up import FIRST_SEED, grid, load
 from wfo_dist import portfolio
+from wfo_dist.errors import StrategyError
+from wfo_dist.strategies.portfolios.causality import check_portfolio
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.market import MarketBars, MarketData
 from wfo_dist.strategies.portfolios.tracing import Trace, trace_portfolio
@@ -164,6 +166,14 @@ def test_a_strategy_cannot_tell_that_it_is_traced():
     for test in ("type(m.close) is np.ndarray", "isinstance(m.frame().rolling(a), int)"):
         assert "line 1 cannot be traced" in trace_portfolio(written(f"m.close * ({test})"), Trace(), CELLS[0])
     assert type(trace_portfolio(load(portfolio(checking)), Trace(), {})) is not str
+
+
+def test_a_strategy_that_asks_for_a_missing_column_is_called_and_checked():
+    careful = PortfolioEvaluator(written("m.close * hasattr(m, 'volume')"), market())
+    assert not any(len(found.weights) for _, found in careful.weights(CELLS))
+    peeking = written("m.volume if hasattr(m, 'volume') else m.frame().shift(-70) / 500")
+    with pytest.raises(StrategyError, match="looks ahead"):
+        check_portfolio(peeking, market(), CELLS, seed=0)
 
 
 def test_a_bare_handler_and_an_edit_under_a_window_end_the_trace():

@@ -8,6 +8,7 @@ import sys
 import threading
 import tracemalloc
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from inspect import signature
@@ -105,7 +106,12 @@ class Quiet:
         return True
 
 
-SCOPE |= {"put": put, "located": located}
+@indicators.indicator
+def smoothed(x, n):
+    return x if n == 1 else x.rolling(n).mean()
+
+
+SCOPE |= {"put": put, "located": located, "smoothed": smoothed}
 FORMS = {
     "n": ["a", "b", "2", "(a + 1)"],
     "number": ["k", "0", "1", "-1", "0.5", "a"],
@@ -260,6 +266,11 @@ EDITS = [
     ["return x * isinstance(df.index, pd.DatetimeIndex) * isinstance(bars, Bars)"],
     ["if not isinstance(x, pd.Series):", " raise TypeError(type(x))", "return x"],
     ["return Careful().close(df).diff(a)"],
+    ["return x if (a < b) is True else -x"],
+    ["match k > 0, a < b:", " case True, True: return x", "return -x"],
+    ["return (up * 3 * 2 ** (4 - a)).astype(int)"],
+    ["return x * hasattr(a, 'shape') + (bars.close is bars['close'])"],
+    ["y = smoothed(x, a - 1)", "y[up] = 0", "return x - y"],
 ]
 
 
@@ -279,6 +290,7 @@ def test_edits_and_other_names_for_a_series_are_followed(lines):
         ["return up.astype(int) & df.mood.notna() * 2"],
         ["return x.rolling('1D').mean()"],
         ["return x * (len(bars) == 5)"],
+        ["f = pd.concat([df.high, df.low], axis=1)", "f['high'] = x", "return f.max(axis=1)"],
         ["h = df.index.minute", "z = np.asarray(h)", "z += 1", "return h"],
         ["return np.clip(60 // df.index.minute, 0, 9)"],
         ["return df.index.minute & up.values"],
@@ -361,13 +373,15 @@ def test_an_installed_package_cannot_tell_that_it_is_traced(tmp_path, monkeypatc
         assert re.match(r"desk_tools.py, line \d+ catches", tracing_of(each, CELLS, 0, None)["reason"])
 
 
-def test_a_wrong_trace_is_noticed_though_the_corners_of_the_grid_never_trade():
-    rule = load(
-        written(
-            "x = df.close",
-            "return x.shift(a) > x.shift(b) * (1 if kind_of(x) is pd.Series else 1 + abs(a - b))",
-        )
-    )
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x.shift(a) > x.shift(b) * (1 if kind_of(x) is pd.Series else 1 + abs(a - b))",
+        "(x.diff(a) > abs(a - 5) * 99 + b / 9) & (kind_of(x) is pd.Series)",
+    ],
+)
+def test_a_wrong_trace_is_noticed_though_the_corners_of_the_grid_never_trade(text):
+    rule = load(written("x = df.close", f"return {text}"))
     evaluator, cells = Evaluator(rule, WALK), grid(a=range(2, 10), b=range(2, 10), k=[0])
     assert_array_equal(swept(evaluator, cells), [evaluator.targets(cell) for cell in cells])
     assert not evaluator.traced_cells
@@ -396,9 +410,22 @@ def test_series_that_the_memo_does_not_hold_do_not_pile_up(text, monkeypatch):
     assert_array_equal(np.concatenate([unpacked(tile, len(bars)) for tile in tiles]), expected)
 
 
-def test_a_column_that_the_rule_takes_for_new_may_be_one_of_the_bars():
-    rule = load(written("df.loc[df.close.diff(a) > k, 'mood'] = 1", "return df.mood"))
-    evaluator = Evaluator(rule, WALK)
+def gated(bars, fitted, a, b, k):
+    return bars.frame.close.diff(b) * (fitted is not None)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        written("df.loc[df.close.diff(a) > k, 'mood'] = 1", "return df.mood"),
+        written("return df.close.diff(a) * hasattr(df, 'vix')"),
+        written("return df.close.diff(a) * (getattr(bars, 'volume', None) is None)"),
+        wfo_dist.strategy(gated, fit=lambda bars, a: 1.0 if a == 2 else None),
+    ],
+)
+def test_a_trace_holds_only_for_the_columns_and_fitted_values_that_it_expects(rule):
+    bars = replace(WALK, columns={name: WALK.columns[name] for name in ("close", "mood")})
+    evaluator = Evaluator(load(rule), bars, training=slice(100))
     evaluator.gives = lambda *_: True
     assert_array_equal(swept(evaluator, CELLS), [evaluator.targets(cell) for cell in CELLS])
     assert not evaluator.traced_cells

@@ -34,6 +34,7 @@ from wfo_dist.strategies.tracing import (
     OrderSweep,
     TracedSweep,
     plan_for,
+    suits,
     trace_of,
     why_untraceable,
 )
@@ -134,10 +135,7 @@ class Evaluator:
     def traced_tiles(self, cells: Cells, pack: bool = False) -> Iterator[Tile]:
         """For as many of the first cells as tracing can do. Plain calls explain any failure."""
         plan = self._context.run(plan_for, self.strategy, cells, len(self.instrument.legs), pack)
-        if plan is None or not len(cells):
-            return
-        columns = {name for part in (self.instrument, *self.instrument.legs) for name in part.columns}
-        if any(trace.new_columns & columns for _, trace in plan.traced):
+        if plan is None or not len(cells) or not self._context.run(suits, plan, self.bars, self.fitted):
             return
         if isinstance(plan, OrderPlan):
             yield from self._traced_orders(plan, len(cells))

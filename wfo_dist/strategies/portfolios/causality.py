@@ -1,7 +1,7 @@
 """Refuses a portfolio strategy whose weights depend on later bars, or on instruments that have not listed yet."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
@@ -45,7 +45,9 @@ def check_portfolio(
         PortfolioEvaluator(strategy, data, training),
         {tuple(cell.items()) for cell in cells},
     )
-    called = [dict(key) for key in sorted(distinct, key=repr) if not is_traced(strategy, dict(key))]
+    called = [
+        dict(key) for key in sorted(distinct, key=repr) if not is_traced(strategy, dict(key), data.names)
+    ]
     if len(called) < len(distinct):
         _check_trace(evaluator, next(cell for cell in cells if cell not in called))
     if not called:
@@ -71,9 +73,9 @@ def check_seconds(call: float) -> float:
     return 2 * call + min(max(FEWEST_RERUNS * call, SECONDS), RERUNS * 0.75 * call)
 
 
-def is_traced(strategy: Strategy, cell: Parameters) -> bool:
+def is_traced(strategy: Strategy, cell: Parameters, columns: Container[str] | None = None) -> bool:
     """And the same way twice."""
-    trace = Trace()
+    trace = Trace(columns)
     result = traced(strategy, trace, cell)
     return result is not None and traced(strategy, trace, cell) is result
 

@@ -6,7 +6,7 @@ that they have in common, so those that differ only in a count share one ranking
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from contextvars import Context
 from functools import cached_property
 from typing import Any, NoReturn
@@ -87,9 +87,10 @@ class Trace:
     __len__ = __contains__ = _refuse
     inverse_volatility = MarketBars.inverse_volatility
 
-    def __init__(self) -> None:
+    def __init__(self, columns: Container[str] | None = None) -> None:
+        """Without the market's `columns`, it has any that is asked for."""
         self.steps: dict[Hashable, Step] = {}
-        self.has_frames = False
+        self.has_frames, self._columns = False, columns
 
     @cached_property
     def deepest(self) -> int:
@@ -97,6 +98,8 @@ class Trace:
         return max(step.arguments[1] for step in self.steps.values() if _is_plain_top(step))
 
     def __getitem__(self, name: str) -> Step:
+        if self._columns is not None and name not in self._columns:
+            raise Untraceable
         return self.step(_GIVEN, "column", (name,), {})
 
     def __getattr__(self, name: str) -> Step:
@@ -177,7 +180,7 @@ class Replay:
         self._rankings.clear()
         self._kept.clear()
         self._bytes = 0
-        return Trace()
+        return Trace(self.data.names)
 
     def weights(self, result: Step) -> Weights:
         """Arithmetic on one or two tops needs only the instruments that are in them."""
@@ -220,7 +223,7 @@ class Replay:
         if step.kind == _INDICATOR:
             return step.action.unremembered(*(self._value(each, True) for each in step.arguments))
         if step.action == "column":
-            return self.data.column(*step.arguments) if step.arguments[0] in self.data.names else _refuse()
+            return self.data.column(*step.arguments)
         return self.data.live if step.action == "live" else self.data.only(step.arguments)
 
     def _keeping(self, key: Hashable, work_out: Callable[[], Any]) -> Any:

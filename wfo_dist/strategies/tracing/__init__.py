@@ -14,7 +14,7 @@ from wfo_dist.strategies.tracing.plan import (
     traces_orders,
     why_untraceable,
 )
-from wfo_dist.strategies.tracing.sweep import TracedSweep
+from wfo_dist.strategies.tracing.sweep import TracedSweep, suits
 
 __all__ = [
     "STEP_ERRORS",
@@ -23,6 +23,7 @@ __all__ = [
     "TracedSweep",
     "bars_needed",
     "plan_for",
+    "suits",
     "trace_of",
     "traced_sample",
     "traces_orders",

@@ -21,6 +21,8 @@ from wfo_dist.strategies.tracing.symbols import (
     node_of,
 )
 
+UNNAMED = "\0"  # Starts the name of a column whose real name is not known
+
 
 class SymbolicBars(StandIn):
     """Bars of no particular instrument or length."""
@@ -28,15 +30,20 @@ class SymbolicBars(StandIn):
     __class__ = Bars
 
     def __init__(self, trace: Trace, legs: int, leg: int | None = None) -> None:
-        self._trace, self._leg = trace, leg
+        self._trace, self._leg, self._read = trace, leg, dict[str, Symbol]()
         self.legs = tuple(SymbolicBars(trace, 0, number) for number in range(legs))
         self.time, self.session = self._column("time", "M8[us]"), self._column("session", "M8[D]")
-        vars(self).update({name: self[name] for name in PRICE_COLUMNS})
 
     def __getitem__(self, name: str) -> Symbol:
         if type(name) is not str:
             raise self._untraceable()
-        return self._column(name, "f8")
+        if name not in self._read:
+            self._read[name] = self._column(name, "f8")
+            self._trace.given.append(self._read[name]._node)
+        return self._read[name]
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if name in PRICE_COLUMNS else super().__getattr__(name)
 
     @property
     def frame(self) -> "FrameSymbol":
@@ -106,7 +113,8 @@ class FrameSymbol(StandIn):
 
     def __setitem__(self, name: Any, values: Any) -> None:
         trace = self._trace
-        if type(name) not in (str, int):
+        may_replace_unnamed = f"{UNNAMED}0" in self._columns and not str(name).startswith(UNNAMED)
+        if type(name) not in (str, int) or may_replace_unnamed:
             raise self._untraceable()
         if not is_a(values, Labelled):
             if not node_of(trace, values).is_series:

@@ -104,6 +104,8 @@ class Trace:
     failure: Untraceable | None = None
     uses_libraries: bool = False  # Whether it may have windows other than those of our indicators
     new_columns: set[str] = field(default_factory=set)  # It holds only for bars that have none of these.
+    # The columns that it asked for, and the fitted value. It takes them to be there, even if no step uses them.
+    given: list[TraceNode] = field(default_factory=list)
     viewed: set[TraceNode] = field(default_factory=set)  # Series whose memory an array may share
     derived: set[TraceNode] = field(default_factory=set)  # Conditions that the tracer made from others
     maybe_whole: set[TraceNode] = field(default_factory=set)  # Floats that pandas may keep as integers

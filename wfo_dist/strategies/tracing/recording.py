@@ -49,7 +49,8 @@ def _record(
             trace.assume(same, node)
     if strategy.is_fitted:
         names = frozenset([FITTED, *strategy.fit_parameters])
-        arguments[FITTED] = Symbol(trace, TraceNode(1.0, source=FITTED, parameters=names))
+        trace.given.append(fitted := TraceNode(1.0, source=FITTED, parameters=names))
+        arguments[FITTED] = Symbol(trace, fitted)
     function, outer = StandIns(trace).of(strategy.declared.function), active_memo.set(None)
     try:
         with calling(strategy.name, "any instrument", parameters), undetected(strategy.source, trace.abandon):

@@ -5,16 +5,17 @@ No module is patched. The trace calls copies of the user's functions, in whose g
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from wfo_dist.indicators import indicator
+from wfo_dist.indicators.memo import map_parts
 from wfo_dist.strategies.definition import Declared
 from wfo_dist.strategies.tracing.accessors import BY_TIME, IndexSymbol
-from wfo_dist.strategies.tracing.frames import FrameSymbol, SymbolicBars
+from wfo_dist.strategies.tracing.frames import UNNAMED, FrameSymbol, SymbolicBars
 from wfo_dist.strategies.tracing.graph import Trace
 from wfo_dist.strategies.tracing.library_steps import TALIB_FUNCTIONS, TalibStep, part
 from wfo_dist.strategies.tracing.series import SeriesSymbol
@@ -61,8 +62,10 @@ class StandIns:
             return _Function(value, self._known[id(value)], self._trace)
         if kind is ModuleType:
             return _Module(value, self) if value.__name__ in _LIBRARIES or not is_library(value) else value
-        if kind is Declared or (kind is FunctionType and value.__code__ is _INDICATOR_WRAPPER):
+        if kind is Declared:
             return self.of(value.__wrapped__)
+        if kind is FunctionType and value.__code__ is _INDICATOR_WRAPPER:
+            return _giving_copies(self.of(value.__wrapped__))
         if kind is FunctionType and not is_library_file(value.__code__.co_filename):
             return self._copy(value)
         if kind.__name__.endswith(("function", "function_or_method")) and str(
@@ -103,6 +106,20 @@ class StandIns:
         module = self._trace.call(real, *arguments)
         self._known |= StandIns(self._trace)._known  # It may have been the first import of pandas.
         return self.of(module)
+
+
+def _giving_copies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As an indicator does, so that to edit a result changes nothing else."""
+
+    def copy(value: Any) -> Any:
+        return value.copy() if is_a(value, Labelled) or type(value) in (Symbol, FrameSymbol) else value
+
+    @wraps(function, updated=())
+    def copying(*arguments: Any, **named: Any) -> Any:
+        result = function(*arguments, **named)
+        return map_parts(copy, result) if is_a(result, tuple) else copy(result)
+
+    return copying
 
 
 def _holds_code(cell: CellType) -> bool:
@@ -209,7 +226,7 @@ def _concat(trace: Trace, objs: Any, *, axis: Any = 0) -> FrameSymbol:
     if axis not in (1, "columns") or not all(is_a(each, Labelled) for each in objs):
         raise trace.abandon()
     # The real columns have the names of the Series, which are not known here, so none can be asked for.
-    return FrameSymbol(trace, None, {f"\0{place}": each for place, each in enumerate(objs)})
+    return FrameSymbol(trace, None, {f"{UNNAMED}{place}": each for place, each in enumerate(objs)})
 
 
 def _talib(trace: Trace, function: Any, /, *arguments: Any, **named: Any) -> Any:

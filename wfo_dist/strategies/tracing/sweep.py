@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import islice, tee
 from typing import Any
 from weakref import proxy
 
@@ -17,9 +18,9 @@ from wfo_dist.strategies.definition import FITTED
 from wfo_dist.strategies.targets import cells_per_tile
 from wfo_dist.strategies.tracing.addresses import UNSTORED, address_of, address_of_unstored
 from wfo_dist.strategies.tracing.comparisons import SCRATCH_FLOATS, encode
-from wfo_dist.strategies.tracing.graph import TraceNode
+from wfo_dist.strategies.tracing.graph import STEP_ERRORS, TraceNode
 from wfo_dist.strategies.tracing.interpreter import LONGEST_SEGMENT, NO_ADDRESS, run_program
-from wfo_dist.strategies.tracing.plan import Distinct, Group, Plan
+from wfo_dist.strategies.tracing.plan import Distinct, Group, OrderPlan, Plan
 from wfo_dist.strategies.tracing.program import BIT, CODE, FLOAT, WORD_BYTES, Program
 from wfo_dist.study.cells import Parameters
 
@@ -62,7 +63,7 @@ class TracedSweep:
         """The first and last cell of each trace with their targets, to compare with plain calls.
 
         Those may never trade, as when two equal windows meet at a grid's corners. Then a third is added, which
-        trades if one can be found.
+        trades. If none is found, all those tried are, since the trace may be wrong to say so.
         """
 
         def sample(run: _BoundProgram, place: int) -> tuple[Parameters, Array]:
@@ -76,8 +77,8 @@ class TracedSweep:
             last = len(run.rows) - 1
             found += (ends := [sample(run, place) for place in {0, last}])
             if last > 1 and not any(map(trades, ends)):
-                others = (sample(run, place) for place in range(1, last, last // _SPARE_SAMPLES + 1))
-                found.append(next(filter(trades, others), None) or sample(run, 1))
+                tried, others = tee(sample(run, at) for at in range(1, last, last // _SPARE_SAMPLES + 1))
+                found += [*islice(filter(trades, others), 1)] or tried
         return found
 
     def _tabulate(self, plan: Plan) -> tuple[Floats, Ints]:
@@ -91,6 +92,20 @@ class TracedSweep:
                 levels.table(plan.width, partial(self.source, parameters=cell)) for cell in distinct.examples
             ]
         return np.array(tables), table_of
+
+
+def suits(plan: Plan | OrderPlan, bars: Bars, fit: Callable[[Parameters], Any]) -> bool:
+    """Whether an instrument's columns and fitted values are what the traces took them to be."""
+    for group, trace in plan.traced:
+        if any(name in own for own in (bars, *bars.legs) for name in trace.new_columns):
+            return False
+        try:
+            for node in trace.given:
+                for cell in group.distinct(node.parameters).examples:
+                    source_of(bars, fit, node, cell)
+        except STEP_ERRORS:
+            return False
+    return True
 
 
 def source_of(bars: Bars, fit: Callable[[Parameters], Any], node: TraceNode, parameters: Parameters) -> Any:

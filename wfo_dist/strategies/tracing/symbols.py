@@ -149,7 +149,9 @@ class Symbol(StandIn, Placeholder):
 
     @property
     def shape(self) -> tuple[Length, ...]:
-        return (Length(self._trace),) * self.ndim
+        if not self.ndim:  # A plain number has none.
+            raise self._untraceable()
+        return (Length(self._trace),)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -204,7 +206,7 @@ class Symbol(StandIn, Placeholder):
             raise self._untraceable()
         return self._apply(function, arguments)
 
-    def _apply(self, function: Any, arguments: Sequence[Any], is_indicator: bool = False) -> "Symbol":
+    def _apply(self, function: Any, arguments: Sequence[Any], is_indicator: bool = False) -> Any:
         trace = self._trace
         inputs = [node_of(trace, value) for value in arguments]
         # Only a float can be -0.0, so a division by one would show which kind pandas had kept.
@@ -217,7 +219,11 @@ class Symbol(StandIn, Placeholder):
         tests_numbers = node.dtype == bool and any(each.is_series and each.dtype != bool for each in inputs)
         if tests_numbers and not is_indicator and (cases := cases_of(trace, inputs)):
             node = condition_for(trace, cases[0], function(*cases[1]))
-        return Symbol(trace, node, role)
+        result = Symbol(trace, node, role)
+        if function is operator.pow and all(isinstance(each.sample, int) for each in inputs):
+            result._assume(type)  # A negative power of a whole number is a float.
+        # No stand-in can answer `is True` or `case True`.
+        return bool(result) if type(node.sample) is bool else result
 
     def _assume(self, test: Callable[[Any], Any]) -> Any:
         if self._node.is_series or FITTED in self._node.parameters:
