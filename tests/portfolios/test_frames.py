@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from tests.strategies.made_up import FIRST_SEED, grid, load
 from wfo_dist import portfolio
 from wfo_dist.errors import StrategyError
+from wfo_dist.indicators import indicator
 from wfo_dist.strategies.portfolios.causality import check_portfolio
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.market import MarketBars, MarketData
@@ -103,18 +104,34 @@ def expression(chance, form, depth):
     return form.format_map(Parts())
 
 
-def test_random_strategies_agree(monkeypatch):
-    monkeypatch.delattr(PortfolioEvaluator, "_called")
-    data = market()
+def assert_replayed_as_called(strategy, text=""):
+    evaluator = PortfolioEvaluator(strategy, data := market())
+    evaluator._called = None
+    for row, found in evaluator.weights(CELLS):
+        expected = evaluator.table(CELLS[row])[data.rebalances]
+        weights = np.zeros(expected.shape)
+        weights[np.arange(len(weights)).repeat(np.diff(found.bounds)), found.symbols] = found.weights
+        assert_array_equal(weights, expected, text)
+
+
+def test_random_strategies_agree():
     for seed in range(int(os.environ.get("WFO_RANDOM_RULES", 40))):
         chance = random.Random(FIRST_SEED + seed)
         text = expression(chance, chance.choice(WEIGHTS), 3)
-        evaluator = PortfolioEvaluator(written(text), data)
-        for row, found in evaluator.weights(CELLS):
-            expected = evaluator.table(CELLS[row])[data.rebalances]
-            weights = np.zeros(expected.shape)
-            weights[np.arange(len(weights)).repeat(np.diff(found.bounds)), found.symbols] = found.weights
-            assert_array_equal(weights, expected, text)
+        assert_replayed_as_called(written(text), text)
+
+
+def test_an_edit_of_an_indicator_does_not_reach_its_argument():
+    @indicator
+    def smoothed(prices, n):
+        return prices if n == 1 else prices.rolling(n).mean()
+
+    def relative(market, a, count):
+        ratio = smoothed(prices := market.frame(), a - 1)
+        ratio /= prices
+        return ratio / prices
+
+    assert_replayed_as_called(load(portfolio(relative)))
 
 
 @pytest.mark.parametrize(

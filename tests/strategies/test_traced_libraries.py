@@ -82,6 +82,9 @@ def located(mask, value, other_mask, other_value):
 
 
 class Careful:
+    def smooth(self, x, n):
+        return smoothed(x, n)
+
     def column(self, df, name):
         try:
             df[name]
@@ -271,6 +274,7 @@ EDITS = [
     ["return (up * 3 * 2 ** (4 - a)).astype(int)"],
     ["return x * hasattr(a, 'shape') + (bars.close is bars['close'])"],
     ["y = smoothed(x, a - 1)", "y[up] = 0", "return x - y"],
+    ["y = Careful().smooth(x, a - 1)", "y[up] = 0", "return x - y"],
 ]
 
 

@@ -63,8 +63,8 @@ def indicator(function: Function | None = None, *, warmup: int | Callable[..., i
     @wraps(function, updated=())
     def memoised(*arguments: Any, **named: Any) -> Any:
         memo = _memo_in_force()
-        if memo is None:
-            return function(*arguments, **named)
+        if memo is None:  # As in a trace, where an edit of the result must not reach an argument either.
+            return map_parts(_private_copy, function(*arguments, **named))
         if named:
             arguments, named = by_position(arguments, named)
         if not named:

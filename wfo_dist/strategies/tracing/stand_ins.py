@@ -5,14 +5,13 @@ No module is patched. The trace calls copies of the user's functions, in whose g
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import partial
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from wfo_dist.indicators import indicator
-from wfo_dist.indicators.memo import map_parts
 from wfo_dist.strategies.definition import Declared
 from wfo_dist.strategies.tracing.accessors import BY_TIME, IndexSymbol
 from wfo_dist.strategies.tracing.frames import UNNAMED, FrameSymbol, SymbolicBars
@@ -65,7 +64,7 @@ class StandIns:
         if kind is Declared:
             return self.of(value.__wrapped__)
         if kind is FunctionType and value.__code__ is _INDICATOR_WRAPPER:
-            return _giving_copies(self.of(value.__wrapped__))
+            return indicator(self.of(value.__wrapped__))
         if kind is FunctionType and not is_library_file(value.__code__.co_filename):
             return self._copy(value)
         if kind.__name__.endswith(("function", "function_or_method")) and str(
@@ -106,20 +105,6 @@ class StandIns:
         module = self._trace.call(real, *arguments)
         self._known |= StandIns(self._trace)._known  # It may have been the first import of pandas.
         return self.of(module)
-
-
-def _giving_copies(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As an indicator does, so that to edit a result changes nothing else."""
-
-    def copy(value: Any) -> Any:
-        return value.copy() if is_a(value, Labelled) or type(value) in (Symbol, FrameSymbol) else value
-
-    @wraps(function, updated=())
-    def copying(*arguments: Any, **named: Any) -> Any:
-        result = function(*arguments, **named)
-        return map_parts(copy, result) if is_a(result, tuple) else copy(result)
-
-    return copying
 
 
 def _holds_code(cell: CellType) -> bool:
