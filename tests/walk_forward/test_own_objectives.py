@@ -1,6 +1,6 @@
 """Quicker ways of calling a user's objective give what plain calls do."""
 
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from tests.bars import market
 from tests.studies import small_study
 from wfo_dist.engine import prepare
 from wfo_dist.scoring.own_objective import OwnObjective
+from wfo_dist.strategies.user_code import load_user_code
 
 
 def gain_to_pain(returns):
@@ -86,10 +87,22 @@ def editing(returns, axis):
 @pytest.mark.parametrize("function", [selecting, summing, editing])
 def test_masks_and_edits_act_as_in_numpy_on_each_window(function):
     returns, starts = np.random.default_rng(0).normal(size=(5, 60)), np.array([0, 10, 15])
-    objective, ends = OwnObjective(SimpleNamespace(value=function, name="mine"), True), np.array([30, 60, 40])
+    objective, ends = OwnObjective(load_user_code(function, Path()), True), np.array([30, 60, 40])
     expected = [[objective(row[a:b].copy()) for row in returns] for a, b in zip(starts, ends, strict=True)]
     np.testing.assert_allclose(objective.of_windows(returns, starts, ends), expected, rtol=1e-12)
     assert objective._at_once
+
+
+def test_a_cell_that_never_trades_takes_the_handler_of_a_division_by_zero():
+    def or_nothing(returns):
+        try:
+            return float(returns.sum()) / float(-returns[returns < 0].sum())
+        except Exception:
+            return 0.0
+
+    returns = np.array([[0.03, -0.01, 0.0], [0.0, 0.0, 0.0], [0.01, -0.02, 0.0]])
+    objective = OwnObjective(load_user_code(or_nothing, Path()), True)
+    np.testing.assert_allclose(objective.of_windows(returns, np.array([0]), np.array([3])), [[2, 0, -0.5]])
 
 
 def test_a_maximum_over_all_the_cells_is_noticed_where_the_most_extreme_one_agrees():
@@ -97,7 +110,7 @@ def test_a_maximum_over_all_the_cells_is_noticed_where_the_most_extreme_one_agre
         return returns.sum(axis) / np.abs(returns).max()
 
     returns = np.array([[0.01, 0.01, -0.01], [-0.1, -0.1, -0.1], [-0.1, -0.1, -0.1], [0.04, 0.02, -0.04]])
-    objective = OwnObjective(SimpleNamespace(value=over_the_worst_day, name="mine"))
+    objective = OwnObjective(load_user_code(over_the_worst_day, Path()))
     np.testing.assert_allclose(
         objective.of_windows(returns, np.array([0]), np.array([3])), [[1, -3, -3, 0.5]]
     )

@@ -14,6 +14,7 @@ from wfo_dist.activity import calling
 from wfo_dist.arrays import Floats, Ints
 from wfo_dist.errors import StrategyError
 from wfo_dist.strategies.user_code import UserCode
+from wfo_dist.strategies.user_code.syntax import line_of_handler
 
 # With fewer cells than this over all instruments, calling a function takes less time than compiling it.
 FEWEST_COMPILED = 20_000
@@ -91,7 +92,8 @@ class OwnObjective:
     def _at_once(self) -> list[Callable[[Floats, Ints, Ints], Floats]]:
         if "axis" in self._arguments:
             return [partial(_along_axis, self.source.value)]
-        if self.is_worth_compiling:
+        # Compiled code does not raise where Python does, so it would miss a handler.
+        if self.is_worth_compiling and not any(map(line_of_handler, self.source.reached)):
             with suppress(ImportError):  # It extends numba's compiler, which a later numba may have changed.
                 from wfo_dist.scoring.compiled_objective import compiled_loop
 

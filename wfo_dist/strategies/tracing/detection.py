@@ -9,14 +9,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
-from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
 from wfo_dist.strategies.tracing.graph import Untraceable, line_at_fault, running_frames
 from wfo_dist.strategies.user_code import UserCode
+from wfo_dist.strategies.user_code.syntax import line_of_handler
 
-_SWALLOW_NOTHING = {"errstate", "catch_warnings", "option_context"}  # In a `with`
 _KNOWN = {"wfo_dist", "numpy", "pandas", "talib", "numba", *sys.stdlib_module_names}
 # What these call is never given a stand-in, and to stop an import halfway would leave a broken module.
 _OWN_BUSINESS = {"numpy", "pandas", "numba", "importlib"}
@@ -68,16 +67,7 @@ def _package(frame: FrameType) -> str:
 
 @lru_cache(maxsize=4096)
 def _suspect_lines(code: CodeType) -> tuple[int | None, set[int | None]]:
-    return _line_of_handler(code), _lines_with_type(code)
-
-
-def _line_of_handler(code: CodeType) -> int | None:
-    """Of the first `except` or `finally`, or of a `with` that may swallow an exception."""
-    may_swallow = "suppress" in code.co_names or _SWALLOW_NOTHING.isdisjoint(code.co_names)
-    for entry, step in pairwise(dis.get_instructions(code) if code.co_exceptiontable else ()):
-        if entry.opname == "PUSH_EXC_INFO" and (step.opname != "WITH_EXCEPT_START" or may_swallow):
-            return (step.positions and step.positions.lineno) or code.co_firstlineno
-    return None
+    return line_of_handler(code), _lines_with_type(code)
 
 
 def _lines_with_type(code: CodeType) -> set[int | None]:

@@ -1,16 +1,19 @@
 """A function's code, without what cannot change its results: comments, docstrings, layout and place."""
 
 import ast
+import dis
 import linecache
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 _DEFINITIONS = (ast.FunctionDef, ast.Lambda)
 _IGNORED_FIELDS = {"decorator_list", "type_comment", "kind", "ctx", "returns", "annotation", "is_lazy"}
+_SWALLOW_NOTHING = {"errstate", "catch_warnings", "option_context"}  # In a `with`
 
 
 def describe_code(code: CodeType) -> Any:
@@ -33,6 +36,15 @@ def describe_code(code: CodeType) -> Any:
                     [_tree(node, top=True) for node in nodes],
                 ]
     return _bytecode(code)
+
+
+def line_of_handler(code: CodeType) -> int | None:
+    """Of the first `except` or `finally`, or of a `with` that may swallow an exception."""
+    may_swallow = "suppress" in code.co_names or _SWALLOW_NOTHING.isdisjoint(code.co_names)
+    for entry, step in pairwise(dis.get_instructions(code) if code.co_exceptiontable else ()):
+        if entry.opname == "PUSH_EXC_INFO" and (step.opname != "WITH_EXCEPT_START" or may_swallow):
+            return (step.positions and step.positions.lineno) or code.co_firstlineno
+    return None
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
