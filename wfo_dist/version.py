@@ -77,7 +77,8 @@ MENDS = (
     ),
     Mend("funding at set hours is paid on the bar in which each falls", _has_funding),
     Mend("a rule of your own that tests types, catches exceptions or edits index fields is swept as it runs"),
-    Mend("a rule of your own that tests with `is` or falls back on an error is swept as it runs"),
+    Mend("a rule or an objective of your own that tests with `is` or handles an error is scored as it runs"),
+    Mend("the in-sample evidence depends on no variation and no other instrument", moves=("verdict",)),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

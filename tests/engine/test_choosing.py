@@ -77,6 +77,17 @@ def test_variations_equal_their_own_runs_and_never_replace_the_study(tmp_path, s
     assert result.summary["work"]["computed"] == 2 * alone[0].summary["work"]["computed"]
 
 
+@pytest.mark.parametrize("change", [{"test": 50}, {"train": 150}, {"scheme": "anchored"}, {"exclude": []}])
+def test_a_variation_changes_no_evidence_of_a_study_that_excludes_a_period(tmp_path, change):
+    excluding = {"exclude": [[str(day.date()) for day in BARS["S000"].index[[300, 340]]]]}
+    run(tmp_path / "varied", validation=excluding, variations=[{"validation": change}])
+    for validation in (excluding, excluding | change):
+        stored, alone = (run(tmp_path / name, validation=validation).summary for name in ("varied", "alone"))
+        assert stored["work"]["computed"] == 0 and stored["evidence"]["pbo"] == alone["evidence"]["pbo"]
+        best = [each["evidence"]["in_sample"]["best_sharpe"] for each in (stored, alone)]
+        assert best[0] == pytest.approx(best[1], rel=1e-6)
+
+
 def test_a_variation_cannot_move_the_holdout(tmp_path):
     with pytest.raises(StudyError, match="holdout_from"):
         run(

@@ -172,6 +172,14 @@ def test_a_plan_that_proves_wrong_stops_under_the_cap(run, monkeypatch):
     assert np.isclose(clock[0], 20 * 9)
 
 
+def test_the_blocks_of_pbo_do_not_move_with_another_instruments_first_bar(run):
+    late, first_test = BARS["S001"][20:], str(BARS["S000"].index[400].date())
+    study = small_study(validation={"train": 205, "test": 100, "first_test": first_test})
+    whole, shorter = ({"S000": BARS["S000"][first:], "S001": late} for first in (0, 1))
+    pbo = run(study, whole).summary["evidence"]["pbo"]
+    assert run(study, shorter, "another").summary["evidence"]["pbo"] == pbo
+
+
 def test_a_variation_that_has_revealed_its_holdout_runs_beside_a_study_that_has_not(run, tmp_path):
     validation = {"holdout_from": BARS["S000"].index[400].date()}
     revealed = small_study(validation=validation | {"test": 50})

@@ -78,7 +78,7 @@ def job_scoring(job: Job) -> Scoring:
 def pbo_periods(group: SelectionGroup) -> list[Span]:
     """All its training sessions in equal periods, for the probability of overfitting."""
     start, end = group.training
-    edges = [round(block * ((end - start) / BLOCKS) + start) for block in range(BLOCKS + 1)]
+    edges = [start + round(block * (end - start) / BLOCKS) for block in range(BLOCKS + 1)]
     return list(pairwise(edges)) if len(set(edges)) > BLOCKS else []
 
 

@@ -232,8 +232,11 @@ def share_sweeps(schedules: Sequence[Schedule]) -> None:
             # A portfolio's members are weighted by their warm-ups, and a delisting depends on the last window.
             warmup = work.group.is_portfolio and job.study.validation.warmup
             last_window = job.study.data.universe and work.group.training[1]
+            # A pass over broken windows sums one run of periods for the probability of overfitting.
+            broken = any(len(split.train) > 1 for split in work.group.splits) and work.key
             # Calendars differ where only some of the variations have revealed their holdout.
-            same = digest(work.group.label, work.group.is_portfolio, warmup, last_window, len(job.calendar))
+            group = work.group.label, work.group.is_portfolio
+            same = digest(group, warmup, last_window, broken, len(job.calendar))
             leader, place = first.setdefault((schedule.cache.scores, same), (schedule, index))
             if leader is not schedule:
                 led = leader.works[place]

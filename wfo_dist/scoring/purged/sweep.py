@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class PurgedSweep(Sweep):
 
     def _score(self, cells: Cells, periods: Sequence[Span]) -> Scores:
         shape, edges = (len(self.splits), len(cells)), np.unique(periods)
+        assert list(pairwise(edges)) == list(periods), "The periods must follow one another."
         found = Scores(
             np.empty(shape), np.empty(shape, bool), np.empty((2, len(periods), len(cells)), np.float32)
         )
