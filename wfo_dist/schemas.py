@@ -35,7 +35,7 @@ class WithoutDoubtful(Performance):
 class TradeStatistics(TypedDict):
     count: int  # The number of holdings, each from an entry to its exit or reversal.
     hit_rate: Figure  # The share of the holdings that made a profit.
-    profit_factor: Figure  # The winners' profits over the losers' losses.
+    profit_factor: Figure  # The winners' profits over the losers' losses, as shares of equity.
     holding_sessions: Figure  # The mean length of a holding, in sessions.
     holding_bars: Figure  # The mean length of a holding, in bars.
     exposure: Figure  # The mean gross exposure, as a share of equity.

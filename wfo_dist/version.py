@@ -79,6 +79,11 @@ MENDS = (
     Mend("a rule of your own that tests types, catches exceptions or edits index fields is swept as it runs"),
     Mend("a rule or an objective of your own that tests with `is` or handles an error is scored as it runs"),
     Mend("the in-sample evidence depends on no variation and no other instrument", moves=("verdict",)),
+    Mend(
+        "the verdict tests the instruments as max_positions and target_volatility had them held",
+        lambda settings, _: any(map(settings["execution"].get, ("max_positions", "target_volatility"))),
+        moves=("verdict",),
+    ),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

@@ -32,6 +32,19 @@ def test_a_study_must_beat_its_benchmark_too_and_stays_the_same_specification(tm
     assert scores["benchmarks"] == approx(scores["sharpe"], abs=0.2)
 
 
+def test_a_benchmark_that_misses_the_holdout_does_not_spend_the_look(tmp_path):
+    held_back = {"holdout_from": BARS.index[-60].date()}
+    tables = study(params={"threshold": 0.1}, evidence={"benchmarks": {"index": "index.csv"}})
+    tables |= {"folder": tmp_path, "validation": tables["validation"] | held_back}
+    prices = (100 * (1 + NOISE).cumprod()).rename("close")
+    prices[:-60].to_csv(tmp_path / "index.csv", index_label="date")
+    with pytest.raises(DataError, match="covers at least 90%"):
+        wfo_dist.holdout(tables, BARS)
+    prices.to_csv(tmp_path / "index.csv", index_label="date")
+    summary = wfo_dist.holdout(tables, BARS).summary
+    assert not summary["holdout"]["repeated"] and summary["evidence"]["tests"]["scores"]["benchmarks"] > 0
+
+
 @pytest.mark.parametrize("dated", ["D", "ME", "MS"])
 def test_factors_in_percent_explain_the_returns_at_any_frequency(dated, tmp_path):
     factors = NOISE.to_frame().join(FACTOR)

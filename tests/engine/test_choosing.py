@@ -88,6 +88,15 @@ def test_a_variation_changes_no_evidence_of_a_study_that_excludes_a_period(tmp_p
         assert best[0] == pytest.approx(best[1], rel=1e-6)
 
 
+def test_a_variation_of_one_symbols_cost_keeps_the_other_terms(tmp_path):
+    terms = {"S000": {"cost_bps": 5, "slippage": 0.001}, "S001": {"cost_bps": 40}}
+    changes = [{"execution": {"instruments": given}} for given in ({"S000": {"cost_bps": 20}}, {})]
+    varied = run(tmp_path, execution={"instruments": terms}, variations=changes).summary["variations"]["runs"]
+    meant = [terms | {"S000": {"cost_bps": 20, "slippage": 0.001}}, {}]
+    alone = [run(tmp_path, execution={"instruments": each}).summary["oos"]["sharpe"] for each in meant]
+    assert [each["oos"]["sharpe"] for each in varied[1:]] == alone
+
+
 def test_a_variation_cannot_move_the_holdout(tmp_path):
     with pytest.raises(StudyError, match="holdout_from"):
         run(

@@ -180,12 +180,12 @@ def test_the_blocks_of_pbo_do_not_move_with_another_instruments_first_bar(run):
     assert run(study, shorter, "another").summary["evidence"]["pbo"] == pbo
 
 
-def test_a_variation_that_has_revealed_its_holdout_runs_beside_a_study_that_has_not(run, tmp_path):
+def test_a_variation_that_has_revealed_its_holdout_is_shown_on_the_dates_of_the_study(run, tmp_path):
     validation = {"holdout_from": BARS["S000"].index[400].date()}
     revealed = small_study(validation=validation | {"test": 50})
-    run(revealed)
+    hidden = run(revealed).summary["oos"]
     wfo_dist.holdout(revealed, BARS, tmp_path / "store", ray="off")
-    alone = run(revealed).summary["oos"]["sharpe"]
     shutil.rmtree(tmp_path / "store" / "cache" / "scores")
     beside = run(small_study(validation=validation) | {"variations": [{"validation": {"test": 50}}]})
-    assert beside.summary["variations"]["runs"][1]["oos"]["sharpe"] == alone
+    shown = [each["oos"] for each in beside.summary["variations"]["runs"]]
+    assert shown[1]["sharpe"] == hidden["sharpe"] and shown[0]["last_session"] == shown[1]["last_session"]

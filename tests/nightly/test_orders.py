@@ -179,3 +179,19 @@ def test_a_night_writes_the_same_orders_and_withholds_the_same(held_long, tmp_pa
     assert rows_of((tmp_path / "out/orders.csv").read_text())[0]["note"] == row["note"]
     coming = json.loads((tmp_path / "out/next.json").read_text())["A"]
     assert [coming[name] for name in ("target", "weight", "stop_loss", "orders")] == [None] * 4
+
+
+def test_the_volume_cap_limits_an_entry_and_leaves_what_is_held():
+    bars = daily_bars(300).assign(volume=np.linspace(2e4, 1e3, 300))
+    execution = {"capital": 1e6, "max_volume_share": 0.1}
+    study = small_study(params={"fast": 3, "slow": 20}, execution=execution)
+    fills = wfo_dist.run(study, bars, ray="off").trades
+    entry = fills[(fills["units"] > 0) & (fills["time"].diff(-1) < pd.Timedelta(days=-7))].iloc[-1]
+    entered = bars.index.get_loc(entry["time"])
+    for end, action in ((entered, "buy"), (entered + 3, None)):
+        result, day = wfo_dist.run(study, bars[:end], ray="off"), bars.index[end - 1].date()
+        equity, shares = 1e6 * result.summary["account"]["equity"], 1e6 * entry["units"]
+        (row,) = wfo_dist.orders(study, equity, data=bars[:end], ray="off", as_of=day).rows
+        assert (row["action"], row["hold"]) == (action, int(shares))
+        (due,) = result.next.values()
+        assert [row["weight"], due["weight"]] == pytest.approx([shares * row["close"] / equity] * 2)

@@ -34,17 +34,19 @@ class Benchmarks(NamedTuple):
         return own - interest, levels[:, 1:] / levels[:, :-1] - 1 - np.outer(self.funded, interest)
 
 
-def load_benchmarks(job: Job) -> Benchmarks | None:
+def load_benchmarks(job: Job, tested: Days | None = None) -> Benchmarks | None:
+    """They must cover the `tested` sessions, which are by default all that are out of sample."""
     if not (named := job.study.evidence.benchmarks):
         return None
-    calendar, levels = job.calendar, []
-    tested, is_fresh = calendar[job.splitter.first_test :], np.ones(len(calendar), bool)
+    calendar, levels, is_fresh = job.calendar, [], np.ones(len(job.calendar), bool)
+    tested = calendar[job.splitter.first_test :] if tested is None else tested
     for name, settings in named.items():
         days, values = _read(name, settings, job.study.data.timezone)
         if np.mean((days[0] <= tested) & (tested <= days[-1])) < _COVERED:
             raise DataError(
                 f"evidence.benchmarks.{name} runs from {days[0]} to {days[-1]}, and the study is tested from "
-                f"{tested[0]} to {tested[-1]}. Give a file that covers at least {_COVERED:.0%} of those sessions."
+                f"{tested[0]} to {tested[-1]}. Give a file that covers at least {_COVERED:.0%} of those sessions, "
+                "or an earlier data.end."
             )
         known = days.searchsorted(calendar, "right")
         is_fresh &= np.diff(known, prepend=0) > 0

@@ -49,7 +49,7 @@ def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> l
 
 def effective_sample(job: Job, outcome: Outcome) -> dict[str, Any]:
     """Holdings of different instruments overlap in time, so `episodes` are the median instrument's."""
-    episodes = [len(account.record.trips) for account in outcome.accounts]
+    episodes = list(map(len, outcome.holdings))
     signals, bars = [], 0.0
     for account in outcome.accounts:
         record, member = account.record, job.members[account.symbol]

@@ -1,7 +1,8 @@
 """An outcome as the verdict tests it, and as the ledger keeps it for later verdicts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from wfo_dist.hashing import digest
 from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger, Shown
 from wfo_dist.results.outcome import Outcome
+from wfo_dist.simulation.shared_record import excess_parts
 
 _COSTS = ("cost_bps", "cost_per_unit", "slippage", "slippage_ticks", "borrow_rate")
 _SAMPLED_INSTRUMENTS = 32
@@ -29,22 +31,10 @@ def series_of(outcome: Outcome, benchmarks: Benchmarks | None = None) -> Series:
         for account in outcome.accounts
         if only_earns_cash(job, account.symbol, account.start, account.held)
     ]
-    groups, shares = outcome.plan.shares(np.arange(len(outcome.accounts)))
-    if job.is_portfolio_strategy:  # Each instrument's own account already has its weight.
-        shares = np.ones(shares.shape)
 
     def instruments() -> Iterator[Traded]:
-        for row, account in enumerate(outcome.accounts):
-            if account.symbol not in cash:
-                counted = outcome.counted[row].astype(float)
-                carried = np.concatenate(([0.0], account.record.exposure[:-1]))
-                own = (
-                    outcome.excess(account, account.record.returns),
-                    outcome.excess(account, account.held),
-                    carried,
-                )
-                returns, holding, position = (outcome.aligned(account, each) * counted for each in own)
-                yield Traded(returns, holding, position, shares[outcome.first :, groups[row]] * counted)
+        each = zip(outcome.accounts, _traded(outcome, range(len(outcome.accounts))), strict=True)
+        return (traded for account, traded in each if account.symbol not in cash)
 
     return Series(
         outcome.sessions,
@@ -71,7 +61,7 @@ def record_look(
     """
     rows = sampled_instruments(len(outcome.accounts))
     series = series or series_of(outcome)
-    timed = [_timed(outcome, row) for row in rows]
+    timed = [evidence.beyond_holding(each.returns, each.holding) for each in _traded(outcome, rows)]
     record_series(ledger, look, outcome.job, series.returns, series.timing.fitted, timed, cell_correlation)
 
 
@@ -122,13 +112,32 @@ def _further_costs(execution: dict[str, Any]) -> dict[str, float]:
     return found
 
 
-def _timed(outcome: Outcome, row: int) -> Floats:
-    account = outcome.accounts[row]
-    own = (
-        outcome.aligned(account, outcome.excess(account, each))
-        for each in (account.record.returns, account.held)
-    )
-    return evidence.beyond_holding(*(each * outcome.counted[row] for each in own))
+def _traded(outcome: Outcome, rows: Container[int]) -> Iterator[Traded]:
+    """Some of the instruments, by the accounts that trade them alone.
+
+    Those know nothing of `max_positions`, so under it each is taken from the shared account instead.
+    """
+    plan, first = outcome.plan, outcome.first
+    groups, shares = plan.shares(np.arange(len(outcome.accounts)))
+    if outcome.job.is_portfolio_strategy:  # Each instrument's own account already has its weight.
+        shares = np.ones(shares.shape)
+    shares = (shares.T * np.array([record.scales for record in outcome.shared]).mean(axis=0))[:, first:]
+    orders = [account.paths[0].orders for account in outcome.accounts]
+    parts = excess_parts(plan, orders, first) if plan.settings.max_positions else repeat(None)
+    for row, (account, part) in enumerate(zip(outcome.accounts, parts, strict=False)):
+        if row not in rows:
+            continue
+        counted, share = outcome.counted[row].astype(float), shares[groups[row]]
+        if part is None:
+            returns = outcome.aligned(account, outcome.excess(account, account.record.returns))
+            position = outcome.aligned(account, np.append(0.0, account.record.exposure[:-1]))
+        else:
+            carried = np.append(0.0, outcome.shared[0].weights(row)[0, :-1])
+            returns, position = (
+                each[first:] / np.where(share > 0, share, np.inf) for each in (part, carried)
+            )
+        holding = outcome.aligned(account, outcome.excess(account, account.held))
+        yield Traded(returns * counted, holding * counted, position * counted, share * counted)
 
 
 def only_earns_cash(job: Job, symbol: str, start: int, held: Floats) -> bool:

@@ -55,6 +55,7 @@ def _holdout(request: Request, start: date, force: bool, verify: bool) -> Result
                 "nothing to look at yet. No look was recorded."
             )
         load_benchmarks(whole)
+        load_benchmarks(whole, held_back)
         ledger.record_frame(hidden.frame)
         look = log.claim(
             identity,

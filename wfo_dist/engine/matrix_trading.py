@@ -64,7 +64,8 @@ def further_stages(entries: int, walk: WalkForward) -> list[Stage]:
 
 
 def _is_light(job: Job) -> bool:
-    return not job.is_portfolio_strategy and len(job.members) > 1
+    """Whether each instrument's timing can be had without the shared account."""
+    return not (job.is_portfolio_strategy or job.study.execution.max_positions) and len(job.members) > 1
 
 
 def _light_stage(job: Job, entries: int) -> Stage:

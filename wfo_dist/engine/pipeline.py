@@ -168,27 +168,35 @@ def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> 
         runner = BudgetedRunner(executor, meter, work.seconds)
         outcome = walks[0].run(runner)
         entries = {"specification": identities[0], "cells": work.estimate.cells, "folds": plan["folds"]}
-        runs = []
-        for number, variant in enumerate(varied, 1):
+        runs, last_session = [], min(each.calendar[-1] for each in (job, *varied))
+        for number in range(1, len(walks)):
             walks[number].schedule.survey(_QUICK_PROBE_SECONDS)  # To find what was just stored.
             changes, ran = job.study.variations[number - 1], walks[number].run(runner)
             record_look(ledger, identities[number], ran)
-            runs.append(describe_variant(changes, variant, ran, identities[number]))
+            _record_outcome(ledger, identities[number], ran, None)
+            runs.append(describe_variant(changes, ran, identities[number], last_session))
         assessed = assess(
             job, outcome, runner, ledger, identities[0], noise, benchmarks, request.may_use_second_core
         )
         workers = runner.workers
 
-    runs.insert(0, describe_variant({}, job, outcome, identities[0]))
     if varied:
+        runs.insert(0, describe_variant({}, outcome, identities[0], last_session))
         entries["variations"] = summarise_variants(runs)
     summary = build_summary(job, outcome, ledger, entries | assessed)
-    for run in plain(runs):
-        judged = {name: run["oos"][name] for name in ("sharpe", "sessions", "last_session")}
-        verdict = summary["verdict"] if run["specification"] == identities[0] else None
-        ledger.record_outcome(run["specification"], judged | {"verdict": verdict})
+    _record_outcome(ledger, identities[0], outcome, summary["verdict"])
     summary["work"] = planned.work_done(meter, workers, is_new_store)
     return summary, outcome
+
+
+def _record_outcome(ledger: Ledger, specification: str, outcome: Outcome, verdict: str | None) -> None:
+    figures = outcome.performance(outcome.returns)
+    judged = {
+        "sharpe": figures["sharpe"],
+        "sessions": figures["sessions"],
+        "last_session": outcome.sessions[-1],
+    }
+    ledger.record_outcome(specification, plain(judged | {"verdict": verdict}))
 
 
 def rehearse(like: Study | None = None) -> None:

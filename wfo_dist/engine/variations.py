@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from wfo_dist.errors import StudyError, suggestion
-from wfo_dist.job import Job
 from wfo_dist.results.figures import performance
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.study.study import Study
@@ -30,7 +31,7 @@ def varied_studies(study: Study) -> list[Study]:
             "strategy" in changes and "params" in changes
         ):  # What was written for the other strategy does not apply.
             base = study.model_copy(update={"params": {}}).without(["search.where", "model"])
-        variant = base.changed({**changes, "name": name, "variations": ()}, place)
+        variant = base.changed({**_with_other_terms(study, changes), "name": name, "variations": ()}, place)
         if variant.validation.holdout_from != study.validation.holdout_from:
             raise StudyError(
                 f"{place} changes validation.holdout_from, which all variations share. Remove it."
@@ -40,20 +41,36 @@ def varied_studies(study: Study) -> list[Study]:
 
 
 def describe_variant(
-    changes: dict[str, Any], job: Job, outcome: Outcome, specification: str
+    changes: dict[str, Any], outcome: Outcome, specification: str, last_session: np.datetime64
 ) -> dict[str, Any]:
-    period = {"first_session": outcome.sessions[0], "last_session": outcome.sessions[-1]}
+    """Up to the `last_session` that all have, since each reveals its holdout by a look of its own."""
+    shown = slice(outcome.sessions.searchsorted(last_session, "right"))
+    sessions = outcome.sessions[shown]
+    period = {"first_session": sessions[0], "last_session": sessions[-1]}
     return {
         "name": _name(changes),
         "changes": dict(_flattened(changes)),
         "specification": specification,
-        "oos": period | performance(job, outcome.sessions, outcome.returns),
+        "oos": period | performance(outcome.job, sessions, outcome.returns[shown]),
     }
 
 
 def summarise_variants(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """`runs` are in the order written, the study itself first, so that none stands out for being best."""
     return {"share_positive": sum(run["oos"]["sharpe"] > 0 for run in runs) / len(runs), "runs": runs}
+
+
+def _with_other_terms(study: Study, changes: dict[str, Any]) -> dict[str, Any]:
+    """To change one term of one symbol keeps the rest of `execution.instruments`. An empty table removes them."""
+    execution = changes.get("execution")
+    if not (
+        isinstance(execution, dict) and isinstance(given := execution.get("instruments"), dict) and given
+    ):
+        return changes
+    terms = {name: own.model_dump(exclude_unset=True) for name, own in study.execution.instruments.items()}
+    for name, own in given.items():
+        terms[name] = terms.get(name, {}) | own if own and isinstance(own, dict) else own
+    return changes | {"execution": execution | {"instruments": terms}}
 
 
 def _name(changes: dict[str, Any]) -> str:

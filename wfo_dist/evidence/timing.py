@@ -15,7 +15,7 @@ _POSITIONS_TRIED = 256
 class Traded(NamedTuple):
     """One instrument, by session. Returns are over the risk-free rate, and 0 where it takes no part."""
 
-    returns: Floats  # Of an account that trades it alone
+    returns: Floats  # Of an account that trades it alone, or its part of the shared one over its share
     holding: Floats  # Of one that holds it
     position: Floats  # Carried into the session, in any unit
     share: Floats  # Of the account that all the instruments share

@@ -148,8 +148,9 @@ def _rows(leg: Coming, surplus: float, funds: Funds) -> Iterator[_Row]:
     at_market = [order for order in leg.orders if order.type == "market"]
     position = {"close": leg.close, "flat_at_close": leg.flat_at_close}
     position |= {"held": held, "hold": hold} if funds.equity else {}
-    row = position | {"weight": leg.units * (leg.close or 0.0), **_levels(leg, leg.exits, leg.units)}
-    if change := hold - held if funds.equity else leg.units - leg.held:
+    units = leg.capped(leg.units, funds.equity)
+    row = position | {"weight": units * (leg.close or 0.0), **_levels(leg, leg.exits, leg.units)}
+    if change := hold - held if funds.equity else units - leg.capped(leg.held):
         row |= _trade(change, funds) | {
             "type": "market",
             "purpose": at_market[-1].purpose if at_market else "difference",
@@ -165,7 +166,7 @@ def _resting(leg: Coming, order: Order, hold: float, funds: Funds) -> _Row:
     units = order.units + leg.units * (order.purpose == "add")
     after, buys = _quantity(leg, units, funds), units > leg.units
     return {
-        "weight": units * order.price,
+        "weight": leg.capped(units, funds.equity) * order.price,
         **_trade(after - hold if funds.equity else units - leg.units, funds),
         "action": "buy" if buys else "sell",
         "type": order.type,
@@ -180,7 +181,7 @@ def _quantity(leg: Coming, units: float, funds: Funds) -> float:
     """Rounded towards zero, as in the account."""
     if not (units and funds.equity):
         return 0.0
-    lot, wanted = funds.lot or leg.lot, min(abs(units) * funds.equity, leg.most_units) / leg.multiplier
+    lot, wanted = funds.lot or leg.lot, abs(leg.capped(units, funds.equity)) * funds.equity / leg.multiplier
     return _tidy(math.copysign(math.floor(wanted / lot * (1 + 1e-12)) * lot, units))
 
 

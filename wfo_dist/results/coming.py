@@ -1,5 +1,6 @@
 """What the account will do on the coming bar, for each unit of its equity. Prices are those that are traded."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -80,6 +81,7 @@ class Coming(NamedTuple):
     close: float | None = None
     held: float = 0.0  # Units
     most_units: float = np.inf  # Whatever the equity
+    equity: float = 1.0  # The simulation's, in money
     orders: Sequence[Order] = ()
     stop_loss: float | None = None
     take_profit: float | None = None
@@ -94,6 +96,11 @@ class Coming(NamedTuple):
             if order.type == "market":
                 units = units * (order.purpose == "add") + order.units
         return units
+
+    def capped(self, units: float, equity: float | None = None) -> float:
+        """Within `max_volume_share`. That acts at an order, so what is simply kept may exceed today's cap."""
+        most = max(self.most_units, abs(self.held) * self.equity) if units == self.held else self.most_units
+        return math.copysign(min(abs(units), most / (equity or self.equity)), units)
 
     @property
     def exits(self) -> dict[str, Any]:
@@ -227,7 +234,7 @@ class _Sizer:
         units: Floats,
         equity: float,
     ) -> None:
-        self.settings, self._own, self._costs = job.study.execution, own, costs
+        self.settings, self.equity, self._own, self._costs = job.study.execution, equity, own, costs
         self._least = costs[:, MIN_FEE] / equity if equity > 0 else units * 0
         self._share, self._scale, self.held = share, scale, units / equity if equity > 0 else units * 0
 
@@ -288,6 +295,7 @@ def _legs(
             close=float(own.closes[leg] * to_traded),
             held=float(held[leg] / to_traded),
             most_units=float(own.most_units[leg] * (sizer.settings.capital or 1)),
+            equity=sizer.equity * (sizer.settings.capital or 1),
             orders=[_as_traded(order, to_traded) for order in (*orders, *given)],
             stop_loss=_times(stop, to_traded),
             take_profit=_times(profit, to_traded),

@@ -12,10 +12,7 @@ _FEWEST_EXITS, _HISTOGRAM_BINS = 10, 30
 
 def resampled_drawdown(outcome: Outcome) -> dict[str, Any] | None:
     study = outcome.job.study
-    ends = [
-        each.record.trips[:, 1].astype(np.int64) + each.origin - outcome.first for each in outcome.accounts
-    ]
-    sessions = np.concatenate(ends)
+    sessions = np.vstack(outcome.holdings)[:, 1].astype(np.int64) - outcome.first
     exits = np.flatnonzero(np.bincount(sessions[sessions >= 0]))
     if len(exits) < _FEWEST_EXITS:
         return None

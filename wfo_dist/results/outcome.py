@@ -11,7 +11,7 @@ from wfo_dist.arrays import Bools, Days, Floats, Ints, Span, Times
 from wfo_dist.job import Job
 from wfo_dist.results.coming import Coming, LastBar, coming_by_symbol
 from wfo_dist.results.figures import performance
-from wfo_dist.results.round_trips import OrderBars
+from wfo_dist.results.round_trips import OrderBars, holdings, round_trips
 from wfo_dist.scoring.round_trips import RoundTrips
 from wfo_dist.scoring.scoresheet import figures
 from wfo_dist.scoring.sweep import job_scoring
@@ -136,6 +136,27 @@ class Outcome:
         """Each instrument's part of the account's."""
         profits = np.mean([[part.profit for part in record.parts] for record in self.shared], axis=0)
         return dict(zip(self.plan.symbols, profits.tolist(), strict=True))
+
+    @cached_property
+    def round_trips(self) -> list[list[Floats]]:
+        """By account and path."""
+        ends = [len(self.job.calendar) if shared.ruin is None else shared.ruin + 1 for shared in self.shared]
+        return [
+            [
+                round_trips(shared.parts[place], followed.orders, followed.bars, end)
+                for shared, followed, end in zip(self.shared, account.paths, ends, strict=True)
+            ]
+            for place, account in enumerate(self.accounts)
+        ]
+
+    @cached_property
+    def holdings(self) -> list[Floats]:
+        """By account, those of the first path."""
+        shared, members = self.shared[0], self.job.members
+        return [
+            holdings(trips[0], part, shared.equity, members[symbol].own[-1])
+            for symbol, trips, part in zip(self.plan.symbols, self.round_trips, shared.parts, strict=True)
+        ]
 
     @cached_property
     def coming(self) -> dict[str, list[Coming]]:

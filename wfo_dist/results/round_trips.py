@@ -17,6 +17,7 @@ from wfo_dist.simulation.shared_record import InstrumentPart, funding_after, las
 ENTRY, EXIT, TRIP_LEG, LARGEST, BARS_HELD, PROFIT, BEST, WORST = range(8)
 # Columns of `OrderBars.prices`. The LATER extremes are of the bars up to the next one with an order.
 _BAR, _GAPS, _BEFORE, _OPEN, _HIGH, _LOW, _CLOSE, _LATER_HIGH, _LATER_LOW = range(9)
+_NEVER = np.datetime64("9999-12-31")
 
 
 class OrderBars(NamedTuple):
@@ -58,6 +59,25 @@ def round_trips(part: InstrumentPart, own: InstrumentOrders, bars: OrderBars, se
         entry, last, leg = trips[:, [ENTRY, EXIT, TRIP_LEG]].T.astype(int)
         trips[:, PROFIT] -= totals[leg, last] - totals[leg, entry]
     return trips
+
+
+def holdings(trips: Floats, part: InstrumentPart, equity: Floats, last_session: int) -> Floats:
+    """Of an instrument's `round_trips`: the first and last session, the bars, and the profit over the equity before.
+
+    Legs that are held together make one holding. One that is still open lasts to the `last_session`.
+    """
+    entry, last = trips[:, [ENTRY, EXIT]].T.astype(int)
+    opened, closed = part.fills[entry, BAR], np.where(last < 0, last_session, part.fills[last, BAR])
+    stakes = np.append(1.0, equity)[opened.astype(int)]
+    found = np.column_stack([opened, closed, trips[:, BARS_HELD], trips[:, PROFIT] / stakes])
+    if not trips[:, TRIP_LEG].any():
+        return found
+    order = np.argsort(part.times[entry], kind="stable")
+    begins, ends = part.times[entry][order], np.where(last < 0, _NEVER, part.times[last])[order]
+    is_new = (begins[1:] > begins[:-1]) & (begins[1:] >= np.maximum.accumulate(ends)[:-1])
+    firsts, found = np.flatnonzero(np.append(True, is_new)), found[order]
+    longest, profits = np.maximum.reduceat(found[:, 1:3], firsts), np.add.reduceat(found[:, 3], firsts)
+    return np.column_stack([found[firsts, 0], longest, profits])
 
 
 @kernel

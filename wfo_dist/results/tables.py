@@ -127,11 +127,10 @@ def trades_table(job: Job, outcome: Outcome) -> pa.Table:
 def round_trips_table(job: Job, outcome: Outcome) -> pa.Table:
     """A row for each holding, or each leg's. With the interest, their profits add up to the account's."""
     paths, found, entries, exits, times = len(outcome.shared), [], [], [], []
-    for place, account in enumerate(outcome.accounts):
-        for shared, followed in zip(outcome.shared, account.paths, strict=True):
-            part, end = shared.parts[place], len(job.calendar) if shared.ruin is None else shared.ruin + 1
-            found.append(round_trips.round_trips(part, followed.orders, followed.bars, end))
-            rows = found[-1][:, [round_trips.ENTRY, round_trips.EXIT]].astype(int)
+    for place, by_path in enumerate(outcome.round_trips):
+        for shared, own in zip(outcome.shared, by_path, strict=True):
+            part, rows = shared.parts[place], own[:, [round_trips.ENTRY, round_trips.EXIT]].astype(int)
+            found.append(own)
             entries.append(part.fills[rows[:, 0], record.PRICE])
             exits.append(part.fills.take(rows[:, 1], axis=0))
             times.append(part.times[rows])
@@ -227,12 +226,15 @@ def _next_of_leg(coming: Coming) -> dict[str, Any]:
     """The levels are those of the position that is left once the market orders have filled."""
     close = coming.close or 0.0
     orders = [
-        {"weight": order.units * (close if order.price is None else order.price), **order._asdict()}
+        {
+            "weight": coming.capped(order.units) * (close if order.price is None else order.price),
+            **order._asdict(),
+        }
         for order in coming.orders
     ]
     return {
         "target": coming.target,
-        "weight": coming.units * close,
+        "weight": coming.capped(coming.units) * close,
         **coming.exits,
         "orders": [{name: value for name, value in order.items() if name != "units"} for order in orders],
     }

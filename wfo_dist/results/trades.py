@@ -11,6 +11,7 @@ from wfo_dist.errors import some
 from wfo_dist.job import Job
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.simulation.order_book import order_book
+from wfo_dist.simulation.record import BAR, LEG, PRICE, UNITS
 from wfo_dist.simulation.shared_account import run_shared
 from wfo_dist.study.execution import NEVER
 
@@ -104,20 +105,17 @@ def _too_dear(outcome: Outcome) -> list[str]:
 
 def trade_statistics(job: Job, outcome: Outcome) -> dict[str, Any]:
     """Overall, and by fold. A holding belongs to the fold in which it was opened."""
-    own_trips = [
-        account.record.trips + account.origin * np.array([1, 1, 0, 0]) for account in outcome.accounts
-    ]
-    trips = np.vstack(own_trips)
+    trips, paid_bps = np.vstack(outcome.holdings), _mean_cost_bps(job, outcome)
     series = np.array([outcome.exposures[1], outcome.turnover, outcome.returns - outcome.rates])
 
     def between(start: int, end: int) -> dict[str, Any]:
         span = slice(max(start - outcome.first, 0), end - outcome.first)
-        return _statistics(job, _opened(trips, start, end), *series[:, span].mean(axis=1))
+        return _statistics(job, paid_bps, _opened(trips, start, end), *series[:, span].mean(axis=1))
 
     if job.splitter.paths:  # A path strings several splits together.
         by_fold = {}
     elif not job.splitter.is_sequential:
-        by_fold = _by_own_fold(job, outcome, own_trips)
+        by_fold = _by_own_fold(job, outcome, paid_bps)
     else:
         folds = (choice.split for choices in outcome.selection.choices.values() for choice in choices)
         tested = {fold.number: fold.testing for fold in folds if not fold.is_pending}
@@ -126,10 +124,10 @@ def trade_statistics(job: Job, outcome: Outcome) -> dict[str, Any]:
     return {**between(0, len(job.calendar)), "by_fold": rows}
 
 
-def _by_own_fold(job: Job, outcome: Outcome, trips: list[Floats]) -> dict[int, dict[str, Any]]:
+def _by_own_fold(job: Job, outcome: Outcome, paid_bps: float) -> dict[int, dict[str, Any]]:
     """Where instruments have folds of their own, the rates are those of the mean instrument under test."""
     opened, sums = defaultdict(list), np.zeros((len(job.splitter.splits), 4))
-    for account, counted, own in zip(outcome.accounts, outcome.counted, trips, strict=True):
+    for account, counted, own in zip(outcome.accounts, outcome.counted, outcome.holdings, strict=True):
         record, choices = account.record, outcome.selection.choices.get(account.symbol, ())
         series = (record.invested, record.turnover, outcome.excess(account, record.returns))
         rows = np.array([outcome.aligned(account, each) for each in series]) * counted
@@ -141,14 +139,34 @@ def _by_own_fold(job: Job, outcome: Outcome, trips: list[Floats]) -> dict[int, d
             sums[fold.number, :3] += rows[:, start : until - outcome.first].sum(axis=1)
             sums[fold.number, 3] += counted[start : fold.testing[1] - outcome.first].sum()
     means = sums[:, :3] / np.maximum(sums[:, 3:], 1)
-    return {number: _statistics(job, np.vstack(own), *means[number]) for number, own in opened.items()}
+    return {
+        number: _statistics(job, paid_bps, np.vstack(own), *means[number]) for number, own in opened.items()
+    }
+
+
+def _mean_cost_bps(job: Job, outcome: Outcome) -> float:
+    """Symbols may have their own, which count by the value traded."""
+    execution, shared, rates, traded = job.study.execution, outcome.shared[0], [], []
+    if all(terms.cost_bps is None for terms in execution.instruments.values()):
+        return execution.cost_bps
+    before = np.append(1.0, shared.equity)
+    for symbol, part in zip(outcome.plan.symbols, shared.parts, strict=True):
+        for leg, name in enumerate(job.members[symbol].entry.legs or (symbol,)):
+            fills = part.fills[(part.fills[:, LEG] == leg) & (part.fills[:, UNITS] != 0)]
+            rates.append(execution.for_symbol(name).cost_bps)
+            traded.append(
+                np.sum(np.abs(fills[:, UNITS] * fills[:, PRICE]) / before[fills[:, BAR].astype(int)])
+            )
+    return float(np.average(rates, weights=traded)) if any(traded) else execution.cost_bps
 
 
 def _opened(trips: Floats, start: int, end: int) -> Floats:
     return trips[(trips[:, 0] >= start) & (trips[:, 0] < end)]
 
 
-def _statistics(job: Job, trips: Floats, invested: float, traded: float, excess: float) -> dict[str, Any]:
+def _statistics(
+    job: Job, paid_bps: float, trips: Floats, invested: float, traded: float, excess: float
+) -> dict[str, Any]:
     """The last three are means over sessions."""
     first, last, bars, profit = trips.T
     has_values = job.study.data.adjustment != "difference"  # Back-adjusted prices give no value traded.
@@ -162,7 +180,5 @@ def _statistics(job: Job, trips: Floats, invested: float, traded: float, excess:
         "exposure": invested,
         "turnover": traded * job.sessions_per_year,
         # To first order, a further basis point costs that share of the value traded.
-        "break_even_cost_bps": job.study.execution.cost_bps + 1e4 * excess / traded
-        if traded and has_values
-        else None,
+        "break_even_cost_bps": paid_bps + 1e4 * excess / traded if traded and has_values else None,
     }

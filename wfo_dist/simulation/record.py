@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
-from wfo_dist.jit import inline, kernel
+from wfo_dist.jit import kernel
 from wfo_dist.simulation.account import RUINS, AccountBuffers, account_buffers, run_accounts
-from wfo_dist.simulation.fills import CARRY, LOG_COLUMNS, ROLL
+from wfo_dist.simulation.fills import CARRY, LOG_COLUMNS
 from wfo_dist.simulation.market import Market
 from wfo_dist.simulation.orders import MOST_ORDERS_A_BAR
 from wfo_dist.simulation.resting import one_cell
@@ -27,7 +27,6 @@ class Record:
     invested: Floats  # The same, long plus short
     turnover: Floats  # Value traded, as a share of equity
     fills: Floats  # Rows of LOG_COLUMNS
-    trips: Floats  # For each holding: its first and last session, its bars, and its profit over equity
     position: Floats  # Units of each leg at the end
     equity: float  # At the end. After a ruin it is zero, or the debt
     ruin: int | None  # The session
@@ -47,7 +46,7 @@ def follow(
 
     by_bar = returns[0] if market.dense else buffers.by_bar
     ruin = int(market.session[np.argmin(by_bar)]) if tally[0, 0, RUINS] else None
-    shares, trips, position, equity = _review(fills, market.mark, by_bar, market.session, market.last_bar)
+    shares, position, equity = _review(fills, market.mark, by_bar, market.last_bar)
     traded = 1 - np.sum(fills[:, UNITS] * fills[:, PRICE] + fills[:, COST]) + position @ market.close[:, -1]
     final = min(float(traded), 0.0) if ruin is not None else float(equity[-1])
     # One last row for interest, borrowing and a delisting, so that the rows add up to the equity.
@@ -56,7 +55,7 @@ def follow(
             [fills, [bars - 1, 0, 0.0, market.close[0, -1], traded - final, CARRY, position[0]]]
         )
     exposure, invested, turnover = shares
-    return Record(returns[0], exposure, invested, turnover, fills, trips, position, final, ruin)
+    return Record(returns[0], exposure, invested, turnover, fills, position, final, ruin)
 
 
 def follow_returns(
@@ -80,68 +79,21 @@ def _run(
 
 
 @kernel
-def _review(fills: Floats, mark: Floats, by_bar: Floats, session: Ints, last_bar: Ints) -> tuple[Floats, ...]:
-    """Exposure and turnover by session, holdings, the last position, and equity by bar.
-
-    A reversal starts a new holding.
-    """
+def _review(fills: Floats, mark: Floats, by_bar: Floats, last_bar: Ints) -> tuple[Floats, ...]:
+    """Exposure and turnover by session, the last position, and equity by bar."""
     legs, equity, growth = len(mark), np.empty(len(by_bar)), 1.0
     for bar in range(len(by_bar)):
         growth *= 1 + by_bar[bar] if by_bar[bar] > -1 else 1.0
         equity[bar] = growth
-    shares, trips = np.zeros((3, len(last_bar))), np.zeros((len(fills) + 1, 4))
-    position, count, row = np.zeros(legs), 0, 0
-    opened, stake, flow = -1, 1.0, 0.0
+    shares, position, row = np.zeros((3, len(last_bar))), np.zeros(legs), 0
     for day in range(len(last_bar)):
         while row < len(fills) and fills[row, BAR] <= last_bar[day]:
-            bar, leg = int(fills[row, BAR]), int(fills[row, LEG])
-            before = equity[bar - 1] if bar else 1.0
-            units, paid = fills[row, UNITS], fills[row, UNITS] * fills[row, PRICE] + fills[row, COST]
-            shares[2, day] += abs(units * fills[row, PRICE]) / before
-            if opened < 0:
-                opened, stake, flow = bar, before, 0.0
-            reversed_first_leg = leg == 0 and position[0] * fills[row, POSITION] < 0
-            closing = -position[0] / units if reversed_first_leg else 1.0
-            flow -= paid * closing
-            position[leg] = fills[row, POSITION]
-            others = 0.0
-            if reversed_first_leg:
-                others = _value(position[1:], mark[1:], bar - 1)
-            rolling = row + 1 < len(fills) and fills[row, REASON] == fills[row + 1, REASON] == ROLL
-            if reversed_first_leg or not (_held(position) or rolling):
-                _note_trip(trips[count], session[opened], day, bar - opened, (flow + others) / stake)
-                count, opened = count + 1, -1
-            if reversed_first_leg:
-                opened, stake, flow = bar, before, -paid * (1 - closing) - others
+            bar = int(fills[row, BAR])
+            shares[2, day] += abs(fills[row, UNITS] * fills[row, PRICE]) / (equity[bar - 1] if bar else 1.0)
+            position[int(fills[row, LEG])] = fills[row, POSITION]
             row += 1
         for leg in range(legs):
             share = position[leg] * mark[leg, last_bar[day]] / equity[last_bar[day]]
             shares[0, day] += share
             shares[1, day] += abs(share)
-    if opened >= 0:
-        profit = flow + _value(position, mark, -1)
-        _note_trip(trips[count], session[opened], session[-1], len(session) - 1 - opened, profit / stake)
-        count += 1
-    return shares, trips[:count].copy(), position, equity
-
-
-@inline
-def _note_trip(trip: Floats, first: int, last: int, bars: int, profit: float) -> None:
-    trip[0], trip[1], trip[2], trip[3] = first, last, bars, profit  # A slice would take a second to compile.
-
-
-# Loops, because a kernel that uses NumPy's reductions makes numba import SciPy whenever it is loaded.
-@inline
-def _value(position: Floats, mark: Floats, bar: int) -> float:
-    total = 0.0
-    for leg in range(len(position)):
-        total += position[leg] * mark[leg, bar]
-    return total
-
-
-@inline
-def _held(position: Floats) -> bool:
-    held = False
-    for units in position:
-        held |= units != 0
-    return held
+    return shares, position, equity

@@ -1,6 +1,6 @@
 """The one real account of several instruments, with every fill on record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from wfo_dist.simulation.market import BORROW
 from wfo_dist.simulation.order_book import InstrumentOrders, Payments, order_book
 from wfo_dist.simulation.record import BAR, COST, LEG, POSITION, REASON, UNITS
 from wfo_dist.simulation.record import PRICE as PAID
-from wfo_dist.simulation.shared_account import run_shared
+from wfo_dist.simulation.shared_account import parts_of, run_shared
 from wfo_dist.simulation.shares import AccountPlan
 
 _NONE = np.empty(0)
@@ -65,6 +65,7 @@ class SharedRecord:
         int
     ] = ()  # By instrument: under `max_positions`, the number of what is held at the end
     next_scale: float | None = None  # Under `target_volatility`, for the coming session
+    scales: Floats | float = 1.0  # By session: what it multiplied the shares of a rule's instruments by
 
     @cached_property
     def equity(self) -> Floats:
@@ -108,6 +109,13 @@ def shared_returns(
     return run_shared(plan, book, members=members, start=start, is_real=True).returns[0]
 
 
+def excess_parts(plan: AccountPlan, instruments: Sequence[InstrumentOrders], start: int) -> Iterator[Floats]:
+    """Each instrument's part of the account's excess returns. Each is overwritten by the next."""
+    book = order_book(list(instruments))
+    done = run_shared(plan, book, start=start, is_real=True, with_parts=True)
+    return (parts[0] for parts, _ in parts_of(book, done))
+
+
 def trade_together(plan: AccountPlan, instruments: Sequence[InstrumentOrders], start: int) -> SharedRecord:
     """Trade one cell's orders, listed with their times, from equity 1 at session `start`. A ruin is final."""
     book = order_book(list(instruments))
@@ -124,7 +132,8 @@ def trade_together(plan: AccountPlan, instruments: Sequence[InstrumentOrders], s
         filled.append(Filled(fills, own.times[rows], int(done.too_dear[place]), quoted))
     record = record_of(plan, instruments, filled, done.returns[0], float(done.interest[0]), done.limited)
     next_scale = float(done.scales[0, -1]) if done.scales.size else None
-    return replace(record, holdings=done.holdings[:, 0].tolist(), next_scale=next_scale)
+    scales = done.scales[0, : len(record.returns)] if done.scales.size else 1.0
+    return replace(record, holdings=done.holdings[:, 0].tolist(), next_scale=next_scale, scales=scales)
 
 
 def record_of(
