@@ -84,6 +84,10 @@ MENDS = (
         lambda settings, _: any(map(settings["execution"].get, ("max_positions", "target_volatility"))),
         moves=("verdict",),
     ),
+    Mend(
+        "a symbol that stops trading keeps the bars of its last resampled period",
+        lambda settings, instruments: settings["data"]["resample"] and instruments > 1,
+    ),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

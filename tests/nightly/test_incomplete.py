@@ -79,6 +79,13 @@ def test_a_portfolio_does_not_choose_on_a_cut_line(tmp_path, sessions, expected)
     assert without_target(desk) == expected
 
 
+def test_a_cut_line_costs_every_target_where_all_are_sized_together(tmp_path):
+    desk = started(tmp_path, execution={"target_volatility": 0.1})
+    path = desk.deliver(501).bars / "S001.csv"
+    path.write_bytes(path.read_bytes()[:-30])
+    assert without_target(desk) == EVERYONE
+
+
 def test_one_file_that_moves_the_folds_costs_every_target(tmp_path):
     desk = Desk(tmp_path, market(3, 540))
     desk.frames |= {symbol: desk.frames[symbol][40:] for symbol in EVERYONE[1:]}

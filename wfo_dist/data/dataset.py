@@ -18,6 +18,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.data.joining import joined, own_columns, refuse_unlike_periods, split_legs
 from wfo_dist.data.reading.names import ROLL_LIKE, plain
 from wfo_dist.data.records import BarRecord, BarsLost, session_hashes, shared_sessions
+from wfo_dist.data.resampling import delisted_with_its_period, without_open_periods
 from wfo_dist.data.sessions import size_name
 from wfo_dist.data.suspects import Suspect, date_text, of_kind, suspects_in
 from wfo_dist.errors import DataError, some, suggestion
@@ -166,6 +167,8 @@ def assemble(
         raise DataError(
             f"The data has no symbol {symbol!r}. {suggestion(symbol, [*ingested.symbols, *settings.legs])}"
         )
+    if settings.resample:
+        ingested = replace(ingested, records=without_open_periods(ingested.records, store))
     instruments = {name: its for name, its in instruments.items() if all(s in ingested.records for s in its)}
     whole = joined(instruments, ingested.records, settings, store, verify)
     seen = {symbol: record.through(last_day) for symbol, record in ingested.records.items()}
@@ -181,6 +184,8 @@ def assemble(
     for name, symbols in sorted(instruments.items()):
         record = seen[name] if whole[name] is ingested.records.get(name) else whole[name].through(last_day)
         membership = None if universe is None else _membership(universe, symbols, last)
+        if membership and settings.resample:
+            membership = delisted_with_its_period(membership, record.size, settings)
         if len(record.sessions) and membership and not membership.spans:
             outsiders.append(name)
         elif len(record.sessions):

@@ -48,4 +48,5 @@ def prepare(
         bars, found = without_bad_prices(bars, found, real_days(symbol, settings))
     events += waits + rescaled + oddities(bars, settings)
     bars = resampled(bars, settings, rows.table.source)
-    return replace(bars, events=events + as_events(found, checked, bars)) if len(bars.time) else None
+    events += [*bars.events, *as_events(found, checked, bars)]
+    return replace(bars, events=events) if len(bars.time) else None

@@ -1,31 +1,73 @@
-"""Coarser bars, each within one session (or week, or month), and none before it has closed."""
+"""Coarser bars, each within one session (or week, or month), and none before it has closed.
 
+A symbol's last period may be open because it is under way or because the symbol has stopped trading. Only the other
+symbols can tell which, so it is stored with an event, and `without_open_periods` decides.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 
 from wfo_dist.arrays import ONE_MONTH, Floats, Ints
-from wfo_dist.data.bars import ROLL_GAP, SymbolBars, runs
+from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, runs
 from wfo_dist.data.calendar import next_trading_day
 from wfo_dist.data.clocks import DAY, SECOND, weekday
+from wfo_dist.data.dated import Membership
 from wfo_dist.data.dating import MONTH
 from wfo_dist.data.reading.names import quoted_role
+from wfo_dist.data.records import BarRecord, save
 from wfo_dist.data.sessions import size_name, strictly_increasing
+from wfo_dist.data.suspects import of_kind
 from wfo_dist.errors import DataError
+from wfo_dist.store import Store
 from wfo_dist.study.data import DataSettings, Weekday, seconds_in
 
 
 def resampled(bars: SymbolBars, settings: DataSettings, source: str) -> SymbolBars:
+    """The result has no events but its own."""
     size = MONTH if settings.resample == "1mo" else seconds_in(settings.resample or "0s") * SECOND
     if size in (0, bars.size) or not len(bars.time):
-        return bars
+        return replace(bars, events=[])
     if size < bars.size or (size < DAY and size % (bars.size or DAY)) or bars.size > DAY:
         raise DataError(
             f"{source}: its {size_name(bars.size or DAY)} bars do not add up to bars of {settings.resample}. "
             "Change resample, or use finer data."
         )
     return _within_sessions(bars, size) if size < DAY else _across_sessions(bars, size, settings)
+
+
+def without_open_periods(records: Mapping[str, BarRecord], store: Store) -> dict[str, BarRecord]:
+    """Drop each last bar whose period is open, unless another symbol has finished that session.
+
+    If it is the latest that any has finished, the symbol's file may only be late, so it is marked `unfinished`.
+    """
+    still_open = {symbol for symbol, own in records.items() if len(of_kind(own.events, "open_period"))}
+    finished = (
+        own.sessions[: -1 if name in still_open or own.unfinished else None] for name, own in records.items()
+    )
+    latest, found = max((own[-1] for own in finished if len(own)), default=-np.inf), dict(records)
+    for symbol in still_open:
+        if (record := records[symbol]).sessions[-1] <= latest:
+            found[symbol] = replace(record, unfinished=bool(record.sessions[-1] == latest))
+        elif (rows := record.rows_in(len(record.sessions)) - 1) == 0:
+            del found[symbol]
+        elif record.size >= DAY:
+            found[symbol] = record.through(record.sessions[-2])
+        else:
+            closed = save(record.load(store, symbol).take(np.arange(rows)), record.origin, store, record)
+            found[symbol] = replace(closed, events=record.events)
+    return found
+
+
+def delisted_with_its_period(membership: Membership, size: int, settings: DataSettings) -> Membership:
+    """A week or a month is dated by its last day, so a delisting before that would leave its whole bar out."""
+    if membership.delisting_return is None or not membership.spans:
+        return membership
+    *earlier, (start, end) = membership.spans
+    (last_day,) = _last_days(np.array([end]).view(np.int64), size, settings).view("M8[D]")
+    return replace(membership, spans=(*earlier, (start, last_day)))
 
 
 def _within_sessions(bars: SymbolBars, size: int) -> SymbolBars:
@@ -41,8 +83,6 @@ def _within_sessions(bars: SymbolBars, size: int) -> SymbolBars:
     last_in_session = np.zeros(len(clock), bool)
     last_in_session[bars.ends - 1] = True
     lasts = np.flatnonzero(last_in_session | (np.diff(period_end, append=0) != 0))
-    if bars.unfinished and begins[-1] + bars.size < period_end[-1]:
-        lasts = lasts[:-1]
     # A session's last period is cut short where trading stopped.
     stopped = begins[lasts] + bars.size
     stopped += (origin[lasts] - stopped) % step
@@ -51,20 +91,15 @@ def _within_sessions(bars: SymbolBars, size: int) -> SymbolBars:
     time = np.add(merged.time, closed - clock[lasts])
     time = strictly_increasing(time)
     utc = None if bars.utc is None else time if bars.utc is bars.time else closed
-    return replace(merged, time=time, utc=utc, size=size, end_stamped=True)
+    is_open = bars.unfinished and begins[-1] + bars.size < period_end[-1]
+    events = [Events.one(bars.sessions[-1], "open_period")] if is_open else []
+    return replace(merged, time=time, utc=utc, size=size, end_stamped=True, events=events)
 
 
 def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> SymbolBars:
-    days = bars.sessions
-    if size == DAY:
-        labels = days
-    elif size == MONTH:
-        labels = (days.view("M8[D]").astype("M8[M]") + ONE_MONTH).astype("M8[D]").view(np.int64) - 1
-    else:
-        labels = days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
+    days, labels = bars.sessions, _last_days(bars.sessions, size, settings)
     sessions, stops = runs(labels)
-    if bars.unfinished or (labels[-1] > days[-1] and next_trading_day(settings.calendar, days) <= labels[-1]):
-        sessions, stops = sessions[:-1], stops[:-1]
+    has_days_left = labels[-1] > days[-1] and next_trading_day(settings.calendar, days) <= labels[-1]
     merged = _merged(bars, bars.ends[stops - 1] - 1)
     ends = np.arange(1, len(sessions) + 1)
     return replace(
@@ -75,14 +110,22 @@ def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> Sym
         ends=ends,
         size=size,
         unfinished=False,
+        events=[Events.one(labels[-1], "open_period")] if bars.unfinished or has_days_left else [],
     )
+
+
+def _last_days(days: Ints, size: int, settings: DataSettings) -> Ints:
+    """Of the period that each day lies in."""
+    if size <= DAY:
+        return days
+    if size == MONTH:
+        return (days.view("M8[D]").astype("M8[M]") + ONE_MONTH).astype("M8[D]").view(np.int64) - 1
+    return days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
 
 
 def _merged(bars: SymbolBars, lasts: Ints) -> SymbolBars:
     """One bar for each stretch that ends at one of these."""
     merged = bars.take(lasts)
-    if not len(lasts):
-        return merged
     firsts = np.concatenate(([0], lasts[:-1] + 1))
     columns = {
         name: _combined(quoted_role(name) or name, values[: lasts[-1] + 1], firsts)

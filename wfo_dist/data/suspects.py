@@ -54,7 +54,7 @@ _REFUSED = {
 }
 # Stored events hold these numbers, so a change needs a new version of the records.
 _UNLISTED = ("low", "first_open", "no_open", "copied_open", "rescaled", "adjusted")
-KINDS = {kind: n for n, kind in enumerate((*_UNLISTED, *_TOGETHER, *_ONCE, *_EACH, *_REFUSED))}
+KINDS = {kind: n for n, kind in enumerate((*_UNLISTED, *_TOGETHER, *_ONCE, *_EACH, *_REFUSED, "open_period"))}
 
 
 @dataclass(frozen=True)

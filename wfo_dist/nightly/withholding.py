@@ -22,7 +22,7 @@ REASONS = {
     "Download it again, or accept it with `wfo run`",
     "side": "an outside series, the universe or the events have lost dates that they had, as if half written. "
     "Restore the file, or accept it with `wfo run`",
-    "portfolio": "they share their choice with an instrument whose data is incomplete or gone. "
+    "portfolio": "they depend on an instrument whose data is incomplete or gone. "
     "Restore it, or accept a loss with `wfo run`",
     "calendar": "another symbol's faulty dates decide where their folds fall. "
     "Correct its file, or accept a loss with `wfo run`",
@@ -50,7 +50,10 @@ def withheld(job: Job, run: Run, as_of: date | None) -> dict[str, dict[str, str]
             found[symbol] = "shortened"
         elif sides.intersection((EVERY_SYMBOL, symbol, *entry.legs)):
             found[symbol] = "side"
-    if shared := _shared_reason(job, run, set(found.values())):
+    # A session that stopped early some days ago was a halt, and no bar of it is still to come.
+    halted = {symbol for symbol, member in job.members.items() if member.own[-1] < len(job.calendar) - 1}
+    reasons = {reason for symbol, reason in found.items() if reason != "unfinished" or symbol not in halted}
+    if shared := _shared_reason(job, run, reasons):
         found = dict.fromkeys(job.members, shared) | found
     return {symbol: {"reason": reason} for symbol, reason in found.items()}
 
@@ -75,7 +78,9 @@ def _shared_reason(job: Job, run: Run, reasons: set[str]) -> str | None:
         lost or "side" in reasons or (reasons and trained_on_today)
     ):
         return "portfolio"
-    return None
+    execution = job.study.execution
+    is_joint = job.is_portfolio_strategy or execution.max_positions or execution.target_volatility
+    return "portfolio" if is_joint and (lost or reasons) else None
 
 
 def _series_ends_open(job: Job) -> bool:

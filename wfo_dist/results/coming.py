@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from wfo_dist.job import Job
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.simulation import fills
 from wfo_dist.simulation.costs import AT_CLOSE
-from wfo_dist.simulation.market import FEE_RATE, MAKER_RATE, MIN_FEE, roll_factors, tradable
+from wfo_dist.simulation.market import FEE_RATE, MAKER_RATE, MIN_FEE, UNIT_FEE, roll_factors, tradable
 from wfo_dist.simulation.order_book import InstrumentOrders
 from wfo_dist.simulation.schedule import NEW_MEMBER, NEW_PERIOD, period_starts
 from wfo_dist.simulation.shared_record import SharedRecord
@@ -176,11 +176,8 @@ def coming_by_symbol(
     }
     if shared.ruin is not None:
         return found
-    counts = np.array([job.members[symbol].live[-1] for symbol in plan.symbols])
-    plan = replace(
-        plan, calendar=job.panel.days[: len(plan.calendar) + 1], counted=np.c_[plan.counted, counts]
-    )
-    group, shares = plan.shares(np.arange(len(counts)))
+    plan = plan.with_coming(job.panel.days, [job.members[symbol].live[-1] for symbol in plan.symbols])
+    group, shares = plan.shares(np.arange(len(plan.symbols)))
     numbers = shared.holdings or [0] * len(last_bars)
     holdings = [own.holdings[number] for own, number in zip(last_bars, numbers, strict=True)]
     placed = _placed(plan.settings.max_positions, last_bars, holdings)
@@ -235,6 +232,8 @@ class _Sizer:
         equity: float,
     ) -> None:
         self.settings, self.equity, self._own, self._costs = job.study.execution, equity, own, costs
+        self.bands_changes = job.is_portfolio_strategy  # A rule's new target trades whatever the band.
+        self.fills_at_close = self.settings.fill == "next_close"
         self._least = costs[:, MIN_FEE] / equity if equity > 0 else units * 0
         self._share, self._scale, self.held = share, scale, units / equity if equity > 0 else units * 0
 
@@ -246,13 +245,13 @@ class _Sizer:
         return np.divide(wanted, prices, out=wanted, where=(wanted != 0) & (self.settings.sizing != "atr"))
 
     def units(self, per_equity: Floats, prices: Floats, replaced: Floats, is_maker: bool = False) -> Floats:
-        """With its share of the account, and after the spread and the fee on the value traded."""
+        """With its share of the account, and after the spread and the commission."""
         if self._scale is not None and (gross := np.abs(per_equity * prices).sum()):
             per_equity = per_equity * min(self._scale, self.settings.max_leverage / gross)
         wanted = per_equity * self._share
         ways, half = np.sign(wanted - replaced), self._own.half_spreads
         rates = np.maximum(self._costs[:, MAKER_RATE if is_maker else FEE_RATE], 0)
-        fees = rates * np.abs(prices + ways * half)
+        fees = rates * np.abs(prices + ways * half) + self._costs[:, UNIT_FEE]
         is_least = (fees * np.abs(wanted - replaced) < self._least) & (ways != 0)
         costs = (np.where(is_least, 0, fees) + half) * ways
         return wanted * (1 + costs @ replaced - self._least @ is_least) / (1 + costs @ wanted)
@@ -278,30 +277,39 @@ def _legs(
         wanted = sizer.units(sizer.per_equity(targets, own.closes), own.closes, held)
     for leg, to_traded in enumerate(own.to_traded.tolist()):
         orders, after = [], float(wanted[leg])
-        if own.changes[leg] and (after or held[leg]):
+        is_outside = abs(after - held[leg]) > max(sizer.settings.band, 1e-12) * abs(after)
+        if own.changes[leg] and (is_outside if sizer.bands_changes else after or held[leg]):
             purpose = "exit" if not after else "entry" if not held[leg] else "target"
             purpose = "reversal" if after * held[leg] < 0 else purpose
             levels = _levels(own, np.sign(after), own.closes[leg]) if purpose in ("entry", "reversal") else ()
             orders = [Order(purpose, "market", None, after, *levels)]
-        elif (
-            resizes
-            and not at_market
-            and abs(after - held[leg]) > max(sizer.settings.band, 1e-12) * abs(after)
-        ):
+        elif resizes and not at_market and is_outside:
             orders = [Order("resize", "market", None, after)]
         stop, profit, bars_left = _levels_of(own, holding)
+        orders += given
+        if sizer.fills_at_close:
+            orders = [_at_the_close(order, stop, profit) for order in orders]
         yield idle[leg]._replace(
             target=float(targets[leg]),
             close=float(own.closes[leg] * to_traded),
             held=float(held[leg] / to_traded),
-            most_units=float(own.most_units[leg] * (sizer.settings.capital or 1)),
+            most_units=float(own.most_units[leg] / to_traded * (sizer.settings.capital or 1)),
             equity=sizer.equity * (sizer.settings.capital or 1),
-            orders=[_as_traded(order, to_traded) for order in (*orders, *given)],
+            orders=[_as_traded(order, to_traded) for order in orders],
             stop_loss=_times(stop, to_traded),
             take_profit=_times(profit, to_traded),
             exit_after_bars=bars_left,
             flat_at_close=bool(own.params[fills.FLAT_AT_CLOSE]),
         )
+
+
+def _at_the_close(order: Order, stop: float | None, profit: float | None) -> Order:
+    """A market order fills as the coming bar ends. Until then the old levels work, and its own bars start later."""
+    if order.type != "market":
+        return order
+    if order.purpose == "exit":
+        return order._replace(stop_loss=stop, take_profit=profit)
+    return order._replace(exit_after_bars=order.exit_after_bars and order.exit_after_bars + 1)
 
 
 def _given(sizer: _Sizer, own: LastBar, holding: Holding) -> Iterator[Order]:

@@ -47,6 +47,11 @@ class AccountPlan:
             flags[1:][(self.counted[:, 1:] > self.counted[:, :-1]).any(axis=0)] |= NEW_MEMBER
         return flags
 
+    def with_coming(self, days: Days, counts: Sequence[bool]) -> "AccountPlan":
+        """One session longer, taken from the `days`, on which these instruments count."""
+        counted = np.column_stack([self.counted, np.array(counts, bool)])
+        return replace(self, calendar=days[: len(self.calendar) + 1], counted=counted)
+
     def holding_all(self) -> "AccountPlan":
         """For buy and hold, which has a place for every instrument."""
         return replace(self, settings=self.settings.model_copy(update={"max_positions": None}), divisor=1)

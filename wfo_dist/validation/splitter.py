@@ -110,8 +110,13 @@ class Splitter(ABC):
         own, live = self.own_splits(symbol), self.panel.members[symbol].live
         if not self.is_portfolio:
             return own
-        first = int(np.argmax(live))
-        return [split for split in own if live[first] and (first < split.test[-1][1] or split.is_pending)]
+        if not live[first := int(np.argmax(live))]:
+            return []
+        if not self.paths and not (
+            own and own[-1].is_pending
+        ):  # The last test runs on into the coming session.
+            first = min(first, len(self.panel.calendar) - 1)
+        return [split for split in own if first < split.test[-1][1] or split.is_pending]
 
     @cached_property
     def groups(self) -> list[SelectionGroup]:

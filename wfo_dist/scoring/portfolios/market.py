@@ -166,7 +166,7 @@ class LoadedMarket(Timeline):
     @cached_property
     def _resizes(self) -> Bools:
         plan = self.job.account_plan([], np.empty((0, self.end), bool))
-        return self.starts(np.append(plan.resizes & NEW_PERIOD != 0, False))
+        return self.starts(plan.with_coming(self.panel.days, []).resizes & NEW_PERIOD != 0)
 
     def _column(self, has_bar: Bools, name: str) -> Floats:
         """Without rolls the account has the same closes, which saves loading every instrument again."""
