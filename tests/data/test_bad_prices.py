@@ -358,3 +358,12 @@ def test_a_model_does_not_learn_fractions_of_a_back_adjusted_price(tmp_path):
     study = small_study(strategy={"use": last_change}, data={"adjustment": "difference"}, execution=execution)
     with pytest.raises(StudyError, match="default label"):
         wfo_dist.run(study | {"params": {}}, {"X": BARS}, tmp_path, ray="off")
+
+
+def test_whole_units_are_refused_where_a_split_has_changed_the_share():
+    before = np.arange(len(BARS)) < 200
+    raw = BARS.assign(
+        **{name: BARS[name] * np.where(before, 4, 1) for name in ("open", "high", "low", "close")}
+    )
+    with pytest.raises(StudyError, match="4 times its traded price, so whole_units"):
+        backtest(raw.assign(adj_close=BARS.close), execution={"whole_units": True, "capital": 1e4})

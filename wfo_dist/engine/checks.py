@@ -181,6 +181,11 @@ def _check_price_level(loaded: LoadedStudy, entry: InstrumentEntry, stops: Seque
                 f"{cause}, so a point of its price is not one that was traded, and {name} would charge the "
                 "wrong amount. Give that cost in cost_bps."
             )
+        if entry.rescaled and execution.whole_units:
+            raise StudyError(
+                f"{cause}, so whole_units would round to shares that were never traded. Remove it, since "
+                "`wfo orders` rounds anyway, or give a data.start after its splits."
+            )
 
 
 def caveats(study: Study, panel: Panel) -> Iterator[str]:
