@@ -84,6 +84,7 @@ MENDS = (
         lambda settings, _: any(map(settings["execution"].get, ("max_positions", "target_volatility"))),
         moves=("verdict",),
     ),
+    Mend("symbols that a universe, events or weights leave out count as hindsight", moves=("verdict",)),
     Mend(
         "a symbol that stops trading keeps the bars of its last resampled period",
         lambda settings, instruments: settings["data"]["resample"] and instruments > 1,

@@ -146,3 +146,27 @@ def test_a_rule_is_known_by_its_returns_but_not_by_its_parameters_names():
         for rule in (unrelated, edited_and_renamed)
     ]
     assert picks == [0, 1]
+
+
+@pytest.mark.parametrize("way", ["universe", "weights", "events"])
+def test_symbols_that_are_picked_in_another_way_than_by_name_are_hindsight_too(way, tmp_path):
+    bars, file = hinted_market(4, sessions=500), tmp_path / "listed.csv"
+
+    def picks(symbols, store="store", **tables):
+        if way == "weights":
+            tables["execution"] = {"weights": {symbol: int(symbol in symbols) for symbol in bars}}
+        elif way == "universe":
+            file.write_text("symbol,start\n" + "".join(f"{symbol},2000-01-03\n" for symbol in symbols))
+            tables["data"] = {"universe": str(file)}
+        else:
+            file.write_text("symbol,date\n" + "".join(f"{symbol},2000-06-01\n" for symbol in symbols))
+        settings = study(**tables)
+        if way == "events":
+            settings["validation"] = {"scheme": "events", "events": str(file), "train": 20}
+        found = wfo_dist.run(settings, bars, tmp_path / store).summary["evidence"]["tests"]["picks"]
+        return [(each["kept"], each["count"]) for each in found]
+
+    assert picks(bars) == [] and picks(["S0", "S1"]) == [(2, 4)] and picks(bars) == []
+    # A narrow study that came first is not charged, and neither is a later edit of it.
+    assert picks(["S0", "S1"], "other") == picks(bars, "other") == picks(["S0", "S1"], "other") == []
+    assert picks(["S0", "S1"], "other", selection={"pick": "best"}) == []

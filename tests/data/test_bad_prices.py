@@ -360,10 +360,11 @@ def test_a_model_does_not_learn_fractions_of_a_back_adjusted_price(tmp_path):
         wfo_dist.run(study | {"params": {}}, {"X": BARS}, tmp_path, ray="off")
 
 
-def test_whole_units_are_refused_where_a_split_has_changed_the_share():
+def test_whole_units_are_refused_where_a_split_has_changed_the_share(backtest):
     before = np.arange(len(BARS)) < 200
     raw = BARS.assign(
         **{name: BARS[name] * np.where(before, 4, 1) for name in ("open", "high", "low", "close")}
     )
+    split = np.where(np.arange(len(BARS)) == 200, 4.0, 1.0)
     with pytest.raises(StudyError, match="4 times its traded price, so whole_units"):
-        backtest(raw.assign(adj_close=BARS.close), execution={"whole_units": True, "capital": 1e4})
+        backtest(raw.assign(split=split), execution={"whole_units": True, "capital": 1e4}, prices="raw")

@@ -15,10 +15,14 @@ def always_long(bars):
     return bars.close > 0
 
 
-def run(bars, **data):
+def study(**data):
     tables = {"strategy": {"use": always_long}, "execution": {"cost_bps": 0}, "evidence": {"noise_paths": 0}}
     folds = {"validation": {"train": 3, "test": 50}, "selection": {"objective": "total_return"}}
-    return wfo_dist.run(tables | folds | {"data": data}, bars, ray="off")
+    return tables | folds | {"data": data}
+
+
+def run(bars, **data):
+    return wfo_dist.run(study(**data), bars, ray="off")
 
 
 def fallen(bars, at):
@@ -41,7 +45,13 @@ def test_its_last_fall_counts_before_it_resumes(make, resample, halt):
         for end in ("2015-03-06", "2015-03-13", "2015-03-27")
     )
     assert that_day.oos["2015-03-06"] == later.oos["2015-03-06"] == resumed.oos["2015-03-06"] < -0.1
-    assert that_day.next["B"]["target"] is None and later.next["B"]["target"] is not None
+    assert (that_day.next["B"]["target"] is None) == (make is intraday_bars)
+    assert later.next["B"]["target"] is not None
+
+
+def test_a_night_lists_it_as_late():
+    bars = {"A": daily_bars(70, 1, start="2015-01-05"), "B": daily_bars(69, 2, start="2015-01-05")}
+    assert wfo_dist.revalidate(study(resample="1w"), bars, ray="off").document["late"] == ["B"]
 
 
 @pytest.mark.parametrize("resample", ["1w", "1mo"])
@@ -52,3 +62,12 @@ def test_its_delisting_is_paid_on_its_last_close(resample, tmp_path):
     fills = run(bars, resample=resample, universe=str(tmp_path / "universe.csv")).trades
     (price,) = fills["price"][fills["reason"] == "delisting"]
     assert price == pytest.approx(0.9 * bars["B"]["close"].iloc[-1])
+
+
+def test_prices_from_after_a_delisting_are_never_paid_on(tmp_path):
+    bars = {"A": daily_bars(300, 1, start="2015-01-05"), "B": daily_bars(300, 2, start="2015-01-05")}
+    bars["B"] = fallen(bars["B"], "2015-10-07")
+    (tmp_path / "universe.csv").write_text("symbol,start,end,delisting_return\nA,,,\nB,,2015-10-06,-0.3\n")
+    fills = run(bars, resample="1w", universe=str(tmp_path / "universe.csv")).trades
+    (price,) = fills["price"][fills["reason"] == "delisting"]
+    assert price == pytest.approx(0.7 * bars["B"]["close"]["2015-10-02"])

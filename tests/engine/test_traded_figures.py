@@ -88,3 +88,38 @@ def test_the_cost_that_breaks_even_is_the_same_wherever_the_cost_is_given():
         for execution in ({"cost_bps": 50}, by_symbol)
     )
     assert one["break_even_cost_bps"] == pytest.approx(other["break_even_cost_bps"])
+
+
+def test_each_fold_breaks_even_at_the_costs_that_it_paid():
+    bars = {"S000": BARS["S000"], "S001": BARS["S001"][300:]}
+    plain, dear = (
+        wfo_dist.run(small_study(execution={"instruments": terms}), bars, ray="off").summary["trades"]
+        for terms in ({}, {"S001": {"cost_bps": 200}})
+    )
+    assert dear["by_fold"][0] == plain["by_fold"][0] and dear["by_fold"][-1] != plain["by_fold"][-1]
+
+
+def test_a_holding_that_is_ruined_has_no_sharpe_ratio():
+    crashed = BARS["S000"].mul(np.where(np.arange(700) < 600, 1, 0.6), axis=0)
+    study = small_study(execution={"size": 3, "resize": "1w"}, data={"bad_prices": "accept"})
+    summary = wfo_dist.run(study, {"S000": crashed}, ray="off").summary
+    assert summary["buy_and_hold"]["total_return"] == -1
+    assert summary["evidence"]["instruments"][0]["buy_and_hold_sharpe"] is None
+
+
+@pytest.mark.parametrize("name", ["places", "target volatility"])
+def test_a_matrix_trades_the_same_account(name):
+    found = wfo_dist.matrix(ACCOUNTS[name], BARS, train=[200], test=[100], ray="off")
+    validation = ACCOUNTS[name]["validation"] | {"first_test": found.summary["first_session"]}
+    result = wfo_dist.run(ACCOUNTS[name] | {"validation": validation}, BARS, ray="off")
+    np.testing.assert_allclose(found.returns[200, 100], result.oos, atol=1e-14)
+    assert result.summary["evidence"]["tests"]["looks"] == 1
+
+
+def test_a_backtest_of_a_portfolio_allows_for_a_warm_up_that_ends_with_the_data():
+    study = small_study(strategy={"use": "rotation"}) | {"params": {"lookback": 20, "count": 1}}
+    earlier = {symbol: BARS[symbol] for symbol in ("S000", "S001")}
+    with_new, without = (
+        wfo_dist.backtest(study, {}, bars) for bars in (earlier | {"S002": BARS["S002"][-30:]}, earlier)
+    )
+    assert with_new.oos.equals(without.oos)

@@ -70,6 +70,12 @@ CASES = {
         {},
         2,
     ),
+    "a falling cap within a band": (
+        always_long,
+        {symbol: own.assign(volume=np.linspace(2e5, 1e3, 130)) for symbol, own in BARS.items()},
+        {"band": 0.3, "capital": CAPITAL, "max_volume_share": 0.04},
+        2,
+    ),
     "a fee for each share": (for_a_week, BARS, {"cost_per_unit": 1}, 2),
 }
 
@@ -96,8 +102,14 @@ def test_an_entry_at_the_close_counts_its_bars_from_there():
     assert fills["time"].iloc[1] == BARS["A"][DAY:].index[row["exit_after_bars"] - 1]
 
 
-def test_a_stop_works_until_an_exit_at_the_close():
-    (entry,), fills = replay(for_a_week, {"A": BARS["A"]}, fill="next_close", stop_loss=0.3)
-    (row,), _ = replay(for_a_week, {"A": BARS["A"]}, fills["time"].iloc[1], fill="next_close", stop_loss=0.3)
-    assert entry["purpose"] == "entry" and row["purpose"] == "exit"
+@strategy(warmup=1)
+def then_short(bars):
+    return (bars.session >= np.datetime64("2020-05-29")) - 2.0 * (bars.session >= np.datetime64("2020-06-05"))
+
+
+@pytest.mark.parametrize(("rule", "purpose"), [(for_a_week, "exit"), (then_short, "reversal")])
+def test_a_stop_works_until_an_order_at_the_close(rule, purpose):
+    (entry,), fills = replay(rule, {"A": BARS["A"]}, fill="next_close", stop_loss=0.3)
+    (row,), _ = replay(rule, {"A": BARS["A"]}, fills["time"].iloc[1], fill="next_close", stop_loss=0.3)
+    assert entry["purpose"] == "entry" and row["purpose"] == purpose
     assert row["stop_loss"] == pytest.approx(0.7 * fills["price"].iloc[0])

@@ -141,6 +141,8 @@ def test_a_model_ranks_instruments_and_reports_its_rank_correlation(estimator, p
     first = result.summary["forecasts"]["by_fold"][0]
     assert first == {"fold": 0, "rank_correlation": pytest.approx(np.mean(each)), "bars": 100}
     assert result.summary["oos"]["sharpe"] > 5
+    # The hint is as good out of sample as on the withheld end of the training.
+    assert result.summary["evidence"]["walk_forward_efficiency"] == pytest.approx(1, abs=0.3)
 
 
 def test_a_model_that_learns_its_window_by_heart_scores_no_better_for_it():

@@ -57,7 +57,7 @@ def test_sessions_that_only_one_has_are_compounded_and_not_dropped():
     daily, weekly = (wfo_dist.backtest(study, data={"A": bars}) for bars in (BARS, BARS[4::5]))
     compared = wfo_dist.compare(daily, weekly)
     np.testing.assert_allclose(*compared.returns.iloc[1:].to_numpy().T, atol=1e-12)
-    assert compared.runs.sharpe.iloc[0] == pytest.approx(sharpe(compared.returns.iloc[:, 0], year=52))
+    assert compared.runs.sharpe.iloc[0] == pytest.approx(sharpe(compared.returns.iloc[:, 0], year=365.25 / 7))
     assert list(compared.runs.kind) == ["In-sample"] * 2
 
 

@@ -35,7 +35,7 @@ def assess(
             series = series_of(outcome, benchmarks)
             cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
             record_look(ledger, specification, outcome, cell_correlation, series)
-            verdict, reasons, evidence = judge(job, series, ledger.standing(specification))
+            verdict, reasons, evidence = judge(job, series, ledger.standing(specification, job.held_symbols))
             evidence |= describe(series, job.study) | searched
             evidence["effective_sample"] |= effective_sample(job, outcome)
             evidence["instruments"] = by_instrument(job, outcome, excess, evidence["block_length"])

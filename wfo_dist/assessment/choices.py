@@ -13,6 +13,7 @@ from wfo_dist.arrays import Floats
 from wfo_dist.evidence import walk_forward_efficiency
 from wfo_dist.job import Job
 from wfo_dist.results.outcome import Outcome
+from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.study.axes import Axis, Interval, is_numeric
 from wfo_dist.study.selection import break_even
 from wfo_dist.validation.split import Choice, length
@@ -25,22 +26,26 @@ def efficiency(job: Job, outcome: Outcome) -> dict[str, Any]:
     if job.splitter.held_out:  # Such schemes compare training and testing themselves.
         return {"walk_forward_efficiency": math.nan, "growth_by_fold": []}
     if job.study.selection.scope == "portfolio":
-        return efficiency_of(job, growth_rows(_choosers(job, outcome)[0], outcome.first, outcome.returns))
+        return efficiency_of(
+            job, growth_rows(job, _choosers(job, outcome)[0], outcome.first, outcome.returns)
+        )
     choices = outcome.selection.choices
     own = (
-        growth_rows(choices.get(each.symbol, []), each.origin, each.record.returns)
+        growth_rows(job, choices.get(each.symbol, []), each.origin, each.record.returns)
         for each in outcome.accounts
     )
     return efficiency_of(job, np.vstack([*own]))
 
 
-def growth_rows(choices: Sequence[Choice], origin: int, returns: Floats) -> Floats:
+def growth_rows(job: Job, choices: Sequence[Choice], origin: int, returns: Floats) -> Floats:
     """A row for each fold that an account traded. Its returns start at session `origin`."""
     growth, rows = np.concatenate(([1.0], 1 + returns)).cumprod().item, []
+    fit = job.strategy.declared.fit
     for choice in filter(lambda choice: -1 < choice.train_return < math.inf, _traded(choices)):
         fold = choice.split
         start, end = max(fold.testing[0] - origin, 0), max(fold.testing[1] - origin, 0)
-        share = (end - start) / length(fold.train)
+        trained = fit.scored(length(fold.train)) if isinstance(fit, Learner) else length(fold.train)
+        share = (end - start) / trained
         rows.append((choice.train_return, share, growth(start), growth(end), fold.number, end - start))
     return np.array(rows).reshape(-1, 6)
 

@@ -27,6 +27,7 @@ def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> l
         for rows in (excess, holding)
     )
     sharpes[[account.record.ruin is not None for account in outcome.accounts]] = np.nan
+    held[[account.held.min(initial=0) <= -1 for account in outcome.accounts]] = np.nan
     tested = np.isfinite(sharpes) & (sessions >= FEWEST_SESSIONS)
     p_values = np.full(len(sharpes), np.nan)
     if tested.any():

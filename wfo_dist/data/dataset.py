@@ -77,6 +77,11 @@ class InstrumentEntry:
         """Whether more bars are still to come in the last session."""
         return self.record.unfinished
 
+    @property
+    def stops_early(self) -> bool:
+        """Whether its bars end partway through its last resampled period."""
+        return bool(self.record.sessions[-1] in of_kind(self.record.events, "open_period")[:, 0])
+
     def fingerprint(self, through: np.datetime64 | None = None) -> str:
         """Identifies everything in the bars up to that session. Later bars do not change it."""
         count = len(self.sessions) if through is None else int(self.sessions.searchsorted(through, "right"))
@@ -184,8 +189,8 @@ def assemble(
     for name, symbols in sorted(instruments.items()):
         record = seen[name] if whole[name] is ingested.records.get(name) else whole[name].through(last_day)
         membership = None if universe is None else _membership(universe, symbols, last)
-        if membership and settings.resample:
-            membership = delisted_with_its_period(membership, record.size, settings)
+        if membership and settings.resample and len(record.sessions):
+            membership = delisted_with_its_period(membership, name, record, store)
         if len(record.sessions) and membership and not membership.spans:
             outsiders.append(name)
         elif len(record.sessions):

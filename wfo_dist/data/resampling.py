@@ -41,16 +41,19 @@ def resampled(bars: SymbolBars, settings: DataSettings, source: str) -> SymbolBa
 def without_open_periods(records: Mapping[str, BarRecord], store: Store) -> dict[str, BarRecord]:
     """Drop each last bar whose period is open, unless another symbol has finished that session.
 
-    If it is the latest that any has finished, the symbol's file may only be late, so it is marked `unfinished`.
+    A day that stops early stays `unfinished` until a later one begins, as it would without resampling.
     """
     still_open = {symbol for symbol, own in records.items() if len(of_kind(own.events, "open_period"))}
     finished = (
         own.sessions[: -1 if name in still_open or own.unfinished else None] for name, own in records.items()
     )
     latest, found = max((own[-1] for own in finished if len(own)), default=-np.inf), dict(records)
+    begun = max((own.sessions[-1] for own in records.values()), default=None)
     for symbol in still_open:
         if (record := records[symbol]).sessions[-1] <= latest:
-            found[symbol] = replace(record, unfinished=bool(record.sessions[-1] == latest))
+            found[symbol] = replace(
+                record, unfinished=bool(record.size <= DAY and record.sessions[-1] == begun)
+            )
         elif (rows := record.rows_in(len(record.sessions)) - 1) == 0:
             del found[symbol]
         elif record.size >= DAY:
@@ -61,13 +64,19 @@ def without_open_periods(records: Mapping[str, BarRecord], store: Store) -> dict
     return found
 
 
-def delisted_with_its_period(membership: Membership, size: int, settings: DataSettings) -> Membership:
-    """A week or a month is dated by its last day, so a delisting before that would leave its whole bar out."""
-    if membership.delisting_return is None or not membership.spans:
+def delisted_with_its_period(
+    membership: Membership, symbol: str, record: BarRecord, store: Store
+) -> Membership:
+    """A week or a month is dated by its last day, so a delisting before that would leave its whole bar out.
+
+    That is still right if the bar has prices from after the delisting.
+    """
+    if membership.delisting_return is None or not membership.spans or record.size <= DAY:
         return membership
     *earlier, (start, end) = membership.spans
-    (last_day,) = _last_days(np.array([end]).view(np.int64), size, settings).view("M8[D]")
-    return replace(membership, spans=(*earlier, (start, last_day)))
+    bars = record.load(store, symbol)
+    ended = bars.sessions[bars.time // DAY <= end.astype(np.int64)].view("M8[D]")
+    return replace(membership, spans=(*earlier, (start, np.append(ended, end).max())))
 
 
 def _within_sessions(bars: SymbolBars, size: int) -> SymbolBars:
@@ -97,7 +106,13 @@ def _within_sessions(bars: SymbolBars, size: int) -> SymbolBars:
 
 
 def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> SymbolBars:
-    days, labels = bars.sessions, _last_days(bars.sessions, size, settings)
+    days = bars.sessions
+    if size == DAY:
+        labels = days
+    elif size == MONTH:
+        labels = (days.view("M8[D]").astype("M8[M]") + ONE_MONTH).astype("M8[D]").view(np.int64) - 1
+    else:
+        labels = days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
     sessions, stops = runs(labels)
     has_days_left = labels[-1] > days[-1] and next_trading_day(settings.calendar, days) <= labels[-1]
     merged = _merged(bars, bars.ends[stops - 1] - 1)
@@ -112,15 +127,6 @@ def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> Sym
         unfinished=False,
         events=[Events.one(labels[-1], "open_period")] if bars.unfinished or has_days_left else [],
     )
-
-
-def _last_days(days: Ints, size: int, settings: DataSettings) -> Ints:
-    """Of the period that each day lies in."""
-    if size <= DAY:
-        return days
-    if size == MONTH:
-        return (days.view("M8[D]").astype("M8[M]") + ONE_MONTH).astype("M8[D]").view(np.int64) - 1
-    return days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
 
 
 def _merged(bars: SymbolBars, lasts: Ints) -> SymbolBars:

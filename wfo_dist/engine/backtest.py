@@ -59,7 +59,8 @@ def backtest_outcome(job: Job) -> Outcome:
         from wfo_dist.engine.portfolio_trading import trade_portfolio
 
         whole = Choice(Split(0, ((0, end),), ((first, end),)), cell[0])
-        _, accounts, traded, _ = trade_portfolio(job, [[whole]], first)
+        starts, accounts, traded, _ = trade_portfolio(job, [[whole]], first)
+        plan = shared_plan(job, starts)  # With any instrument that joins on the coming session
     for member in () if traded else live:
         loaded = LoadedInstrument(job, member, end)
         loaded.check_causality(cell, (0, end))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
+from wfo_dist.data.adjustments import TRADED_CLOSE
 from wfo_dist.data.dataset import InstrumentEntry
 from wfo_dist.errors import StudyError, suggestion
 from wfo_dist.job import LoadedStudy
@@ -181,7 +182,7 @@ def _check_price_level(loaded: LoadedStudy, entry: InstrumentEntry, stops: Seque
                 f"{cause}, so a point of its price is not one that was traded, and {name} would charge the "
                 "wrong amount. Give that cost in cost_bps."
             )
-        if entry.rescaled and execution.whole_units:
+        if entry.rescaled and execution.whole_units and TRADED_CLOSE in entry.record.names:
             raise StudyError(
                 f"{cause}, so whole_units would round to shares that were never traded. Remove it, since "
                 "`wfo orders` rounds anyway, or give a data.start after its splits."

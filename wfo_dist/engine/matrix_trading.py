@@ -60,12 +60,13 @@ def further_stages(entries: int, walk: WalkForward) -> list[Stage]:
         return [_light_stage(walk.job, entries)]
     stage = walk.trading_stage()
     # Recording an entry in the ledger takes about as long as its instruments' accounts do.
-    return [replace(stage, unit_seconds=[stage.seconds + sum(own_seconds(walk.job))])] * (entries - 1)
+    each = (stage.seconds + sum(own_seconds(walk.job))) / len(stage.units)
+    return [replace(stage, unit_seconds=[each] * len(stage.units))] * (entries - 1)
 
 
 def _is_light(job: Job) -> bool:
     """Whether each instrument's timing can be had without the shared account."""
-    return not (job.is_portfolio_strategy or job.study.execution.max_positions) and len(job.members) > 1
+    return not job.sizes_together and len(job.members) > 1
 
 
 def _light_stage(job: Job, entries: int) -> Stage:
@@ -128,7 +129,7 @@ def _trade_lightly(
         )
         record_series(ledger, identity, walk.job, returns, timing, timed)
         if splitter.is_portfolio:
-            growth = judging.growth_rows(shared_choices[place], first, returns)
+            growth = judging.growth_rows(job, shared_choices[place], first, returns)
         else:
             growth = np.vstack([rows for each in parts for rows in each.growth])
         yield returns, judging.efficiency_of(job, growth)["walk_forward_efficiency"]
@@ -160,7 +161,7 @@ def _add_instrument(
             is_cash, timed_of = only_earns_cash(job, member.symbol, start, joined.held), _timing(joined)
         record, orders = joined.follow(wanted_targets(loaded, followed[place], start, known=known)[0])
         parts[place].orders.append(orders)
-        parts[place].growth.append(judging.growth_rows(followed[place], member.origin, record.returns))
+        parts[place].growth.append(judging.growth_rows(job, followed[place], member.origin, record.returns))
         timed = timed_of(record.returns)[first:]
         if not is_cash:
             parts[place].timing += timed * shares[first:, group]

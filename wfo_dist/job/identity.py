@@ -107,6 +107,7 @@ def specification(job: Job, search: Any, cells: Hashes | None, first_session: in
         edition=edition,
         filled=sorted(_judged(job)),
         aliases=same_as,
+        held=job.held_symbols,
     )
 
 

@@ -13,7 +13,7 @@ from wfo_dist.ledger import Frame
 from wfo_dist.parameters.grid import Grid
 from wfo_dist.parameters.space import Space, spanning_points
 from wfo_dist.simulation.fills import account_params_of
-from wfo_dist.simulation.shares import AccountPlan
+from wfo_dist.simulation.shares import AccountPlan, weight_groups
 from wfo_dist.store import Store
 from wfo_dist.strategies import Strategy
 from wfo_dist.strategies.portfolios.definition import is_portfolio
@@ -118,6 +118,24 @@ class Job(LoadedStudy):
     def ledger_symbols(self) -> list[str]:
         """All that a result tells of, as the ledger calls them."""
         return [self.ledger_name(symbol) for symbol in self.panel.shown_symbols]
+
+    @property
+    def held_symbols(self) -> list[str]:
+        """Those of the `ledger_symbols` that it can hold. A weight of 0, or having no event, leaves one out."""
+        execution, events = self.study.execution, self.splitter.events
+        weights, groups = execution.weights, weight_groups(execution)
+        held = (
+            (symbol, *member.entry.legs)
+            for symbol, member in self.members.items()
+            if (not weights or weights[groups[symbol]]) and (not events or len(events[symbol]))
+        )
+        return sorted({self.ledger_name(symbol) for own in held for symbol in own})
+
+    @property
+    def sizes_together(self) -> bool:
+        """Whether each instrument's position depends on the others' bars."""
+        execution = self.study.execution
+        return bool(self.is_portfolio_strategy or execution.max_positions or execution.target_volatility)
 
     @property
     def has_dated_rates(self) -> bool:

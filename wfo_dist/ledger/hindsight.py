@@ -10,7 +10,7 @@ import numpy as np
 
 from wfo_dist.ledger.records import Record
 from wfo_dist.ledger.series import sketches
-from wfo_dist.ledger.specifications import Entry
+from wfo_dist.ledger.specifications import Entry, name_of_symbols
 
 Series = Mapping[str, list[Record]]  # By identity
 _RENAMED = 0.4  # The correlation from which a rule with the same parameters is taken for an edit of this one
@@ -32,21 +32,29 @@ class Hindsight:
     correlation: float = 0.0
 
 
-def find_hindsight(study: Entry, entries: Sequence[Entry], series: Series) -> list[Hindsight]:
+def find_hindsight(
+    study: Entry, entries: Sequence[Entry], series: Series, held: frozenset[str]
+) -> list[Hindsight]:
     """Every wider piece of work that the study may have been picked from. `entries` include the study.
+
+    `held` is the symbols that it can hold today. It may have shown others, and so be its own wider work.
 
     A choice dates from the first look that made it, and only what was on record by then counts against it. So
     a wider study run later taints nothing, and bars that arrive later are unseen.
     """
-    found = [*_picked_symbols(study, entries, series), *_picked_cells(study, entries, series)]
+    found = [*_picked_symbols(study, entries, series, held), *_picked_cells(study, entries, series)]
     return list(dict.fromkeys(one for one in found if one.seen_through >= study.first_session))
 
 
-def _picked_symbols(study: Entry, entries: Sequence[Entry], series: Series) -> Iterator[Hindsight]:
+def _picked_symbols(
+    study: Entry, entries: Sequence[Entry], series: Series, held: frozenset[str]
+) -> Iterator[Hindsight]:
     """From earlier work of any strategy on a wider set, or of this one on a wider set a part at a time."""
-    same_symbols = [other for other in entries if other.symbols == study.symbols]
-    chosen = min(other.recorded for other in same_symbols)
-    chosen_for_rule = min(other.recorded for other in same_symbols if other.is_same_rule(study))
+    name = name_of_symbols(held)
+    since = {other: time for other in entries if (time := other.first_held(held, name))}
+    since.setdefault(study, study.recorded)  # Older records do not say what they held.
+    chosen = min(since.values())
+    chosen_for_rule = min(time for other, time in since.items() if other.is_same_rule(study))
     parts = []
     for other in entries:
         is_same_rule = other.is_same_rule(study)
@@ -54,18 +62,14 @@ def _picked_symbols(study: Entry, entries: Sequence[Entry], series: Series) -> I
         if other.recorded >= time or not other.shares_dates(study):
             continue
         parts += [other] * is_same_rule
-        if 0 < (kept := len(study.symbols & other.symbols)) < len(other.symbols):
+        if 0 < (kept := len(held & other.symbols)) < len(other.symbols):
             seen, correlation = _seen_through(other, time), _correlation(other, series, "symbols")
-            yield Hindsight(
-                "symbols", other.name, seen, kept, len(other.symbols), len(study.symbols), correlation
-            )
+            yield Hindsight("symbols", other.name, seen, kept, len(other.symbols), len(held), correlation)
     # One instrument of several that were tried singly is just the best of those looks, which are its rivals.
     tried = frozenset().union(*{part.symbols for part in parts})
-    if 1 < (kept := len(study.symbols & tried)) < len(tried) > max(len(part.symbols) for part in parts):
+    if 1 < (kept := len(held & tried)) < len(tried) > max(len(part.symbols) for part in parts):
         seen = max(_seen_through(part, chosen_for_rule) for part in parts)
-        yield Hindsight(
-            "symbols", f"earlier runs of {study.strategy}", seen, kept, len(tried), len(study.symbols)
-        )
+        yield Hindsight("symbols", f"earlier runs of {study.strategy}", seen, kept, len(tried), len(held))
 
 
 def _picked_cells(study: Entry, entries: Sequence[Entry], series: Series) -> Iterator[Hindsight]:

@@ -117,8 +117,13 @@ class Ledger:
         return specifications.outcomes(self.store)
 
     @without_collection()
-    def standing(self, identity: str, holdout: tuple[date, date] | None = None) -> "Standing":
-        """Where a recorded specification stands among the other looks, on all its sessions or on its holdout."""
+    def standing(
+        self, identity: str, held: Iterable[str] | None = None, holdout: tuple[date, date] | None = None
+    ) -> "Standing":
+        """Where a recorded specification stands among the other looks, on all its sessions or on its holdout.
+
+        `held` is the symbols that it can hold, by default all that it has shown.
+        """
         records.refresh(self.store)
         entries, shown = [*self.specifications(), *self.backtests()], series.by_identity(self.store)
         study = next(entry for entry in entries if entry.identity == identity)
@@ -127,7 +132,7 @@ class Ledger:
         return Standing(
             entry=study,
             rivals=series.find_rivals(study, entries, shown, period, holdout is not None),
-            hindsight=find_hindsight(study, entries, shown),
+            hindsight=find_hindsight(study, entries, shown, frozenset(held or study.symbols)),
         )
 
     def holdout_notes(

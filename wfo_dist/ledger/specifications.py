@@ -1,14 +1,16 @@
 """Specifications: what each one is, which sessions it has been shown, and how it came out."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wfo_dist.arrays import Hashes
+from wfo_dist.hashing import digest
 from wfo_dist.ledger import aliases, editions, records
 from wfo_dist.ledger.identity import record_name
 from wfo_dist.ledger.records import BACKTESTS, DEFINITIONS, OUTCOMES, SPANS, Record
@@ -34,6 +36,7 @@ class Specification:
     edition: editions.Edition | None = None  # Of its events, if it has any
     filled: Sequence[str] = ()  # The settings that the study left to their defaults
     aliases: Mapping[str, str] = field(default_factory=dict)  # To record with it
+    held: Sequence[str] | None = None  # The symbols that it can hold, if not all
 
 
 class Span(NamedTuple):
@@ -63,6 +66,10 @@ class Entry:
     is_backtest: bool
     reason: str | None
     holdout_from: date | None
+    held_since: Mapping[str, str]  # By the name of a set of symbols, when it first could hold just those
+
+    def first_held(self, symbols: frozenset[str], name: str) -> str | None:
+        return self.recorded if symbols == self.symbols else self.held_since.get(name)
 
     def is_same_rule(self, other: "Entry") -> bool:
         """An edit keeps a rule's name, and a new name keeps its code."""
@@ -76,22 +83,29 @@ class Entry:
         return self.shares_dates(other) and not self.symbols.isdisjoint(other.symbols)
 
 
+def name_of_symbols(symbols: Iterable[str]) -> str:
+    return digest(sorted(set(symbols)))
+
+
 def record(store: Store, specification: Specification) -> None:
-    """Define a specification once. After that, note only new sessions and new members of its universe."""
+    """Define a specification once. After that, note only new sessions and changes in its universe."""
     identity, symbols = specification.identity, sorted(set(specification.symbols))
     period = _period(specification.first_session, specification.last_session)
+    held = {"held": name_of_symbols(specification.held or symbols)}
     if specification.edition:
         editions.record(store, specification.edition)
     key = DEFINITIONS + record_name(identity)
     if (definition := records.find(store, key)) is None:
         cells, holdout_from = specification.cells, specification.holdout_from
         labels = ("identity", "name", "strategy", "code", "family", "settings", "reason", "filled")
-        definition = {label: getattr(specification, label) for label in labels} | period
+        definition = {label: getattr(specification, label) for label in labels} | period | held
         definition |= {"symbols": symbols, "holdout_from": holdout_from and _day(holdout_from)}
         if not records.append(store, key, definition, None if cells is None else records.distinct(cells)):
             definition = records.find(store, key) or definition
     aliases.record(store, specification.aliases)
     joined = sorted(set(symbols) - set(definition["symbols"]))
+    if specification.settings.get("data", {}).get("universe"):  # Nothing else changes what one can hold.
+        period |= held
     if joined or not period.items() <= definition.items():
         span = {"identity": identity, "joined": joined} | period
         records.append(store, SPANS + record_name(span), span)
@@ -145,6 +159,7 @@ def _entry(first: Record, later: list[Record], is_backtest: bool = False) -> Ent
     day = date.fromisoformat
     spans = [Span(day(s["first_session"]), day(s["last_session"]), s["recorded"]) for s in (first, *later)]
     symbols, holdout_from = frozenset(first["symbols"]), first.get("holdout_from")
+    oldest_last = sorted((first, *later), key=itemgetter("recorded"), reverse=True)
     return Entry(
         identity=first["identity"],
         name=first["name"],
@@ -161,6 +176,7 @@ def _entry(first: Record, later: list[Record], is_backtest: bool = False) -> Ent
         is_backtest=is_backtest,
         reason=first.get("reason"),
         holdout_from=day(holdout_from) if holdout_from else None,
+        held_since={each["held"]: each["recorded"] for each in oldest_last if "held" in each},
     )
 
 

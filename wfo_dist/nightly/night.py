@@ -136,7 +136,7 @@ def _document(run: Run, result: Result, is_repeat: bool) -> dict[str, Any]:
     late = [
         symbol
         for symbol, own in run["instruments"].items()
-        if own["live"] and own["last"] < run["last_session"]
+        if own["live"] and (own["last"] < run["last_session"] or own.get("stops_early"))
     ]
     return {
         "format_version": FORMAT_VERSION,

@@ -149,7 +149,9 @@ def _rows(leg: Coming, surplus: float, funds: Funds) -> Iterator[_Row]:
     position = {"close": leg.close, "flat_at_close": leg.flat_at_close}
     position |= {"held": held, "hold": hold} if funds.equity else {}
     units = leg.capped(leg.units, funds.equity)
-    row = position | {"weight": units * (leg.close or 0.0), **_levels(leg, leg.exits, leg.units or leg.held)}
+    are_old = all(leg.exits[name] == getattr(leg, name) for name in ("stop_loss", "take_profit"))
+    levels = _levels(leg, leg.exits, leg.held if are_old else leg.units)
+    row = position | {"weight": units * (leg.close or 0.0), **levels}
     if change := hold - held if funds.equity else units - leg.capped(leg.held):
         row |= _trade(change, funds) | {
             "type": "market",

@@ -102,6 +102,7 @@ def describe_run(
             "target": result.next[symbol]["target"],
             "live": bool(member.live[-1]),
             **_extent(member.entry, closed),
+            **({"stops_early": True} if member.entry.stops_early else {}),
         }
         for symbol, member in job.members.items()
     }

@@ -78,9 +78,7 @@ def _shared_reason(job: Job, run: Run, reasons: set[str]) -> str | None:
         lost or "side" in reasons or (reasons and trained_on_today)
     ):
         return "portfolio"
-    execution = job.study.execution
-    is_joint = job.is_portfolio_strategy or execution.max_positions or execution.target_volatility
-    return "portfolio" if is_joint and (lost or reasons) else None
+    return "portfolio" if job.sizes_together and (lost or reasons) else None
 
 
 def _series_ends_open(job: Job) -> bool:

@@ -20,7 +20,6 @@ from wfo_dist.report.reported import Illustrated
 from wfo_dist.report.terminal import layout
 from wfo_dist.report.wording import PERFORMANCE, count, dates, number, percent, period, span
 from wfo_dist.results.result import Result
-from wfo_dist.validation.presence import sessions_per_year
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -214,5 +213,6 @@ def _on_common_dates(results: Mapping[str, Result]) -> tuple[Days, Floats, Float
         cash = np.multiply.reduceat(1 + risk_free_returns(result)[: edges[-1]], edges[:-1])
         returns.append(growth - 1)
         excess.append(growth - cash)
-    year = years.pop() if is_alike else sessions_per_year(common)
+    # The common dates lack any that one calendar does, so their pace is not a customary one.
+    year = years.pop() if is_alike else (len(common) - 1) / (np.ptp(common).astype(int) / 365.25)
     return common if is_alike else common[1:], np.array(returns), np.array(excess), year

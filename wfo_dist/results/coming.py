@@ -277,7 +277,8 @@ def _legs(
         wanted = sizer.units(sizer.per_equity(targets, own.closes), own.closes, held)
     for leg, to_traded in enumerate(own.to_traded.tolist()):
         orders, after = [], float(wanted[leg])
-        is_outside = abs(after - held[leg]) > max(sizer.settings.band, 1e-12) * abs(after)
+        capped = math.copysign(min(abs(after), own.most_units[leg] / sizer.equity), after)
+        is_outside = abs(capped - held[leg]) > max(sizer.settings.band, 1e-12) * abs(capped)
         if own.changes[leg] and (is_outside if sizer.bands_changes else after or held[leg]):
             purpose = "exit" if not after else "entry" if not held[leg] else "target"
             purpose = "reversal" if after * held[leg] < 0 else purpose
@@ -307,8 +308,8 @@ def _at_the_close(order: Order, stop: float | None, profit: float | None) -> Ord
     """A market order fills as the coming bar ends. Until then the old levels work, and its own bars start later."""
     if order.type != "market":
         return order
-    if order.purpose == "exit":
-        return order._replace(stop_loss=stop, take_profit=profit)
+    if order.purpose in ("exit", "reversal"):
+        order = order._replace(stop_loss=stop, take_profit=profit)
     return order._replace(exit_after_bars=order.exit_after_bars and order.exit_after_bars + 1)
 
 

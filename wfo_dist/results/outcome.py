@@ -154,8 +154,8 @@ class Outcome:
         """By account, those of the first path."""
         shared, members = self.shared[0], self.job.members
         return [
-            holdings(trips[0], part, shared.equity, members[symbol].own[-1])
-            for symbol, trips, part in zip(self.plan.symbols, self.round_trips, shared.parts, strict=True)
+            holdings(trips[0], part, account.paths[0].bars, shared.equity, members[account.symbol].own[-1])
+            for account, trips, part in zip(self.accounts, self.round_trips, shared.parts, strict=True)
         ]
 
     @cached_property

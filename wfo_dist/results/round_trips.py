@@ -61,7 +61,9 @@ def round_trips(part: InstrumentPart, own: InstrumentOrders, bars: OrderBars, se
     return trips
 
 
-def holdings(trips: Floats, part: InstrumentPart, equity: Floats, last_session: int) -> Floats:
+def holdings(
+    trips: Floats, part: InstrumentPart, bars: OrderBars, equity: Floats, last_session: int
+) -> Floats:
     """Of an instrument's `round_trips`: the first and last session, the bars, and the profit over the equity before.
 
     Legs that are held together make one holding. One that is still open lasts to the `last_session`.
@@ -76,8 +78,11 @@ def holdings(trips: Floats, part: InstrumentPart, equity: Floats, last_session: 
     begins, ends = part.times[entry][order], np.where(last < 0, _NEVER, part.times[last])[order]
     is_new = (begins[1:] > begins[:-1]) & (begins[1:] >= np.maximum.accumulate(ends)[:-1])
     firsts, found = np.flatnonzero(np.append(True, is_new)), found[order]
-    longest, profits = np.maximum.reduceat(found[:, 1:3], firsts), np.add.reduceat(found[:, 3], firsts)
-    return np.column_stack([found[firsts, 0], longest, profits])
+    entered = bars.prices[bars.times.searchsorted(begins), _BAR]
+    closed, left = (np.maximum.reduceat(each, firsts) for each in (found[:, 1], entered + found[:, 2]))
+    return np.column_stack(
+        [found[firsts, 0], closed, left - entered[firsts], np.add.reduceat(found[:, 3], firsts)]
+    )
 
 
 @kernel

@@ -105,17 +105,17 @@ def _too_dear(outcome: Outcome) -> list[str]:
 
 def trade_statistics(job: Job, outcome: Outcome) -> dict[str, Any]:
     """Overall, and by fold. A holding belongs to the fold in which it was opened."""
-    trips, paid_bps = np.vstack(outcome.holdings), _mean_cost_bps(job, outcome)
-    series = np.array([outcome.exposures[1], outcome.turnover, outcome.returns - outcome.rates])
+    trips, excess = np.vstack(outcome.holdings), outcome.returns - outcome.rates
+    series = np.array([outcome.exposures[1], outcome.turnover, excess + _surcharges_paid(job, outcome)])
 
     def between(start: int, end: int) -> dict[str, Any]:
         span = slice(max(start - outcome.first, 0), end - outcome.first)
-        return _statistics(job, paid_bps, _opened(trips, start, end), *series[:, span].mean(axis=1))
+        return _statistics(job, _opened(trips, start, end), *series[:, span].mean(axis=1))
 
     if job.splitter.paths:  # A path strings several splits together.
         by_fold = {}
     elif not job.splitter.is_sequential:
-        by_fold = _by_own_fold(job, outcome, paid_bps)
+        by_fold = _by_own_fold(job, outcome)
     else:
         folds = (choice.split for choices in outcome.selection.choices.values() for choice in choices)
         tested = {fold.number: fold.testing for fold in folds if not fold.is_pending}
@@ -124,12 +124,13 @@ def trade_statistics(job: Job, outcome: Outcome) -> dict[str, Any]:
     return {**between(0, len(job.calendar)), "by_fold": rows}
 
 
-def _by_own_fold(job: Job, outcome: Outcome, paid_bps: float) -> dict[int, dict[str, Any]]:
+def _by_own_fold(job: Job, outcome: Outcome) -> dict[int, dict[str, Any]]:
     """Where instruments have folds of their own, the rates are those of the mean instrument under test."""
     opened, sums = defaultdict(list), np.zeros((len(job.splitter.splits), 4))
     for account, counted, own in zip(outcome.accounts, outcome.counted, outcome.holdings, strict=True):
         record, choices = account.record, outcome.selection.choices.get(account.symbol, ())
-        series = (record.invested, record.turnover, outcome.excess(account, record.returns))
+        surcharges = record.turnover * _surcharges(job, account.symbol).mean()
+        series = (record.invested, record.turnover, outcome.excess(account, record.returns) + surcharges)
         rows = np.array([outcome.aligned(account, each) for each in series]) * counted
         folds = [choice.split for choice in choices if not choice.split.is_pending]
         # The fill that closes a fold's last holding comes after its test, and before the next one's.
@@ -139,34 +140,33 @@ def _by_own_fold(job: Job, outcome: Outcome, paid_bps: float) -> dict[int, dict[
             sums[fold.number, :3] += rows[:, start : until - outcome.first].sum(axis=1)
             sums[fold.number, 3] += counted[start : fold.testing[1] - outcome.first].sum()
     means = sums[:, :3] / np.maximum(sums[:, 3:], 1)
-    return {
-        number: _statistics(job, paid_bps, np.vstack(own), *means[number]) for number, own in opened.items()
-    }
+    return {number: _statistics(job, np.vstack(own), *means[number]) for number, own in opened.items()}
 
 
-def _mean_cost_bps(job: Job, outcome: Outcome) -> float:
-    """Symbols may have their own, which count by the value traded."""
-    execution, shared, rates, traded = job.study.execution, outcome.shared[0], [], []
-    if all(terms.cost_bps is None for terms in execution.instruments.values()):
-        return execution.cost_bps
-    before = np.append(1.0, shared.equity)
-    for symbol, part in zip(outcome.plan.symbols, shared.parts, strict=True):
-        for leg, name in enumerate(job.members[symbol].entry.legs or (symbol,)):
-            fills = part.fills[(part.fills[:, LEG] == leg) & (part.fills[:, UNITS] != 0)]
-            rates.append(execution.for_symbol(name).cost_bps)
-            traded.append(
-                np.sum(np.abs(fills[:, UNITS] * fills[:, PRICE]) / before[fills[:, BAR].astype(int)])
-            )
-    return float(np.average(rates, weights=traded)) if any(traded) else execution.cost_bps
+def _surcharges(job: Job, symbol: str) -> Floats:
+    """By leg: what its own `cost_bps` adds to the study's, as a share of the value traded."""
+    execution, legs = job.study.execution, job.members[symbol].entry.legs or (symbol,)
+    return np.array([execution.for_symbol(leg).cost_bps - execution.cost_bps for leg in legs]) / 1e4
+
+
+def _surcharges_paid(job: Job, outcome: Outcome) -> Floats:
+    """By session, over the equity. The cost that breaks even is one for all symbols, so these are added back."""
+    paid = np.zeros((len(outcome.shared), len(job.calendar)))
+    for place, symbol in enumerate(outcome.plan.symbols if job.study.execution.instruments else ()):
+        rates = _surcharges(job, symbol)
+        for shared, own in zip(outcome.shared, paid, strict=True):
+            fills = shared.parts[place].fills
+            each = np.abs(fills[:, UNITS] * fills[:, PRICE]) * rates[fills[:, LEG].astype(int)]
+            own += np.bincount(fills[:, BAR].astype(int), each, len(own))
+    before = np.array([np.append(1.0, shared.equity[:-1]) for shared in outcome.shared])
+    return np.divide(paid, before, out=paid, where=before > 0).mean(axis=0)[outcome.first :]
 
 
 def _opened(trips: Floats, start: int, end: int) -> Floats:
     return trips[(trips[:, 0] >= start) & (trips[:, 0] < end)]
 
 
-def _statistics(
-    job: Job, paid_bps: float, trips: Floats, invested: float, traded: float, excess: float
-) -> dict[str, Any]:
+def _statistics(job: Job, trips: Floats, invested: float, traded: float, excess: float) -> dict[str, Any]:
     """The last three are means over sessions."""
     first, last, bars, profit = trips.T
     has_values = job.study.data.adjustment != "difference"  # Back-adjusted prices give no value traded.
@@ -180,5 +180,7 @@ def _statistics(
         "exposure": invested,
         "turnover": traded * job.sessions_per_year,
         # To first order, a further basis point costs that share of the value traded.
-        "break_even_cost_bps": paid_bps + 1e4 * excess / traded if traded and has_values else None,
+        "break_even_cost_bps": job.study.execution.cost_bps + 1e4 * excess / traded
+        if traded and has_values
+        else None,
     }

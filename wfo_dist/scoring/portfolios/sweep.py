@@ -158,7 +158,7 @@ class PortfolioSweep(Sweep):
         """Of a training window: what a fit sees, and what is scored."""
         if not isinstance(fit := self.job.strategy.declared.fit, Learner):
             return training, training
-        middle = training[1] - max(round(fit.withheld * length([training])), 1)
+        middle = training[1] - fit.scored(length([training]))
         return (training[0], middle), (middle, training[1])
 
     def _training_returns(

@@ -23,6 +23,10 @@ class Learner(ABC):
 
     withheld: float
 
+    def scored(self, sessions: int) -> int:
+        """Of a training window so long."""
+        return max(round(self.withheld * sessions), 1)
+
     @abstractmethod
     def __call__(self, market: Any, first_bar: int, /, **parameters: Any) -> "Learned":
         """The market ends with the training window. Its bars before `first_bar` only warm the indicators."""
