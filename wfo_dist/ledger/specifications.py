@@ -66,7 +66,7 @@ class Entry:
     is_backtest: bool
     reason: str | None
     holdout_from: date | None
-    held_since: Mapping[str, str]  # By the name of a set of symbols, when it first could hold just those
+    held_since: Mapping[str, str]  # When it could first hold just some symbols, by `name_of_symbols`
 
     def first_held(self, symbols: frozenset[str], name: str) -> str | None:
         return self.recorded if symbols == self.symbols else self.held_since.get(name)

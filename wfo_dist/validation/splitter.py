@@ -112,9 +112,8 @@ class Splitter(ABC):
             return own
         if not live[first := int(np.argmax(live))]:
             return []
-        if not self.paths and not (
-            own and own[-1].is_pending
-        ):  # The last test runs on into the coming session.
+        has_pending = bool(own) and own[-1].is_pending
+        if not (self.paths or has_pending):  # The last test then runs on into the coming session.
             first = min(first, len(self.panel.calendar) - 1)
         return [split for split in own if first < split.test[-1][1] or split.is_pending]
 
