@@ -34,20 +34,16 @@ class Benchmarks(NamedTuple):
         return own - interest, levels[:, 1:] / levels[:, :-1] - 1 - np.outer(self.funded, interest)
 
 
-def load_benchmarks(job: Job, tested: Days | None = None) -> Benchmarks | None:
-    """They must cover the `tested` sessions, which are by default all that are out of sample."""
+def load_benchmarks(job: Job, held_back: Days | None = None) -> Benchmarks | None:
+    """They must cover the out-of-sample sessions, and any that are `held_back` by themselves too."""
     if not (named := job.study.evidence.benchmarks):
         return None
     calendar, levels, is_fresh = job.calendar, [], np.ones(len(job.calendar), bool)
-    tested = calendar[job.splitter.first_test :] if tested is None else tested
     for name, settings in named.items():
         days, values = _read(name, settings, job.study.data.timezone)
-        if np.mean((days[0] <= tested) & (tested <= days[-1])) < _COVERED:
-            raise DataError(
-                f"evidence.benchmarks.{name} runs from {days[0]} to {days[-1]}, and the study is tested from "
-                f"{tested[0]} to {tested[-1]}. Give a file that covers at least {_COVERED:.0%} of those sessions, "
-                "or an earlier data.end."
-            )
+        _check_coverage(name, days, calendar[job.splitter.first_test :])
+        if held_back is not None:
+            _check_coverage(name, days, held_back)
         known = days.searchsorted(calendar, "right")
         is_fresh &= np.diff(known, prepend=0) > 0
         levels.append(values[known - 1])
@@ -55,6 +51,15 @@ def load_benchmarks(job: Job, tested: Days | None = None) -> Benchmarks | None:
         raise DataError("evidence.benchmarks have no date in common. Give them all at the same frequency.")
     funded = np.array([settings.values == "prices" for settings in named.values()], float)
     return Benchmarks(list(named), calendar[is_fresh], np.array(levels)[:, is_fresh], funded)
+
+
+def _check_coverage(name: str, days: Days, tested: Days) -> None:
+    if np.mean((days[0] <= tested) & (tested <= days[-1])) < _COVERED:
+        raise DataError(
+            f"evidence.benchmarks.{name} runs from {days[0]} to {days[-1]}, and the study is tested from "
+            f"{tested[0]} to {tested[-1]}. Give a file that covers at least {_COVERED:.0%} of those sessions, "
+            "or an earlier data.end."
+        )
 
 
 def _read(name: str, settings: BenchmarkSettings, zone: str | None) -> tuple[Days, Floats]:

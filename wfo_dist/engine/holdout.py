@@ -54,7 +54,6 @@ def _holdout(request: Request, start: date, force: bool, verify: bool) -> Result
                 f"The data ends on {whole.calendar[-1]}, before validation.holdout_from = {start}, so there is "
                 "nothing to look at yet. No look was recorded."
             )
-        load_benchmarks(whole)
         load_benchmarks(whole, held_back)
         ledger.record_frame(hidden.frame)
         look = log.claim(

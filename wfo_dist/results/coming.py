@@ -233,7 +233,6 @@ class _Sizer:
     ) -> None:
         self.settings, self.equity, self._own, self._costs = job.study.execution, equity, own, costs
         self.bands_changes = job.is_portfolio_strategy  # A rule's new target trades whatever the band.
-        self.fills_at_close = self.settings.fill == "next_close"
         self._least = costs[:, MIN_FEE] / equity if equity > 0 else units * 0
         self._share, self._scale, self.held = share, scale, units / equity if equity > 0 else units * 0
 
@@ -288,7 +287,7 @@ def _legs(
             orders = [Order("resize", "market", None, after)]
         stop, profit, bars_left = _levels_of(own, holding)
         orders += given
-        if sizer.fills_at_close:
+        if sizer.settings.fill == "next_close":
             orders = [_at_the_close(order, stop, profit) for order in orders]
         yield idle[leg]._replace(
             target=float(targets[leg]),

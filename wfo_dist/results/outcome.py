@@ -153,8 +153,9 @@ class Outcome:
     def holdings(self) -> list[Floats]:
         """By account, those of the first path."""
         shared, members = self.shared[0], self.job.members
+        before = shared.equity_before
         return [
-            holdings(trips[0], part, account.paths[0].bars, shared.equity, members[account.symbol].own[-1])
+            holdings(trips[0], part, account.paths[0].bars, before, members[account.symbol].own[-1])
             for account, trips, part in zip(self.accounts, self.round_trips, shared.parts, strict=True)
         ]
 

@@ -62,7 +62,7 @@ def round_trips(part: InstrumentPart, own: InstrumentOrders, bars: OrderBars, se
 
 
 def holdings(
-    trips: Floats, part: InstrumentPart, bars: OrderBars, equity: Floats, last_session: int
+    trips: Floats, part: InstrumentPart, bars: OrderBars, equity_before: Floats, last_session: int
 ) -> Floats:
     """Of an instrument's `round_trips`: the first and last session, the bars, and the profit over the equity before.
 
@@ -70,7 +70,7 @@ def holdings(
     """
     entry, last = trips[:, [ENTRY, EXIT]].T.astype(int)
     opened, closed = part.fills[entry, BAR], np.where(last < 0, last_session, part.fills[last, BAR])
-    stakes = np.append(1.0, equity)[opened.astype(int)]
+    stakes = equity_before[opened.astype(int)]
     found = np.column_stack([opened, closed, trips[:, BARS_HELD], trips[:, PROFIT] / stakes])
     if not trips[:, TRIP_LEG].any():
         return found

@@ -158,7 +158,7 @@ def _surcharges_paid(job: Job, outcome: Outcome) -> Floats:
             fills = shared.parts[place].fills
             each = np.abs(fills[:, UNITS] * fills[:, PRICE]) * rates[fills[:, LEG].astype(int)]
             own += np.bincount(fills[:, BAR].astype(int), each, len(own))
-    before = np.array([np.append(1.0, shared.equity[:-1]) for shared in outcome.shared])
+    before = np.array([shared.equity_before for shared in outcome.shared])
     return np.divide(paid, before, out=paid, where=before > 0).mean(axis=0)[outcome.first :]
 
 

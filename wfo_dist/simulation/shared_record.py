@@ -72,6 +72,11 @@ class SharedRecord:
         """At each close."""
         return np.cumprod(1 + self.returns, dtype=np.float64)
 
+    @cached_property
+    def equity_before(self) -> Floats:
+        """At the close before each session."""
+        return np.append(1.0, self.equity[:-1])
+
     def weights(self, instrument: int) -> Floats:
         """By [leg, session]: its value at the close over the account's equity."""
         values = values_held(self.instruments[instrument], self.parts[instrument].fills, len(self.returns))
@@ -92,7 +97,7 @@ class SharedRecord:
     @cached_property
     def turnover(self) -> Floats:
         """The value traded in each session, over the equity at the close before."""
-        traded, before = np.zeros(len(self.returns)), np.append(1.0, self.equity[:-1])
+        traded, before = np.zeros(len(self.returns)), self.equity_before
         for part in self.parts:
             fills = part.fills
             traded += np.bincount(
