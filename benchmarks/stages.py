@@ -57,12 +57,13 @@ def _timed_command() -> None:
 
     with options.working():
         from wfo_dist.engine import pipeline
-        from wfo_dist.report.reported import Reported
+        from wfo_dist.report.reported import Draft, Reported
         from wfo_dist.search import one_pass
 
-    for owner, name in ((pipeline, "assess"), (pipeline, "plan_noise"), (one_pass, "summarise_sweep")):
+    steps = [(pipeline.Assessment, name) for name in ("__init__", "entries", "test_noise")]
+    for owner, name in (*steps, (pipeline, "plan_noise"), (one_pass, "summarise_sweep")):
         setattr(owner, name, clocked("evidence", getattr(owner, name)))
-    Reported.html = clocked("report", Reported.html)
+    Reported.html, Draft.draw_ahead = clocked("report", Reported.html), clocked("report", Draft.draw_ahead)
     try:
         main()
     finally:

@@ -4,16 +4,18 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
 
 import wfo_dist
 from tests.bars import market, write_bars
+from tests.execution.toys import Toy, results
 from tests.studies import small_study, write_study
 from wfo_dist import machine
-from wfo_dist.execution import executor, placement
-from wfo_dist.execution.placement import Demand, place
+from wfo_dist.execution import executor, executor_for, placement
+from wfo_dist.execution.placement import Demand, Placement, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter, batched
 from wfo_dist.search import one_pass_schedule
 from wfo_dist.search.one_pass import merge_surfaces
@@ -188,3 +190,15 @@ def cgroups(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     yield write
     machine._cgroups.cache_clear()
+
+
+def test_the_driver_takes_no_task_until_its_other_work_is_done():
+    def where(cores):
+        return set(results(cores, 0, [Toy(number, lambda *_: os.getpid()) for number in range(6)]))
+
+    with executor_for(Placement("auto", 2, limit=2, driver_works=True)) as cores:
+        assert os.getpid() in where(cores)
+        cores.reserve_driver(other_work := Future())
+        assert os.getpid() not in where(cores)
+        other_work.set_result(None)
+        assert os.getpid() in where(cores)

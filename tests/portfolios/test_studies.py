@@ -209,6 +209,17 @@ def test_the_report_shows_the_sides_the_sectors_and_the_holdings():
     assert b"Profit by sector" in result.html()
 
 
+def test_a_strategy_that_falls_back_for_a_missing_column_is_not_reported_as_traced():
+    @portfolio
+    def by_size(market):
+        try:
+            return market.top(market["size"], 2)
+        except Exception:
+            return market.top(market.close, 2)
+
+    assert not wfo_dist.run(study_of({}, {}, by_size), FRAMES, ray="off").summary["tracing"]["traced"]
+
+
 def test_with_no_cell_to_choose_the_account_stays_flat():
     result = wfo_dist.run(study_of(GRID, selection={"min_fills": 10**6}), FRAMES, ray="off")
     assert not result.oos.any()

@@ -12,6 +12,7 @@ from tests.report import studies
 from tests.s3 import bucket, moto  # noqa: F401
 from wfo_dist.cli import app
 from wfo_dist.errors import InputError
+from wfo_dist.report.elements import Table
 from wfo_dist.report.reported import Reported
 from wfo_dist.store import Store
 from wfo_dist.store.locations import open_backend
@@ -119,8 +120,9 @@ def test_a_result_is_saved_where_no_pool_takes_work(out, monkeypatch):
     assert list(wfo_dist.load(out).summary["instruments"]) == ["S000"] and (out / "report.html").exists()
 
 
-def test_a_report_that_fails_loses_no_figures_and_leaves_no_stale_page(out, monkeypatch):
-    monkeypatch.setattr(Reported, "html", lambda self: 1 / 0)
+@pytest.mark.parametrize("failing", [Reported, Table])
+def test_a_report_that_fails_loses_no_figures_and_leaves_no_stale_page(out, monkeypatch, failing):
+    monkeypatch.setattr(failing, "html", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         wfo_dist.run("my study.toml", "bars/S000.parquet", out=out)
     assert list(wfo_dist.load(out).summary["instruments"]) == ["S000"]

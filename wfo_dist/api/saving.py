@@ -9,9 +9,11 @@ from wfo_dist.data.sources import would_read
 from wfo_dist.engine.pipeline import Request
 from wfo_dist.errors import InputError
 from wfo_dist.execution.background import in_background
-from wfo_dist.report.reported import Findings, Reported, tables_at
+from wfo_dist.report.reported import Draft, Findings, Reported, tables_at
+from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.schemas import TABLES
+from wfo_dist.results.summary import build_result
+from wfo_dist.schemas import TABLES, Summary
 from wfo_dist.store.locations import normalise, write_files
 from wfo_dist.study.study import Study, StudySource
 
@@ -42,10 +44,20 @@ def signed(
     return result
 
 
+def drafted(summary: Summary, outcome: Outcome) -> Draft:
+    """For a run to call while its noise test goes on."""
+    result = build_result(summary, outcome)
+    draft = Draft(summary, result.tables, result.next)
+    with in_background(draft.encode_tables) as encoded:
+        draft.draw_ahead()
+        encoded()
+    return draft
+
+
 def saved(result: Result, out: str | Path | None, nightly: Mapping[str, str] | None = None) -> Reported:
     result.summary["files"] = [*(f"{name}.parquet" for name in result.tables), "next.json"]
     reported = Reported(result.summary, result.tables, result.next)
-    write_out(reported, out, nightly)
+    write_out(result if isinstance(result, Draft) else reported, out, nightly)
     return reported
 
 

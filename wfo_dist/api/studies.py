@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from wfo_dist.api.arguments import Data, Duration, Place, request_of
-from wfo_dist.api.saving import saved, signed
+from wfo_dist.api.saving import drafted, saved, signed
 from wfo_dist.arrays import Floats
 from wfo_dist.engine.backtest import backtest_study
 from wfo_dist.engine.holdout import holdout_study
@@ -19,6 +19,7 @@ from wfo_dist.nightly.recording import run_study
 from wfo_dist.report.reported import Reported, read_result
 from wfo_dist.results.instrument_tables import Address
 from wfo_dist.results.result import Result
+from wfo_dist.results.summary import build_result
 from wfo_dist.schemas import LedgerListing, StudyPlan
 from wfo_dist.store import open_store
 from wfo_dist.study.cells import Value
@@ -56,7 +57,8 @@ def run(
     """
     meter = Meter(Budget(budget, price), progress, task_timeout, deadline)
     request = request_of(study, data, store, meter, ray, workers, out)
-    return saved(signed(run_study(request), "run", study, data, request), out)
+    result = run_study(request, build_result if out is None else drafted)
+    return saved(signed(result, "run", study, data, request), out)
 
 
 def plan(

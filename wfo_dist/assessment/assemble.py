@@ -10,56 +10,51 @@ from wfo_dist.assessment.looks import record_look, series_of
 from wfo_dist.assessment.noise import NoisePlan, run_noise
 from wfo_dist.assessment.series import describe
 from wfo_dist.assessment.verdict import cautions, judge
-from wfo_dist.execution.background import in_background
+from wfo_dist.documents import plain
 from wfo_dist.execution.runner import BudgetedRunner
-from wfo_dist.job import Job
 from wfo_dist.ledger import Ledger
-from wfo_dist.machine import one_thread
 from wfo_dist.results.outcome import Outcome
+from wfo_dist.schemas import Summary
 
 
-def assess(
-    job: Job,
-    outcome: Outcome,
-    runner: BudgetedRunner,
-    ledger: Ledger,
-    specification: str,
-    noise: NoisePlan,
-    benchmarks: Benchmarks | None,
-    may_use_second_core: bool,
-) -> dict[str, Any]:
-    """`evidence`, `verdict`, `reasons`, `cautions` and `notes`, for the specification of that identity."""
+class Assessment:
+    """The verdict does not rest on the noise test, so `entries` and `test_noise` can run side by side.
 
-    def judge_series() -> tuple[str, list[str], dict[str, Any]]:
-        with one_thread():  # OpenMP has a limit for each thread.
-            series = series_of(outcome, benchmarks)
-            cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
-            record_look(ledger, specification, outcome, cell_correlation, series)
-            verdict, reasons, evidence = judge(job, series, ledger.standing(specification, job.held_symbols))
-            evidence |= describe(series, job.study) | searched
-            evidence["effective_sample"] |= effective_sample(job, outcome)
-            evidence["instruments"] = by_instrument(job, outcome, excess, evidence["block_length"])
-        evidence |= {
+    Only `entries` runs none of the user's code. All of them need BLAS held to one thread.
+    """
+
+    def __init__(self, outcome: Outcome, noise: NoisePlan, runner: BudgetedRunner, ledger: Ledger) -> None:
+        self._outcome, self._noise, self._runner, self._ledger = outcome, noise, runner, ledger
+        self._excess = outcome.by_account(lambda account: outcome.excess(account, account.record.returns))
+        self._evidence = in_sample(outcome.job, outcome, self._excess, ledger.counts(), runner)
+
+    def entries(self, specification: str, benchmarks: Benchmarks | None) -> dict[str, Any]:
+        """`evidence`, `verdict`, `reasons` and `notes`, for the specification of that identity. It records the look."""
+        job, outcome, ledger, searched = self._outcome.job, self._outcome, self._ledger, self._evidence
+        series = series_of(outcome, benchmarks)
+        cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
+        record_look(ledger, specification, outcome, cell_correlation, series)
+        verdict, reasons, evidence = judge(job, series, ledger.standing(specification, job.held_symbols))
+        evidence |= describe(series, job.study) | searched
+        evidence["effective_sample"] |= effective_sample(job, outcome)
+        self._evidence = evidence | {
+            "instruments": by_instrument(job, outcome, self._excess, evidence["block_length"]),
             **choices.efficiency(job, outcome),
             "neighbourhood": choices.neighbourhood(job, outcome),
             "stability": choices.stability(job, outcome),
         }
-        return verdict, reasons, evidence
+        del self._excess  # It is as large as the instruments' series.
+        touched = ledger.holdout_notes(
+            job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item(), specification
+        )
+        notes = [*self._noise.notes, *touched]
+        return {"evidence": self._evidence, "verdict": verdict, "reasons": reasons, "notes": notes}
 
-    with one_thread():
-        excess = outcome.by_account(lambda account: outcome.excess(account, account.record.returns))
-        searched = in_sample(job, outcome, excess, ledger.counts(), runner)
-        with in_background(judge_series, may_use_second_core) as judged:
-            shuffled = run_noise(job, noise, outcome.selection.sweeps, runner)
-            verdict, reasons, evidence = judged()
-    evidence["noise"] = shuffled
-    touched = ledger.holdout_notes(
-        job.ledger_symbols, job.calendar[0].item(), job.calendar[-1].item(), specification
-    )
-    return {
-        "evidence": evidence,
-        "verdict": verdict,
-        "reasons": reasons,
-        "cautions": list(cautions(evidence)),
-        "notes": [*noise.notes, *touched],
-    }
+    def test_noise(self) -> None:
+        outcome = self._outcome
+        self._shuffled = run_noise(outcome.job, self._noise, outcome.selection.sweeps, self._runner)
+
+    def complete(self, summary: Summary) -> None:
+        """Once both have run, add what rests on the noise test to the summary that has the `entries`."""
+        summary["evidence"]["noise"] = plain(self._shuffled)
+        summary["cautions"] = list(cautions(self._evidence | {"noise": self._shuffled}))

@@ -14,7 +14,7 @@ from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger
 from wfo_dist.results.outcome import Account, Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.results.summary import build_result, build_summary
+from wfo_dist.results.summary import build_result, build_summary, describe_tracing
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.scoring.scorer import open_sweep
 from wfo_dist.search.schedule import Selection, Surface, choices_by_symbol
@@ -86,6 +86,7 @@ def _backtest(request: Request, job: Job) -> Result:
     )
     record_look(ledger, look, outcome)
     entries = {
+        "tracing": describe_tracing(job),
         "parameters": cell[0],
         "score": outcome.figures(outcome.returns, [(0, (outcome.first, len(job.calendar)))])["objective"],
         "notes": [

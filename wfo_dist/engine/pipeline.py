@@ -1,6 +1,7 @@
 """A study from start to finish: prepare, plan, count, run, judge."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import reduce
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
 
 from wfo_dist import activity
-from wfo_dist.assessment import NoisePlan, assess, load_benchmarks, plan_noise, record_look
+from wfo_dist.assessment import Assessment, NoisePlan, load_benchmarks, plan_noise, record_look
 from wfo_dist.data.dataset import BarsLost
 from wfo_dist.documents import plain
 from wfo_dist.engine.forecast import demand, forecast
@@ -20,6 +21,7 @@ from wfo_dist.engine.variations import describe_variant, summarise_variants, var
 from wfo_dist.engine.walk_forward import WalkForward, Work
 from wfo_dist.errors import BudgetError, in_decimals
 from wfo_dist.execution import executor_for
+from wfo_dist.execution.background import in_background
 from wfo_dist.execution.placement import Placement, cluster_address, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter
 from wfo_dist.execution.spare import has_spare, run_pair
@@ -27,10 +29,10 @@ from wfo_dist.execution.stages import ExpectedWorkers, Stage, WorkLost
 from wfo_dist.jit.disk_cache import compiling
 from wfo_dist.job import Job
 from wfo_dist.ledger import Ledger
-from wfo_dist.machine import local_cores
+from wfo_dist.machine import local_cores, one_thread
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.results.summary import build_result, build_summary
+from wfo_dist.results.summary import build_result, build_summary, describe_tracing
 from wfo_dist.schemas import Summary
 from wfo_dist.search.one_pass_schedule import share_sweeps
 from wfo_dist.store import Store
@@ -133,7 +135,7 @@ def retry_on_cache_loss(attempt: Callable[[bool], Answer]) -> Answer:
 
 
 def run_job(request: Request, job: Job, varied: Sequence[Job] = ()) -> Result:
-    return build_result(*run_with_outcome(request, job, varied))
+    return run_and_conclude(request, job, varied, build_result)
 
 
 def plan_run(
@@ -152,8 +154,18 @@ def plan_run(
     return planned
 
 
-def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> tuple[Summary, Outcome]:
+def run_with_outcome(request: Request, job: Job) -> tuple[Summary, Outcome]:
     """All of a run but its tables."""
+    return run_and_conclude(request, job, (), lambda summary, outcome: (summary, outcome))
+
+
+def run_and_conclude(
+    request: Request, job: Job, varied: Sequence[Job], conclude: Callable[[Summary, Outcome], Answer]
+) -> Answer:
+    """`conclude` may run in another thread, beside the noise test, so it must run none of the user's code.
+
+    Its summary gains `evidence.noise`, `cautions` and `work` afterwards.
+    """
     meter, benchmarks = request.meter, load_benchmarks(job)
     walks, work, plan, noise, placement = planned = plan_run(request, job, varied)
     ledger, identities = Ledger(job.store), []
@@ -164,7 +176,8 @@ def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> 
         walk.record_trials(ledger)
         ledger.record_specification(specification)
         identities.append(specification.identity)
-    with executor_for(placement) as executor:
+    with ExitStack() as until_concluded, ExitStack() as while_tasks_run:
+        executor = while_tasks_run.enter_context(executor_for(placement))
         runner = BudgetedRunner(executor, meter, work.seconds)
         outcome = walks[0].run(runner)
         entries = {"specification": identities[0], "cells": work.estimate.cells, "folds": plan["folds"]}
@@ -175,18 +188,30 @@ def run_with_outcome(request: Request, job: Job, varied: Sequence[Job] = ()) -> 
             record_look(ledger, identities[number], ran)
             _record_outcome(ledger, identities[number], ran, None)
             runs.append(describe_variant(changes, ran, identities[number], last_session))
-        assessed = assess(
-            job, outcome, runner, ledger, identities[0], noise, benchmarks, request.may_use_second_core
-        )
-        workers = runner.workers
+        if varied:
+            runs.insert(0, describe_variant({}, outcome, identities[0], last_session))
+            entries["variations"] = summarise_variants(runs)
+        entries["tracing"] = describe_tracing(job)
 
-    if varied:
-        runs.insert(0, describe_variant({}, outcome, identities[0], last_session))
-        entries["variations"] = summarise_variants(runs)
-    summary = build_summary(job, outcome, ledger, entries | assessed)
+        def summarise() -> tuple[Summary, Answer]:
+            with one_thread():  # OpenMP has a limit for each thread.
+                assessed = assessment.entries(identities[0], benchmarks)
+                summary = build_summary(job, outcome, ledger, entries | assessed)
+                return summary, conclude(summary, outcome)
+
+        until_concluded.enter_context(one_thread())
+        assessment = Assessment(outcome, noise, runner, ledger)
+        summarised = until_concluded.enter_context(
+            in_background(summarise, request.may_use_second_core, executor)
+        )
+        assessment.test_noise()
+        workers = runner.workers
+        while_tasks_run.close()
+        summary, answer = summarised()
+    assessment.complete(summary)
     _record_outcome(ledger, identities[0], outcome, summary["verdict"])
     summary["work"] = planned.work_done(meter, workers, is_new_store)
-    return summary, outcome
+    return answer
 
 
 def _record_outcome(ledger: Ledger, specification: str, outcome: Outcome, verdict: str | None) -> None:

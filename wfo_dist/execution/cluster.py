@@ -5,6 +5,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
@@ -93,6 +94,11 @@ class ClusterExecutor:
 
     def follow(self, outlook: Callable[[], Outlook]) -> None:
         self._outlook = outlook
+
+    def reserve_driver(self, until: Future[Any]) -> None:
+        for worker in [each for each in self._pool.idle if each.is_driver]:
+            del self._pool.idle[worker]
+            self._pool.watch(worker, until)
 
     def run(self, context: Any, tasks: Iterable[Task]) -> Iterator[Finished]:
         tasks = iter(tasks)
@@ -215,6 +221,9 @@ class _Scheduler:
             return None
         if (error := event.outcome.exception()) is not None and not worker.is_driver:
             self._lose(worker, error)
+            return None
+        if worker.is_driver and worker not in self._running:  # Its other work is done.
+            self._pool.release(worker, 0)
             return None
         assigned = self._running.pop(worker)
         self._paces.append((event.time - worker.since) / max(assigned.task.seconds, 0.1))

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
@@ -56,6 +57,9 @@ class Executor(Protocol):
     def follow(self, outlook: Callable[[], Outlook]) -> None:
         """A cluster grows by the work left, and stops when holding it has used up the budget."""
 
+    def reserve_driver(self, until: Future[Any]) -> None:
+        """The driver has other work until then. Tasks beside it would only share its GIL."""
+
     def run(self, context: Any, tasks: Iterable[Task]) -> Iterator[Finished]:
         """Yield each task exactly once, as it finishes.
 
@@ -77,6 +81,9 @@ class InProcess:
         keep_freed_memory(False)
 
     def follow(self, outlook: Callable[[], Outlook]) -> None:
+        return None
+
+    def reserve_driver(self, until: Future[Any]) -> None:
         return None
 
     def run(self, context: Any, tasks: Iterable[Task]) -> Iterator[Finished]:

@@ -6,7 +6,7 @@ cache/seen/<name>/<number>-<state>   where the latest run's bars are: their chun
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,16 +16,19 @@ from wfo_dist.data.catalogue import Catalogue
 from wfo_dist.data.dataset import InstrumentEntry
 from wfo_dist.data.records import BarRecord
 from wfo_dist.documents import plain
-from wfo_dist.engine.pipeline import Request, retry_on_cache_loss, run_job
+from wfo_dist.engine.pipeline import Request, retry_on_cache_loss, run_and_conclude
 from wfo_dist.hashing import digest
 from wfo_dist.job import Job
 from wfo_dist.job.identity import recorded_settings
 from wfo_dist.nightly.history import FORMAT_VERSION, History, Run
 from wfo_dist.nightly.spans import latest_sessions, owed_by, side_spans
 from wfo_dist.results.figures import performance
+from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
+from wfo_dist.schemas import Summary
 from wfo_dist.version import ARITHMETIC_VERSION
 
+Concluded = TypeVar("Concluded", bound=Result)
 _HASH_DIGITS = 12
 _SEEN_VERSION = 2  # Of how bars are stored. A change in how files are read must not lose the last run's.
 
@@ -34,12 +37,12 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-def run_study(request: Request) -> Result:
+def run_study(request: Request, conclude: Callable[[Summary, Outcome], Concluded]) -> Concluded:
     """A plain run, which compares nothing but is what the next revalidation compares with."""
 
-    def run(verify: bool) -> Result:
+    def run(verify: bool) -> Concluded:
         started, job = now(), request.job(verify)
-        result = run_job(request, job, request.varied_jobs(verify))
+        result = run_and_conclude(request, job, request.varied_jobs(verify), conclude)
         record_run(job, result, started)
         return result
 

@@ -1,8 +1,10 @@
 """What a section of the page is made of. Every string given to an element is text, and is escaped here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from html import escape
+from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from wfo_dist.report.style import Spec, Varying
@@ -22,6 +24,20 @@ class ReportSection:
     name: str
     title: str
     elements: Sequence[Element | None]
+
+    @cached_property
+    def html(self) -> str:
+        heading = f"<h2>{escape(self.title)}</h2>" if self.title else ""
+        elements = "\n".join(element.html() for element in _paired(self.elements))
+        return f'{heading}<div class="blocks">{elements}</div>'
+
+
+def _paired(elements: Iterable[Any]) -> Iterator[Element]:
+    """A half-width element with no other beside it takes the whole width."""
+    for half, run in groupby(filter(None, elements), lambda element: getattr(element, "half", False)):
+        *before, last = run
+        yield from before
+        yield replace(last, half=False) if half and len(before) % 2 == 0 else last
 
 
 class Selector(NamedTuple):

@@ -1,15 +1,12 @@
 """Sections as one HTML file that needs nothing else."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.util import find_spec
-from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from wfo_dist.errors import WfoError
-from wfo_dist.report.elements import Chart, Element, ReportSection
+from wfo_dist.report.elements import Chart, ReportSection
 from wfo_dist.report.style import TEMPLATE, packed
 from wfo_dist.report.wording import count, dates, fold_word, instruments
 from wfo_dist.schemas import Summary
@@ -86,17 +83,7 @@ def _subject(summary: Summary) -> list[str]:
 
 
 def _section(number: int, section: ReportSection) -> str:
-    heading = f"<h2>{escape(section.title)}</h2>" if section.title else ""
-    elements = "\n".join(element.html() for element in _paired(section.elements))
-    return f'<section id="part-{number}">{heading}<div class="blocks">{elements}</div></section>\n'
-
-
-def _paired(elements: Iterable[Any]) -> Iterator[Element]:
-    """A half-width element with no other beside it takes the whole width."""
-    for half, run in groupby(filter(None, elements), lambda element: getattr(element, "half", False)):
-        *before, last = run
-        yield from before
-        yield replace(last, half=False) if half and len(before) % 2 == 0 else last
+    return f'<section id="part-{number}">{section.html}</section>\n'
 
 
 def _plotly() -> bytes:

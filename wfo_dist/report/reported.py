@@ -4,6 +4,8 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -13,7 +15,7 @@ import pyarrow as pa
 from wfo_dist.errors import InputError, suggestion
 from wfo_dist.report.elements import Chart, ReportSection
 from wfo_dist.report.page import charts, document, framed, page
-from wfo_dist.report.sections import all_sections
+from wfo_dist.report.sections import WITHOUT_NOISE, Builder, all_sections
 from wfo_dist.report.style import TEMPLATE, settled
 from wfo_dist.report.wording import dates, instruments, period
 from wfo_dist.results.result import Result
@@ -73,6 +75,30 @@ class Reported(Result, Illustrated):
 
     def _sections(self) -> list[ReportSection]:
         return all_sections(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draft(Reported):
+    """A run's result, whose slowest files and sections can be made before its summary is complete."""
+
+    _encoded: dict[str, bytes] = field(default_factory=dict)
+    _drawn: dict[Builder, ReportSection | None] = field(default_factory=dict)
+
+    def encode_tables(self) -> None:
+        self._encoded.update(super()._table_files())
+
+    def draw_ahead(self) -> None:
+        with suppress(Exception):  # `html` raises it again, when the figures are safe.
+            for build in WITHOUT_NOISE:
+                self._drawn[build] = section = build(self)
+                if section:
+                    section.html  # noqa: B018 (it is cached)
+
+    def _table_files(self) -> dict[str, bytes]:
+        return self._encoded or super()._table_files()
+
+    def _sections(self) -> list[ReportSection]:
+        return all_sections(self, self._drawn)
 
 
 class Findings(Illustrated):

@@ -71,6 +71,10 @@ class Result:
 
     def files(self) -> dict[str, bytes]:
         """The contents of the result's data files, by name."""
+        documents = {"next.json": self.next, "summary.json": self.summary}
+        return self._table_files() | {name: as_json(each).encode() for name, each in documents.items()}
+
+    def _table_files(self) -> dict[str, bytes]:
         from pyarrow import parquet
 
         # Arrow's own pool would take fresh pages for this, where the run has just freed enough.
@@ -84,10 +88,7 @@ class Result:
             parquet.write_table(table, buffered, _ROW_GROUP, use_dictionary=repeating, **options)
             buffered.detach()
             files[f"{name}.parquet"] = sink.getvalue()
-        return files | {
-            "next.json": as_json(self.next).encode(),
-            "summary.json": as_json(self.summary).encode(),
-        }
+        return files
 
     def _frame(self, name: str) -> "pd.DataFrame":
         return self.tables[name].to_pandas(date_as_object=False)

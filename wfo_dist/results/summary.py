@@ -65,7 +65,6 @@ def build_summary(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str,
         notes.append(f"{job.splitter.idle_reason} to take part: {some(idle)}.")
     summary = {
         **_heading(job, outcome.selection.trials, ledger),
-        "tracing": _tracing(job),
         "oos": {
             "first_session": outcome.sessions[0],
             "last_session": outcome.sessions[-1],
@@ -129,14 +128,16 @@ def build_result(summary: Summary, outcome: Outcome) -> Result:
     return Result(summary, made, plain(tables.next_document(job, outcome)), outcome.coming)
 
 
-def _tracing(job: Job) -> Tracing:
+def describe_tracing(job: Job) -> Tracing:
+    """The summary's `tracing`. Unlike the rest of it, this runs the user's code."""
     if job.study.model:
         return {"traced": False, "reason": "a model's features are computed once for each set of parameters"}
     entry, cells = job.panel.oldest(1)[0].entry, job.strategy_cells(job.typical_cells)
     if job.is_portfolio_strategy:
         from wfo_dist.strategies.portfolios.tracing import Trace, trace_portfolio
 
-        found = (trace_portfolio(job.strategy, Trace(), cells[row]) for row in (0, len(cells) - 1))
+        columns = {name for member in job.members.values() for name in member.entry.columns}
+        found = (trace_portfolio(job.strategy, Trace(columns), cells[row]) for row in (0, len(cells) - 1))
         reason = next((each for each in found if type(each) is str), None)
         return {"traced": reason is None, "reason": reason}
     return tracing_of(job.strategy, cells, len(entry.legs), lambda: entry.load(job.store))

@@ -4,6 +4,8 @@ To add one, write a function from a result to a `ReportSection` (None if the res
 below. `elements` has what a section can hold, and `style` the parts of a figure. `variations` is a short example.
 """
 
+from collections.abc import Callable, Mapping
+
 from wfo_dist.report.elements import ReportSection
 from wfo_dist.report.sections.folds import folds
 from wfo_dist.report.sections.headline import headline
@@ -19,7 +21,8 @@ from wfo_dist.report.sections.trading import trading
 from wfo_dist.report.sections.variations import variations
 from wfo_dist.results.result import Result
 
-_SECTIONS = (
+Builder = Callable[[Result], ReportSection | None]
+_SECTIONS: tuple[Builder, ...] = (
     headline,
     surface,
     folds,
@@ -36,7 +39,10 @@ _SECTIONS = (
     data,
     specification,
 )
+# Slow sections that can be drawn while the noise test runs. They read neither it, nor `cautions`, nor `work`.
+WITHOUT_NOISE: tuple[Builder, ...] = (surface, folds, returns, trading, portfolio, instruments)
 
 
-def all_sections(result: Result) -> list[ReportSection]:
-    return [section for build in _SECTIONS if (section := build(result))]
+def all_sections(result: Result, drawn: Mapping[Builder, ReportSection | None] = {}) -> list[ReportSection]:
+    sections = (drawn[build] if build in drawn else build(result) for build in _SECTIONS)
+    return list(filter(None, sections))
