@@ -89,6 +89,11 @@ MENDS = (
         "a symbol that stops trading keeps the bars of its last resampled period",
         lambda settings, instruments: settings["data"]["resample"] and instruments > 1,
     ),
+    Mend("unlike weights count as hindsight, and a symbol that arrives later does not", moves=("verdict",)),
+    Mend(
+        "a later member of the universe moves no fold and no group",
+        lambda settings, _: settings["data"].get("universe"),
+    ),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

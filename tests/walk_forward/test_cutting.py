@@ -8,6 +8,7 @@ import pytest
 
 from tests.bars import market
 from tests.simulation.features import case_with_leavers, mixed_case
+from tests.studies import small_study
 from tests.walk_forward.cases import Case, random_case, scripted
 from tests.walk_forward.comparing import comparable
 
@@ -84,3 +85,24 @@ def test_a_return_from_a_halt_adds_no_fill_to_the_windows_before_it(tmp_path):
     folds = Case(study, frames).run(tmp_path).folds.query("symbol == 'S000'")
     # Both enter in the first window. In the next three only one is live to carry a position in.
     assert folds["train_score"].notna().tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "validation",
+    [
+        {"train": 120, "test": 50},
+        {"train": "6m", "test": "2m", "scheme": "anchored"},
+        {"train": 120, "test": 50, "scheme": "instrument_kfold", "groups": 2, "walk_forward": "rolling"},
+    ],
+)
+def test_a_new_member_with_older_bars_changes_nothing_before_it_joins(validation, tmp_path):
+    oldest, *others = (frames := market(7, 700, 3))
+    frames |= {symbol: frames[symbol][37 if row < 4 else 300 :] for row, symbol in enumerate(others)}
+    joins = frames[oldest].index[600]
+    rows = [f"{oldest},{joins.date()}", *(f"{symbol}," for symbol in others)]
+    (tmp_path / "members.csv").write_text("\n".join(["symbol,start", *rows]))
+    study = small_study(data={"universe": str(tmp_path / "members.csv")}) | {"validation": validation}
+    last = joins - pd.Timedelta(days=1)
+    earlier = study | {"data": study["data"] | {"end": last.date()}}
+    part, whole = (Case(each, frames).run(tmp_path / "store").oos for each in (earlier, study))
+    pd.testing.assert_series_equal(part, whole[:last], check_exact=True)

@@ -34,7 +34,7 @@ class Assessment:
         series = series_of(outcome, benchmarks)
         cell_correlation = (searched["in_sample"] or {}).get("cell_correlation")
         record_look(ledger, specification, outcome, cell_correlation, series)
-        verdict, reasons, evidence = judge(job, series, ledger.standing(specification, job.held_symbols))
+        verdict, reasons, evidence = judge(job, series, ledger.standing(specification, job.arrivals))
         evidence |= describe(series, job.study) | searched
         evidence["effective_sample"] |= effective_sample(job, outcome)
         self._evidence = evidence | {

@@ -110,6 +110,7 @@ class Dataset:
     notes: list[str]  # What a run must tell its user.
     bar_size: str
     bad_prices: dict[str, list[BadPrice]]  # By instrument, the doubtful ones included.
+    to_come: list[str]  # Instruments and legs that begin, or join the universe, after its last session
 
 
 def load_dataset(
@@ -182,7 +183,7 @@ def assemble(
     )
     if universe and (misspelt := misspelling(universe, ingested.symbols)):
         raise DataError(f"{settings.universe} lists {misspelt}")
-    entries, outsiders = {}, []
+    entries, outsiders, to_come = {}, [], []
     # "cut" comes last and so outranks "open", in whatever order a symbol's files were read.
     files = sorted(ingested.files.values(), key=lambda file: file.last_line == "cut")
     endings = {s: file.last_line for file in files if file.last_line for s in file.symbols}
@@ -196,6 +197,8 @@ def assemble(
         elif len(record.sessions):
             last_line = min((endings[symbol] for symbol in symbols if symbol in endings), default="")
             entries[name] = _entry(name, record, {s: seen[s] for s in symbols}, membership, last_line)
+        if name not in entries and (universe is None or _membership(universe, symbols, ALWAYS[1]).spans):
+            to_come += [name, *symbols]
     if not entries:
         raise DataError(_why_empty(settings, before, outsiders))
     used = {symbol: seen[symbol] for name in entries for symbol in instruments[name]}
@@ -219,7 +222,7 @@ def assemble(
         ]
         for name, entry in entries.items()
     }
-    return Dataset(entries, suspects, notes, size_name(oldest.record.size or DAY), bad_prices)
+    return Dataset(entries, suspects, notes, size_name(oldest.record.size or DAY), bad_prices, to_come)
 
 
 def _is_in(price: BadPrice, entry: InstrumentEntry) -> bool:

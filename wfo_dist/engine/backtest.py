@@ -76,14 +76,12 @@ def backtest_outcome(job: Job) -> Outcome:
 
 def _backtest(request: Request, job: Job) -> Result:
     outcome, cell = backtest_outcome(job), job.grid.cells
-    ledger, family, cells = Ledger(job.store), identity.family(job), identity.cell_identities(job, cell)
+    ledger, cells = Ledger(job.store), identity.cell_identities(job, cell)
     labels = job.splitter.trial_labels
     is_new_store = ledger.is_empty()
     ledger.record_frame(job.frame)
     identity.record_trials(job, ledger, labels, cells)
-    look = ledger.record_backtest(
-        family, job.ledger_symbols, cells, outcome.sessions[0].item(), job.calendar[-1].item()
-    )
+    look = identity.record_backtest(job, ledger, cells, outcome.sessions[0].item())
     record_look(ledger, look, outcome)
     entries = {
         "tracing": describe_tracing(job),

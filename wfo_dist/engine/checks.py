@@ -54,14 +54,14 @@ def _rule_values(name: str, values: Sequence[object]) -> tuple:
     return tuple(dict.fromkeys(str(value or "never") for value in typed) if has_text else typed)
 
 
-def check_terms(loaded: LoadedStudy, entries: Sequence[InstrumentEntry]) -> None:
+def check_terms(loaded: LoadedStudy, entries: Sequence[InstrumentEntry], to_come: Sequence[str]) -> None:
     """Refuse [execution] settings that would give a wrong answer on these bars."""
     execution, data = loaded.study.execution, loaded.study.data
     symbols = {symbol for entry in entries for symbol in entry.legs or (entry.symbol,)}
     for symbol in execution.instruments:
-        if symbol not in symbols and not data.symbols:
+        if symbol not in symbols and symbol not in to_come and not data.symbols:
             raise StudyError(f"execution.instruments.{symbol}: no such symbol. {suggestion(symbol, symbols)}")
-    check_weights(execution, [entry.symbol for entry in entries], is_subset=bool(data.symbols))
+    check_weights(execution, [entry.symbol for entry in entries], is_subset=bool(data.symbols or to_come))
     for symbol in sorted(symbols):
         terms = execution.for_symbol(symbol)
         if terms.slippage_ticks and not terms.tick:

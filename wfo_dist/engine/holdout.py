@@ -84,9 +84,7 @@ def _judged(run: Summary, outcome: Outcome, look: Look, ledger: Ledger, is_new_s
     series = series_of(outcome, load_benchmarks(job)).take(held_back)
     columns = {"session": series.sessions, "return": series.returns, "buy_and_hold": series.held}
     columns |= tables.rate_column(job, series.sessions)
-    standing = ledger.standing(
-        run["specification"], job.held_symbols, (look.first_session, look.last_session)
-    )
+    standing = ledger.standing(run["specification"], job.arrivals, (look.first_session, look.last_session))
     with one_thread():
         verdict, reasons, evidence = judge(job, series, standing, is_holdout=True)
         evidence |= describe(series, job.study)

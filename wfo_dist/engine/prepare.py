@@ -1,6 +1,7 @@
 """From a study to a job: load the code and the bars, fill in the defaults, and refuse what cannot work."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -16,7 +17,7 @@ from wfo_dist.engine.checks import caveats, check_parameters, check_terms
 from wfo_dist.engine.cost_checks import check_costs, yearly_rates
 from wfo_dist.engine.price_checks import check_columns, check_prices
 from wfo_dist.engine.walk_forward import scorer_type
-from wfo_dist.errors import StrategyError, StudyError
+from wfo_dist.errors import StrategyError, StudyError, WfoError
 from wfo_dist.job import Job, LoadedStudy
 from wfo_dist.ledger import Frame, find_frame
 from wfo_dist.ledger.aliases import continued_code
@@ -100,7 +101,7 @@ def prepare(
     loaded = replace(loaded, gives_orders=_gives_orders(loaded, store, oldest))
     # Bad prices come first, since one can make the terms seem at fault.
     doubtful = check_prices(loaded, store, entries, dataset.bad_prices)
-    check_terms(loaded, entries)
+    check_terms(loaded, entries, dataset.to_come)
     check_columns(loaded, store, entries)
     check_costs(study, store, entries)
     study = with_model_defaults(loaded, oldest, store, walks)
@@ -133,6 +134,7 @@ def prepare(
         notes=(*dataset.notes, *splitter.notes, *caveats(study, panel)),
         suspects=tuple(dataset.suspects),
         doubtful=doubtful,
+        to_come=frozenset(dataset.to_come),
         frame=_unnamed_frame(frames, store, entries),
     )
 
@@ -183,9 +185,13 @@ def _splitter(study: Study, loaded: LoadedStudy, panel: Panel, walks: bool) -> S
     if walks:
         return SPLITTERS[study.validation.scheme](study, panel, signals)
     try:
-        return RollingSplitter(study, panel, signals)
+        found: Splitter = RollingSplitter(study, panel, signals)
     except StudyError:
-        return NoSplits(study, panel, signals)
+        found = NoSplits(study, panel, signals)
+    if study.validation.events:
+        with suppress(WfoError):  # The ledger notes which symbols the study has events for.
+            found.events = SPLITTERS["events"](study, panel, signals).events
+    return found
 
 
 def _with(study: Study, table: str, **settings: Any) -> Study:

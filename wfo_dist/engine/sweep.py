@@ -48,9 +48,9 @@ def sweep_study(request: Request) -> Tabulated:
 
     def attempt(verify: bool) -> Tabulated:
         job = request.job(verify, walks=False)
-        return _sweep(
-            request, replace(job, splitter=WholeSplitter(job.study, job.panel, lambda _: iter(()))), notes
-        )
+        whole = WholeSplitter(job.study, job.panel, lambda _: iter(()))
+        whole.events = job.splitter.events
+        return _sweep(request, replace(job, splitter=whole), notes)
 
     return retry_on_cache_loss(attempt)
 
@@ -61,14 +61,8 @@ def _sweep(request: Request, job: Job, notes: list[str]) -> Tabulated:
     first, last = job.calendar[[job.splitter.first_test, -1]].tolist()
     ledger.record_frame(job.frame)
     walk.record_trials(ledger)
-    look = ledger.record_backtest(
-        identity.family(job),
-        job.ledger_symbols,
-        identity.cell_identities(job, job.grid.cells),
-        first,
-        last,
-        identity.recorded_settings(job)["params"],
-    )
+    cells = identity.cell_identities(job, job.grid.cells)
+    look = identity.record_backtest(job, ledger, cells, first, is_sweep=True)
     with executor_for(planned.placement) as executor:
         runner = BudgetedRunner(executor, request.meter, planned.work.seconds)
         # The chosen cells are traded, since the ledger weighs a look by its returns.

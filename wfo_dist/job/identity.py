@@ -4,6 +4,7 @@ An identity is permanent and ignores all that it can. A key is disposable and co
 """
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,15 @@ def family(job: Job) -> dict[str, Any]:
 def record_trials(job: Job, ledger: Ledger, labels: Sequence[str], cells: Hashes) -> None:
     aliases.record(ledger.store, _code_aliases(job))
     ledger.record_trials(family(job), _instruments(job, labels), cells)
+
+
+def record_backtest(job: Job, ledger: Ledger, cells: Hashes, first: date, is_sweep: bool = False) -> str:
+    """`first` is the first session that it shows."""
+    settings, last = recorded_settings(job), job.calendar[-1].item()
+    params = settings["params"] if is_sweep else None
+    return ledger.record_backtest(
+        family(job), job.ledger_symbols, cells, first, last, params, settings["execution"], job.arrivals
+    )
 
 
 def has_trials(job: Job, labels: Sequence[str], cells: Hashes) -> bool:
@@ -107,7 +117,7 @@ def specification(job: Job, search: Any, cells: Hashes | None, first_session: in
         edition=edition,
         filled=sorted(_judged(job)),
         aliases=same_as,
-        held=job.held_symbols,
+        held=job.arrivals,
     )
 
 

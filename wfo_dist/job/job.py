@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -95,6 +96,7 @@ class Job(LoadedStudy):
     notes: tuple[str, ...]
     suspects: tuple[Suspect, ...]
     doubtful: tuple[np.datetime64, ...]  # Sessions whose returns rest on a doubtful price
+    to_come: frozenset[str] = frozenset()  # Symbols that arrive only after the last session
     frame: Frame | None = None  # If the bars are an unnamed DataFrame
     # Settings, by name, that were added to a recorded study only because it was refused without them
     remedies: dict[str, Any] = field(default_factory=dict)
@@ -120,16 +122,20 @@ class Job(LoadedStudy):
         return [self.ledger_name(symbol) for symbol in self.panel.shown_symbols]
 
     @property
-    def held_symbols(self) -> list[str]:
-        """Those of the `ledger_symbols` that it can hold. A weight of 0, or having no event, leaves one out."""
-        execution, events = self.study.execution, self.splitter.events
-        weights, groups = execution.weights, weight_groups(execution)
-        held = (
-            (symbol, *member.entry.legs)
-            for symbol, member in self.members.items()
-            if (not weights or weights[groups[symbol]]) and (not events or len(events[symbol]))
-        )
-        return sorted({self.ledger_name(symbol) for own in held for symbol in own})
+    def arrivals(self) -> dict[str, date]:
+        """The day from which it can hold each symbol, by its ledger's name. `date.max` is after the last session.
+
+        A weight of 0, or having no event, leaves one out.
+        """
+        execution, events, days = self.study.execution, self.splitter.events, self.panel.days
+        weights, groups, found = execution.weights, weight_groups(execution), dict[str, date]()
+        for symbol, member in self.members.items():
+            if (not weights or weights[groups[symbol]]) and (not events or len(events[symbol])):
+                day = days[min(member.arrival, len(days) - 1)]
+                day = (max(day, events[symbol][0]) if events else day).item()
+                for name in map(self.ledger_name, (symbol, *member.entry.legs)):
+                    found[name] = min(day, found.get(name, day))
+        return dict.fromkeys(self.to_come, date.max) | found
 
     @property
     def sizes_together(self) -> bool:

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from wfo_dist.ledger.chosen_symbols import ChosenSymbols
 from wfo_dist.ledger.records import Record
 from wfo_dist.ledger.series import sketches
-from wfo_dist.ledger.specifications import Entry, name_of_symbols
+from wfo_dist.ledger.specifications import Entry
 
 Series = Mapping[str, list[Record]]  # By identity
 _RENAMED = 0.4  # The correlation from which a rule with the same parameters is taken for an edit of this one
@@ -33,43 +34,45 @@ class Hindsight:
 
 
 def find_hindsight(
-    study: Entry, entries: Sequence[Entry], series: Series, held: frozenset[str]
+    study: Entry, entries: Sequence[Entry], series: Series, arrivals: Mapping[str, date]
 ) -> list[Hindsight]:
     """Every wider piece of work that the study may have been picked from. `entries` include the study.
 
-    `held` is the symbols that it can hold today. It may have shown others, and so be its own wider work.
+    `arrivals` has the symbols that it can hold today. It may have shown others, and so be its own wider work.
 
     A choice dates from the first look that made it, and only what was on record by then counts against it. So
     a wider study run later taints nothing, and bars that arrive later are unseen.
     """
-    found = [*_picked_symbols(study, entries, series, held), *_picked_cells(study, entries, series)]
+    found = [*_picked_symbols(study, entries, series, arrivals), *_picked_cells(study, entries, series)]
     return list(dict.fromkeys(one for one in found if one.seen_through >= study.first_session))
 
 
 def _picked_symbols(
-    study: Entry, entries: Sequence[Entry], series: Series, held: frozenset[str]
+    study: Entry, entries: Sequence[Entry], series: Series, arrivals: Mapping[str, date]
 ) -> Iterator[Hindsight]:
     """From earlier work of any strategy on a wider set, or of this one on a wider set a part at a time."""
-    name = name_of_symbols(held)
-    since = {other: time for other in entries if (time := other.first_held(held, name))}
-    since.setdefault(study, study.recorded)  # Older records do not say what they held.
-    chosen = min(since.values())
-    chosen_for_rule = min(time for other, time in since.items() if other.is_same_rule(study))
-    parts = []
-    for other in entries:
-        is_same_rule = other.is_same_rule(study)
-        time = chosen_for_rule if is_same_rule else chosen
-        if other.recorded >= time or not other.shares_dates(study):
-            continue
+    chosen, parts = ChosenSymbols(study, entries, arrivals), []
+    for other in filter(study.shares_dates, entries):
+        is_same_rule, symbols = other.is_same_rule(study), other.symbols - chosen.to_come
         parts += [other] * is_same_rule
-        if 0 < (kept := len(held & other.symbols)) < len(other.symbols):
+        is_narrowed = 0 < (kept := chosen.kept(symbols)) < len(symbols)
+        if is_narrowed and other.recorded < (time := chosen.since(symbols, is_same_rule)):
             seen, correlation = _seen_through(other, time), _correlation(other, series, "symbols")
-            yield Hindsight("symbols", other.name, seen, kept, len(other.symbols), len(held), correlation)
+            yield Hindsight("symbols", other.name, seen, kept, len(symbols), chosen.count, correlation)
     # One instrument of several that were tried singly is just the best of those looks, which are its rivals.
-    tried = frozenset().union(*{part.symbols for part in parts})
-    if 1 < (kept := len(held & tried)) < len(tried) > max(len(part.symbols) for part in parts):
-        seen = max(_seen_through(part, chosen_for_rule) for part in parts)
-        yield Hindsight("symbols", f"earlier runs of {study.strategy}", seen, kept, len(tried), len(held))
+    tried = _symbols_of(parts) - chosen.to_come
+    if 1 < chosen.kept(tried) < len(tried):
+        time = chosen.since(tried, is_same_rule=True)
+        parts = [part for part in parts if part.recorded < time]
+        tried &= _symbols_of(parts)
+        if 1 < (kept := chosen.kept(tried)) < len(tried) > max(len(part.symbols) for part in parts):
+            seen = max(_seen_through(part, time) for part in parts)
+            source = f"earlier runs of {study.strategy}"
+            yield Hindsight("symbols", source, seen, kept, len(tried), chosen.count)
+
+
+def _symbols_of(entries: Sequence[Entry]) -> frozenset[str]:
+    return frozenset().union(*{entry.symbols for entry in entries})
 
 
 def _picked_cells(study: Entry, entries: Sequence[Entry], series: Series) -> Iterator[Hindsight]:

@@ -1,6 +1,6 @@
 """The ledger of one store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from uuid import uuid4
@@ -53,14 +53,21 @@ class Ledger:
         first_session: date,
         last_session: date,
         params: Record | None = None,
+        execution: Record | None = None,
+        held: Collection[str] | None = None,
     ) -> str:
         """Note which sessions a look in sample shows, since a later study may be picked from it.
 
-        A sweep of many cells gives its `params`, as a specification's settings have them. Returns the identity.
+        A sweep of many cells gives its `params`. Those, `execution` and `held` are as a specification has them.
+        Returns the identity.
         """
         records.open_journal(self.store)
         period = first_session, last_session
-        return specifications.record_backtest(self.store, family, symbols, cells, period, params)
+        weighting = {
+            name: value for name, value in (execution or {}).items() if name in ("weights", "sectors")
+        }
+        settings = {name: table for name, table in (("params", params), ("execution", weighting)) if table}
+        return specifications.record_backtest(self.store, family, symbols, cells, period, settings, held)
 
     def record_series(self, identity: str, shown: Shown) -> str:
         """Keep what a specification or a backtest shows, before it is shown. Returns the series' name."""
@@ -118,11 +125,14 @@ class Ledger:
 
     @without_collection()
     def standing(
-        self, identity: str, held: Iterable[str] | None = None, holdout: tuple[date, date] | None = None
+        self,
+        identity: str,
+        arrivals: Mapping[str, date] | None = None,
+        holdout: tuple[date, date] | None = None,
     ) -> "Standing":
         """Where a recorded specification stands among the other looks, on all its sessions or on its holdout.
 
-        `held` is the symbols that it can hold, by default all that it has shown.
+        `arrivals` is the day from which it can hold each symbol. By default it always could hold all of its own.
         """
         records.refresh(self.store)
         entries, shown = [*self.specifications(), *self.backtests()], series.by_identity(self.store)
@@ -132,7 +142,9 @@ class Ledger:
         return Standing(
             entry=study,
             rivals=series.find_rivals(study, entries, shown, period, holdout is not None),
-            hindsight=find_hindsight(study, entries, shown, frozenset(held or study.symbols)),
+            hindsight=find_hindsight(
+                study, entries, shown, arrivals or dict.fromkeys(study.symbols, date.min)
+            ),
         )
 
     def holdout_notes(

@@ -1,16 +1,14 @@
 """Specifications: what each one is, which sessions it has been shown, and how it came out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wfo_dist.arrays import Hashes
-from wfo_dist.hashing import digest
 from wfo_dist.ledger import aliases, editions, records
 from wfo_dist.ledger.identity import record_name
 from wfo_dist.ledger.records import BACKTESTS, DEFINITIONS, OUTCOMES, SPANS, Record
@@ -36,7 +34,7 @@ class Specification:
     edition: editions.Edition | None = None  # Of its events, if it has any
     filled: Sequence[str] = ()  # The settings that the study left to their defaults
     aliases: Mapping[str, str] = field(default_factory=dict)  # To record with it
-    held: Sequence[str] | None = None  # The symbols that it can hold, if not all
+    held: Collection[str] | None = None  # The symbols that it can hold, if not all
 
 
 class Span(NamedTuple):
@@ -45,11 +43,13 @@ class Span(NamedTuple):
     first_session: date
     last_session: date
     recorded: str
+    joined: Sequence[str] = ()  # Symbols that its definition lacks
+    left_out: Sequence[str] | None = ()  # Those that it could not hold. Older definitions do not say.
 
 
 @dataclass(eq=False, slots=True)
 class Entry:
-    """A specification as recorded, or a backtest, whose only settings are any `params`. `cells` names a set."""
+    """A specification as recorded, or a backtest, which has few of the settings. `cells` names a set."""
 
     identity: str
     name: str
@@ -66,10 +66,7 @@ class Entry:
     is_backtest: bool
     reason: str | None
     holdout_from: date | None
-    held_since: Mapping[str, str]  # When it could first hold just some symbols, by `name_of_symbols`
-
-    def first_held(self, symbols: frozenset[str], name: str) -> str | None:
-        return self.recorded if symbols == self.symbols else self.held_since.get(name)
+    first_symbols: frozenset[str]
 
     def is_same_rule(self, other: "Entry") -> bool:
         """An edit keeps a rule's name, and a new name keeps its code."""
@@ -83,31 +80,28 @@ class Entry:
         return self.shares_dates(other) and not self.symbols.isdisjoint(other.symbols)
 
 
-def name_of_symbols(symbols: Iterable[str]) -> str:
-    return digest(sorted(set(symbols)))
-
-
 def record(store: Store, specification: Specification) -> None:
-    """Define a specification once. After that, note only new sessions and changes in its universe."""
+    """Define a specification once. After that, note only new sessions and changes in what it can hold."""
     identity, symbols = specification.identity, sorted(set(specification.symbols))
     period = _period(specification.first_session, specification.last_session)
-    held = {"held": name_of_symbols(specification.held or symbols)}
+    held = set(specification.held or symbols)
     if specification.edition:
         editions.record(store, specification.edition)
     key = DEFINITIONS + record_name(identity)
     if (definition := records.find(store, key)) is None:
         cells, holdout_from = specification.cells, specification.holdout_from
         labels = ("identity", "name", "strategy", "code", "family", "settings", "reason", "filled")
-        definition = {label: getattr(specification, label) for label in labels} | period | held
+        definition = {label: getattr(specification, label) for label in labels} | period
+        definition["left_out"] = sorted(set(symbols) - held)
         definition |= {"symbols": symbols, "holdout_from": holdout_from and _day(holdout_from)}
         if not records.append(store, key, definition, None if cells is None else records.distinct(cells)):
             definition = records.find(store, key) or definition
     aliases.record(store, specification.aliases)
     joined = sorted(set(symbols) - set(definition["symbols"]))
-    if specification.settings.get("data", {}).get("universe"):  # Nothing else changes what one can hold.
-        period |= held
-    if joined or not period.items() <= definition.items():
-        span = {"identity": identity, "joined": joined} | period
+    left_out = sorted({*symbols, *definition["symbols"]} - held)
+    changed = {"left_out": left_out} if left_out != definition.get("left_out", []) else {}
+    if joined or changed or not period.items() <= definition.items():
+        span = {"identity": identity, "joined": joined} | period | changed
         records.append(store, SPANS + record_name(span), span)
 
 
@@ -117,14 +111,16 @@ def record_backtest(
     symbols: Sequence[str],
     cells: Hashes,
     period: tuple[date, date],
-    params: Record | None,
+    settings: Record,
+    held: Collection[str] | None,
 ) -> str:
     backtest = {"family": family, "symbols": sorted(set(symbols))} | _period(*period)
     cells = records.distinct(cells)
     identity = record_name(backtest | records.describe_cells(cells))
     labels = {"name": "backtest", "strategy": family.get("strategy", ""), "code": family["code"]}
-    if params:
-        labels |= {"name": "sweep", "settings": {"params": params}}
+    labels |= {"settings": settings, "left_out": sorted(set(symbols).difference(held or symbols))}
+    if "params" in settings:
+        labels["name"] = "sweep"
     records.append(store, BACKTESTS + identity, backtest | labels | {"identity": identity}, cells)
     return identity
 
@@ -157,9 +153,17 @@ def outcomes(store: Store) -> dict[str, Record]:
 
 def _entry(first: Record, later: list[Record], is_backtest: bool = False) -> Entry:
     day = date.fromisoformat
-    spans = [Span(day(s["first_session"]), day(s["last_session"]), s["recorded"]) for s in (first, *later)]
+    spans = [
+        Span(
+            day(each["first_session"]),
+            day(each["last_session"]),
+            each["recorded"],
+            each.get("joined", ()),
+            each.get("left_out", first.get("left_out")),
+        )
+        for each in (first, *later)
+    ]
     symbols, holdout_from = frozenset(first["symbols"]), first.get("holdout_from")
-    oldest_last = sorted((first, *later), key=itemgetter("recorded"), reverse=True)
     return Entry(
         identity=first["identity"],
         name=first["name"],
@@ -171,12 +175,12 @@ def _entry(first: Record, later: list[Record], is_backtest: bool = False) -> Ent
         cell_count=first.get("cell_count"),
         recorded=first["recorded"],
         spans=tuple(spans),
-        first_session=min(spans).first_session,
+        first_session=min([span.first_session for span in spans]),
         last_session=max([span.last_session for span in spans]),
         is_backtest=is_backtest,
         reason=first.get("reason"),
         holdout_from=day(holdout_from) if holdout_from else None,
-        held_since={each["held"]: each["recorded"] for each in oldest_last if "held" in each},
+        first_symbols=symbols,
     )
 
 

@@ -37,7 +37,7 @@ class InstrumentSplitter(Splitter):
         self._is_sum = study.execution.combine == "sum"
         self.portfolios = count if self._is_sum else 1  # Each group is then scaled up to a whole one.
         if self.trains_on_past:
-            periods = walk_forward(panel.calendar, panel.coming, settings)
+            periods = walk_forward(panel, settings)
         else:
             periods = [Split(0, ((self.warmup, self.before_holdout),), ((self.warmup, len(panel.calendar)),))]
             self.notes.append(
@@ -150,7 +150,7 @@ class InstrumentSplitter(Splitter):
             changes = np.array([self._changes(study, member, known) for member in usable])
             clusters = correlation_clusters(changes, -(-len(usable) // count))
             strata |= {member.symbol: f"cluster {n}" for member, n in zip(usable, clusters, strict=True)}
-        arrivals = {symbol: 1 + member.origin for symbol, member in members.items()}
+        arrivals = {symbol: 1 + member.arrival for symbol, member in members.items()}
         arrivals |= {member.symbol: 0 for member in usable}
         return strata, deal(strata, arrivals, count, study.search.seed)
 

@@ -37,6 +37,13 @@ class Member:
         return int(self.own[0])
 
     @property
+    def arrival(self) -> int:
+        """The first session from which it is in the study: it has had a bar, and is in any universe."""
+        if self.listed is None:
+            return self.origin
+        return self.origin + int(np.append(self.listed[self.origin :], True).argmax())
+
+    @property
     def may_hold(self) -> Bools:
         """The sessions on which an order may leave it with a position."""
         return self.live if self.listed is None else self.live & self.listed
@@ -86,6 +93,11 @@ class Panel:
     def shown_symbols(self) -> list[str]:
         """All that a result tells of: the instruments and their legs."""
         return sorted(set(self.members).union(*(member.entry.legs for member in self.members.values())))
+
+    @cached_property
+    def outset(self) -> int:
+        """The first session of the instruments that arrive first. One that joins later may bring older bars."""
+        return min((member.arrival, member.origin) for member in self.members.values())[1]
 
     def oldest(self, count: int) -> list[Member]:
         return sorted(self.members.values(), key=lambda member: (member.origin, -len(member.own)))[:count]
