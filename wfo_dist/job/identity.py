@@ -12,6 +12,7 @@ from wfo_dist.arrays import Hashes
 from wfo_dist.hashing import digest
 from wfo_dist.job.job import Job
 from wfo_dist.ledger import Ledger, Specification, aliases, find_edition, identity, trials
+from wfo_dist.study.axes import Interval
 from wfo_dist.study.cells import Cells
 from wfo_dist.study.execution import RULES
 from wfo_dist.study.study import Study
@@ -134,14 +135,28 @@ def _judged(job: Job) -> dict[str, Any]:
     return {name: value for name, value in judged.items() if name != "validation.warmup" or not is_certain}
 
 
+def whole_floats(job: Job) -> dict[str, list[float]]:
+    """The strategy's values such as 1.0. An identity takes that for 1, and the strategy's code may not."""
+    axes: dict[str, Sequence[Any]] = {name: [value] for name, value in job.strategy.defaults.items()}
+    for name in job.axes.keys() - job.account_axes:
+        axis = job.axes[name]
+        axes[name] = (axis.low, axis.high) if isinstance(axis, Interval) else axis
+    return {
+        name: whole
+        for name, values in axes.items()
+        if (whole := [value for value in values if isinstance(value, float) and value.is_integer()])
+    }
+
+
 def scoring_key(job: Job) -> str:
-    """All that a score depends on but the cell, the group and the split."""
+    """All that a score depends on but the cell's identity, the group and the split."""
     study = job.study
     own = getattr(job.objective, "source", None)
     objective = own.cache_key if own else job.objective_code
     return digest(
         ARITHMETIC_VERSION,
         job.strategy.cache_key,
+        whole_floats(job),
         study.execution.model_dump(mode="json", exclude=set(RULES)),
         (objective, job.sessions_per_year, study.selection.min_fills, study.selection.max_drawdown),
         *[study.selection.min_trades] * bool(study.selection.min_trades),

@@ -16,6 +16,7 @@ from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StrategyError, StudyError, WfoError
 from wfo_dist.hashing import digest
 from wfo_dist.job import Job, LoadedStudy
+from wfo_dist.job.identity import whole_floats
 from wfo_dist.ledger import identity
 from wfo_dist.machine import one_thread
 from wfo_dist.models.definition import LoadedModel
@@ -84,7 +85,9 @@ class ModelScorer(Scorer):
         trades = self.settings.is_chosen_by_trading
         settings = self.settings.model_dump(exclude=None if trades else {"short", "threshold"})
         versions = _FIT_VERSION, ARITHMETIC_VERSION, version("scikit-learn")
-        return digest(versions, self.model.cache_key, settings, trades and super().key())
+        return digest(
+            versions, self.model.cache_key, whole_floats(self.job), settings, trades and super().key()
+        )
 
     def cell_key(self, cells: Cells) -> Hashes:
         if self.settings.is_chosen_by_trading:
