@@ -58,3 +58,10 @@ def in_decimals(amount: float, digits: int = 4) -> str:
 def some(names: Sequence[str], most: int = 8) -> str:
     """The first few, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def unsettled_label(horizon: int, evidence: StrategyError) -> StrategyError:
+    return StrategyError(
+        f"A label must be settled within its horizon = {horizon} bars: declare the horizon that it really has. "
+        f"{evidence}"
+    )

@@ -29,7 +29,7 @@ def forecaster(
         features: `features(market, **parameters)`, which returns one or more tables by [bar, symbol]. One
             with a single value for each bar is given to every instrument.
         estimator: A scikit-learn regressor, classifier or pipeline. Its hyperparameters may be axes.
-        horizon: How many bars ahead the default label looks.
+        horizon: How many bars ahead the label looks.
         label: `label(market)` gives what to forecast. By default it is the close's change over the horizon, less
             that of the mean instrument.
         withheld: Cells are compared by trading their forecasts of this last share of each training window.
@@ -101,9 +101,19 @@ class Forecaster(Learner):
         return tables, np.logical_and.reduce([market.live, *map(np.isfinite, tables)])
 
     def labels(self, market: MarketBars) -> Floats:
-        if self.label:
-            return market.table(self.label(market)).astype(float)
-        return market.demean(ahead(market.close, self.horizon) / market.close - 1)
+        """NaN where they are not known."""
+        if not self.label:
+            return market.demean(ahead(market.close, self.horizon) / market.close - 1)
+        labels = market.table(self.label(market)).astype(float)
+        if _hides_unknowns(labels):
+            labels[np.isnan(ahead(market.close, self.horizon) - market.close)] = np.nan
+        return labels
+
+    def settled_labels(self, market: MarketBars) -> Floats:
+        settled = np.zeros(market.live.shape)
+        if self.label and _hides_unknowns(labels := market.table(self.label(market)).astype(float)):
+            settled[self.horizon :] = np.where(np.isfinite(labels), labels, 0)[: -self.horizon]
+        return settled
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +162,11 @@ class Forecasts(Learned):
                 else estimator.predict(samples)
             )
         return forecasts
+
+
+def _hides_unknowns(labels: Floats) -> bool:
+    """A comparison with a missing bar is false and not NaN, so such a label has values even on the last bar."""
+    return bool(np.isfinite(labels[-1:]).any())
 
 
 def _feature(market: MarketBars, values: Any) -> Floats:

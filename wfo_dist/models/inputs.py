@@ -8,7 +8,7 @@ import numpy as np
 from wfo_dist.activity import calling
 from wfo_dist.arrays import Floats
 from wfo_dist.data.instrument import Instrument
-from wfo_dist.errors import StrategyError
+from wfo_dist.errors import StrategyError, unsettled_label
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.indicators.signals import shifted
 from wfo_dist.models.definition import LoadedModel, ahead
@@ -104,10 +104,7 @@ class Inputs:
                 reruns=reruns,
             )
         except StrategyError as error:
-            raise StrategyError(
-                f"A label must be settled within its horizon = {horizon} bars: declare the horizon that it "
-                f"really has. {error}"
-            ) from error
+            raise unsettled_label(horizon, error) from error
 
     @property
     def _label_name(self) -> str:

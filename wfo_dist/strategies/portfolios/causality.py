@@ -11,9 +11,10 @@ import numpy as np
 
 from wfo_dist.arrays import Bools, Floats
 from wfo_dist.data.instrument import Instrument
-from wfo_dist.errors import StrategyError, some
+from wfo_dist.errors import StrategyError, some, unsettled_label
 from wfo_dist.strategies.captured_data import CapturedData
 from wfo_dist.strategies.definition import Strategy
+from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.market import MarketData
 from wfo_dist.strategies.portfolios.tracing import Trace, traced
@@ -53,6 +54,8 @@ def check_portfolio(
     if not called:
         return
     captured = _captured(strategy, data)
+    if isinstance(fit := strategy.declared.fit, Learner):
+        _check_label(strategy, fit.horizon, data, captured, seed, share)
     fitted_until = training.indices(len(data))[1] * strategy.is_fitted
     for turn, cell in enumerate(called):
 
@@ -93,6 +96,24 @@ def _check_trace(evaluator: PortfolioEvaluator, cell: Parameters) -> None:
             f"{evaluator.locate(cell)} gives two answers to the same bars. It must not test the type of the "
             "market's arrays, or keep state between calls."
         )
+
+
+def _check_label(
+    strategy: Strategy, horizon: int, data: MarketData, captured: CapturedData, seed: int, share: float
+) -> None:
+    """Moved later by its horizon, an honest label is causal."""
+
+    def compute(strategy: Strategy, cut: MarketData, bar: int) -> Floats:
+        fit, evaluator = strategy.declared.fit, PortfolioEvaluator(strategy, cut)
+        assert isinstance(fit, Learner)
+        return evaluator.run({}, fit.settled_labels, evaluator.market)
+
+    if (whole := compute(strategy, data, len(data) - 1)).any():
+        what = f"The label of {strategy.name}, read {horizon} bars later,"
+        try:
+            Check(compute, strategy, data, what, whole, captured, len(data)).run(seed, 0, share)
+        except StrategyError as error:
+            raise unsettled_label(horizon, error) from error
 
 
 @dataclass(frozen=True)

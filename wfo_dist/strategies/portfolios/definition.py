@@ -5,6 +5,7 @@ from functools import partial
 from inspect import unwrap
 from typing import Any
 
+from wfo_dist.arrays import Floats
 from wfo_dist.strategies.definition import Declared, Function, Strategy
 
 
@@ -22,6 +23,7 @@ class Learner(ABC):
     """
 
     withheld: float
+    horizon: int
 
     def scored(self, sessions: int) -> int:
         """Of a training window so long."""
@@ -30,6 +32,10 @@ class Learner(ABC):
     @abstractmethod
     def __call__(self, market: Any, first_bar: int, /, **parameters: Any) -> "Learned":
         """The market ends with the training window. Its bars before `first_bar` only warm the indicators."""
+
+    @abstractmethod
+    def settled_labels(self, market: Any) -> Floats:
+        """Each label, `horizon` bars later. All are 0 if the label is NaN by itself where it is not known."""
 
 
 class Learned(ABC):
