@@ -8,7 +8,7 @@ import wfo_dist
 from tests import bars
 from tests.portfolios.cases import study_of
 from wfo_dist import ahead, forecaster, portfolio
-from wfo_dist.errors import StrategyError
+from wfo_dist.errors import StrategyError, StudyError
 from wfo_dist.indicators import returns
 
 FRAMES = bars.market(5, 300, 1)
@@ -67,3 +67,28 @@ def test_a_comparison_that_looks_past_its_horizon_is_refused(horizon):
 def test_a_label_that_is_nan_where_unknown_needs_no_horizon():
     short, own, long = (run(forecaster(past, Ridge(), horizon=n, label=change)).oos for n in (1, 10, 20))
     assert own.any() and own.equals(short) and own.equals(long)
+
+
+def late(market, start: int = 100):
+    return np.where(np.arange(len(market))[:, None] >= start, returns(market.close, 1), np.nan)
+
+
+@pytest.mark.parametrize("selection", [{}, {"objective": "total_return", "min_fills": 0}])
+def test_a_fold_with_too_few_samples_stays_flat(selection):
+    result = run(forecaster(late, Ridge(), horizon=1), selection=selection)
+    assert not result.oos[:80].any() and result.oos[80:].all()
+    assert any(
+        "flat in 2 of 6 folds" in note and "too few samples" in note for note in result.summary["notes"]
+    )
+
+
+def test_a_cell_with_too_few_samples_is_never_chosen():
+    selection = {"objective": "total_return", "min_fills": 0, "pick": "best"}
+    result = run(forecaster(late, Ridge(), horizon=1), params={"start": [0, 1000]}, selection=selection)
+    assert list(result.folds["start"].unique()) == [0]
+
+
+def test_a_study_without_samples_is_refused_but_not_one_that_misses_a_limit():
+    with pytest.raises(StudyError, match="No training window has enough samples"):
+        run(forecaster(past, Ridge(), horizon=50))
+    assert not run(forecaster(past, Ridge(), horizon=1), selection={"min_fills": 10**6}).oos.any()

@@ -26,6 +26,7 @@ from wfo_dist.results.round_trips import order_bars
 from wfo_dist.scoring.cost import CostModel
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.scoring.portfolios.market import LoadedMarket
+from wfo_dist.scoring.portfolios.sweep import PortfolioSweep
 from wfo_dist.search.schedule import Selection
 from wfo_dist.simulation.fills import REBALANCE, SIZE
 from wfo_dist.simulation.portfolio.account import run_portfolio
@@ -33,7 +34,7 @@ from wfo_dist.simulation.portfolio.state import SETTLED, Accounts, Targets
 from wfo_dist.simulation.record import BAR
 from wfo_dist.simulation.shared_record import Filled, SharedRecord, record_of
 from wfo_dist.strategies.portfolios.causality import check_portfolio, check_seconds, is_traced
-from wfo_dist.strategies.portfolios.definition import Learned
+from wfo_dist.strategies.portfolios.definition import Learned, Learner
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.weights import Weights
 from wfo_dist.study.cells import Cells, Parameters
@@ -96,6 +97,11 @@ def portfolio_outcome(job: Job, selection: Selection, traded: Traded, first: int
 
 
 def _trade_each(job: Job, units: list[Sequence[Choice]]) -> list[Traded]:
+    if isinstance(job.strategy.declared.fit, Learner) and not any(
+        each.cells for own in units for each in own
+    ):
+        for group in job.splitter.choosing:
+            PortfolioSweep(job, group).check_samples()
     paths = [list(along_paths(job, choices)) if job.splitter.paths else [choices] for choices in units]
     return [trade_portfolio(job, own, job.splitter.first_test) for own in paths]
 

@@ -14,10 +14,10 @@ from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.models.definition import ahead, check_estimator, hyperparameter_names
 from wfo_dist.models.estimators import classifies
 from wfo_dist.strategies.definition import Function
-from wfo_dist.strategies.portfolios.definition import Learned, Learner
+from wfo_dist.strategies.portfolios.definition import FEWEST_SAMPLES, Learned, Learner
 from wfo_dist.strategies.portfolios.market import MarketBars
 
-_FEWEST_SAMPLES, _FEWEST_RANKED = 10, 3
+_FEWEST_RANKED = 3
 
 
 def forecaster(
@@ -79,7 +79,7 @@ class Forecaster(Learner):
         usable &= np.isfinite(labels)
         usable[:first_bar] = False
         labels = np.where(labels[usable] > 0, 1, -1) if classifies(self.estimator) else labels[usable]
-        if len(labels) < _FEWEST_SAMPLES or not np.ptp(labels):
+        if len(labels) < FEWEST_SAMPLES or not np.ptp(labels):
             return Forecasts(self, own, first_bar, None)
         estimator = clone(self.estimator)
         unset = (name for name, value in estimator.get_params().items() if value is None)
@@ -125,6 +125,10 @@ class Forecasts(Learned):
     first_bar: int  # Of the training window
     estimator: Any
     _known: WeakKeyDictionary[MarketBars, Floats] = field(default_factory=WeakKeyDictionary)
+
+    @property
+    def lacks_samples(self) -> bool:
+        return self.estimator is None
 
     def forecast(self, market: MarketBars) -> Floats:
         """By [bar, symbol], from the training window's start on. A classifier's is its mean class, from -1 to 1."""

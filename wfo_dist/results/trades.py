@@ -13,6 +13,7 @@ from wfo_dist.results.outcome import Outcome
 from wfo_dist.simulation.order_book import order_book
 from wfo_dist.simulation.record import BAR, LEG, PRICE, UNITS
 from wfo_dist.simulation.shared_account import run_shared
+from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.study.execution import NEVER
 
 _OFTEN = 0.05  # Of the orders or sessions, for a limit to be worth a note
@@ -60,9 +61,11 @@ def _flat_folds(outcome: Outcome) -> Iterator[str]:
     choices = (choice for own in outcome.selection.choices.values() for choice in own)
     flat = {choice.split.number: not choice.is_traded for choice in choices if not choice.split.is_pending}
     if any(flat.values()):
+        unfitted = "had too few samples to fit, " * isinstance(outcome.job.strategy.declared.fit, Learner)
         yield (
-            f"The account is flat in {sum(flat.values())} of {len(flat)} folds, since in training every cell held "
-            "nothing, was ruined or missed a limit of [selection]. Weights are fractions of equity: 0.1 is 10%."
+            f"The account is flat in {sum(flat.values())} of {len(flat)} folds, since in training every cell "
+            f"{unfitted}held nothing, was ruined or missed a limit of [selection]. Weights are fractions of equity: "
+            "0.1 is 10%."
         )
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints, Span
+from wfo_dist.errors import StudyError
 from wfo_dist.jit.disk_cache import compiling
 from wfo_dist.job import Job
 from wfo_dist.scoring.cost import CostModel
@@ -18,7 +19,7 @@ from wfo_dist.simulation.account import FILLS, HELD
 from wfo_dist.simulation.fills import REBALANCE
 from wfo_dist.simulation.portfolio.account import run_portfolio
 from wfo_dist.simulation.portfolio.state import Run, Targets
-from wfo_dist.strategies.portfolios.definition import Learner
+from wfo_dist.strategies.portfolios.definition import FEWEST_SAMPLES, Learner
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
 from wfo_dist.strategies.portfolios.weights import Weights
 from wfo_dist.study.cells import Cells
@@ -121,6 +122,17 @@ class PortfolioSweep(Sweep):
         bars = max(self.job.panel.bars_before(self.group.symbols, self.end), 1)
         return CostModel((setup + max(once - alone, 0)) / bars, each / bars, chosen / bars / 2)
 
+    def check_samples(self) -> None:
+        """Refuse a learner that cannot be fitted with any cell on any split."""
+        cells = self.job.strategy_cells(self.job.typical_cells)
+        evaluators = (self._evaluator(0, split.training, split.training[1]) for split in self.splits)
+        if all(evaluator.lacks_samples(cell) for evaluator in evaluators for cell in cells):
+            raise StudyError(
+                f"No training window has enough samples: {FEWEST_SAMPLES} are needed before its withheld share, with "
+                "labels that are not all alike. A bar is no sample if its label or any feature is NaN. Check those, "
+                "lengthen validation.train, or lower the forecaster's `horizon` or `withheld`."
+            )
+
     def _evaluator(self, period: int, training: Span, end: int) -> PortfolioEvaluator:
         market, key = self.market, (period, training if self.job.strategy.is_fitted else None)
         if key not in self._evaluators:
@@ -141,15 +153,22 @@ class PortfolioSweep(Sweep):
             for split in splits
             if is_purged
         ]
+        lacks_samples = np.zeros(len(cells), bool)
         for rows, targets, run in self.simulate(cells, training, end, sheet.windows.edges):
             sheet.add_returns(len(order), run.returns, run.tallies)
             for split, own in zip(splits, sheets, strict=False):
                 own.add_returns(len(order), *self._purged(split, targets, run))
             order += rows.tolist()
+            if isinstance(self.job.strategy.declared.fit, Learner):
+                (evaluator,) = self._evaluators.values()
+                lacks_samples[rows] = [
+                    *map(evaluator.lacks_samples, self.job.strategy_cells(cells.take(rows)))
+                ]
         back = np.argsort(order)
         scores, eligible = (
             np.vstack([getattr(each, name) for each in sheets or [sheet]]) for name in ("scores", "eligible")
         )
+        eligible &= ~lacks_samples[order]
         return Scores(
             *(np.ascontiguousarray(array[..., back]) for array in (scores, eligible, sheet.moments))
         )

@@ -8,6 +8,8 @@ from typing import Any
 from wfo_dist.arrays import Floats
 from wfo_dist.strategies.definition import Declared, Function, Strategy
 
+FEWEST_SAMPLES = 10
+
 
 class Portfolio(Declared):
     """A function marked with `@portfolio`. Calling it calls the function."""
@@ -39,6 +41,11 @@ class Learner(ABC):
 
 
 class Learned(ABC):
+    @property
+    @abstractmethod
+    def lacks_samples(self) -> bool:
+        """Whether nothing could be fitted."""
+
     @abstractmethod
     def review(self, market: Any, first_bar: int) -> dict[str, Any]:
         """Figures on how well it did from that bar on."""

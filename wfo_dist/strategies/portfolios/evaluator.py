@@ -76,7 +76,7 @@ class PortfolioEvaluator:
 
     def table(self, parameters: Parameters) -> Floats:
         """One cell's weights on every bar, from a plain call, with 0 for NaN and for what is not live."""
-        values = self._as_table(self.call(parameters), parameters)
+        values = self._wanted(parameters)
         weights = np.where(self.data.live & (values == values), values, 0.0)
         if (infinite := np.isinf(weights)).any():
             raise self._infinite(parameters, *np.argwhere(infinite)[0])
@@ -99,6 +99,10 @@ class PortfolioEvaluator:
             told = [self.training.indices(len(self.data))[0]] if isinstance(fit, Learner) else []
             self.fits[key] = fitting.run(parameters, fit, fitting.market, *told, **chosen)
         return self.fits[key]
+
+    def lacks_samples(self, parameters: Parameters) -> bool:
+        """Whether the strategy has a learner that could not be fitted."""
+        return isinstance(self.strategy.declared.fit, Learner) and self.fitted(parameters).lacks_samples
 
     def run(self, parameters: Parameters, function: Any, /, *arguments: Any, **named: Any) -> Any:
         """Call some of the strategy's code for a cell."""
@@ -126,8 +130,13 @@ class PortfolioEvaluator:
                 return None if np.isinf(found.weights[: 1 if found.are_equal else None]).any() else found
         return None
 
+    def _wanted(self, parameters: Parameters) -> Array:
+        if self.lacks_samples(parameters):  # The function might take missing forecasts for a signal.
+            return np.zeros(self.data.live.shape)
+        return self._as_table(self.call(parameters), parameters)
+
     def _called(self, parameters: Parameters) -> Weights:
-        values = self._as_table(self.call(parameters), parameters)
+        values = self._wanted(parameters)
         found = listed(values[self._replay.bars], self._replay.section.live)
         if (infinite := np.isinf(found.weights)).any():
             at = infinite.argmax()
