@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LassoCV, LogisticRegression, Ridge
+from sklearn.model_selection import KFold
 
 import wfo_dist
 from tests import bars
@@ -92,3 +93,10 @@ def test_a_study_without_samples_is_refused_but_not_one_that_misses_a_limit():
     with pytest.raises(StudyError, match="No training window has enough samples"):
         run(forecaster(past, Ridge(), horizon=50))
     assert not run(forecaster(past, Ridge(), horizon=1), selection={"min_fills": 10**6}).oos.any()
+
+
+def test_a_part_without_a_seed_of_its_own_gives_the_same_fit_every_time(tmp_path):
+    fit = forecaster(past, LassoCV(alphas=[1e-7, 1e-6, 1e-5], cv=KFold(3, shuffle=True)), horizon=1)
+    study = study_of({}, {}, portfolio(sides, fit=fit))
+    one, other = (wfo_dist.run(study, FRAMES, tmp_path / name, ray="off").oos for name in "ab")
+    assert one.any() and one.equals(other)

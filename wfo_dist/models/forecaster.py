@@ -12,12 +12,12 @@ from wfo_dist.arrays import Bools, Floats
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.models.definition import ahead, check_estimator, hyperparameter_names
-from wfo_dist.models.estimators import classifies
+from wfo_dist.models.estimators import classifies, repeatable
 from wfo_dist.strategies.definition import Function
 from wfo_dist.strategies.portfolios.definition import FEWEST_SAMPLES, Learned, Learner
 from wfo_dist.strategies.portfolios.market import MarketBars
 
-_FEWEST_RANKED = 3
+_FEWEST_RANKED, _SEED = 3, 0
 
 
 def forecaster(
@@ -83,9 +83,10 @@ class Forecaster(Learner):
             return Forecasts(self, own, first_bar, None)
         estimator = clone(self.estimator)
         unset = (name for name, value in estimator.get_params().items() if value is None)
-        estimator.set_params(**{name: 0 for name in unset if name.endswith("random_state")})
+        estimator.set_params(**{name: _SEED for name in unset if name.endswith("random_state")})
         estimator.set_params(**{names[name]: value for name, value in parameters.items() if name in names})
-        return Forecasts(self, own, first_bar, estimator.fit(_samples(tables, usable), labels))
+        with repeatable(_SEED):
+            return Forecasts(self, own, first_bar, estimator.fit(_samples(tables, usable), labels))
 
     def inputs(self, market: MarketBars, parameters: Mapping[str, Any]) -> tuple[list[Floats], Bools]:
         """The features, and where an instrument is live and has them all."""
