@@ -12,12 +12,12 @@ from wfo_dist.arrays import Bools, Floats
 from wfo_dist.errors import StrategyError
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.models.definition import ahead, check_estimator, hyperparameter_names
-from wfo_dist.models.estimators import classifies
+from wfo_dist.models.estimators import classifies, repeatable
 from wfo_dist.strategies.definition import Function
-from wfo_dist.strategies.portfolios.definition import Learned, Learner
+from wfo_dist.strategies.portfolios.definition import FEWEST_SAMPLES, Learned, Learner
 from wfo_dist.strategies.portfolios.market import MarketBars
 
-_FEWEST_SAMPLES, _FEWEST_RANKED = 10, 3
+_FEWEST_RANKED, _SEED = 3, 0
 
 
 def forecaster(
@@ -29,7 +29,7 @@ def forecaster(
         features: `features(market, **parameters)`, which returns one or more tables by [bar, symbol]. One
             with a single value for each bar is given to every instrument.
         estimator: A scikit-learn regressor, classifier or pipeline. Its hyperparameters may be axes.
-        horizon: How many bars ahead the default label looks.
+        horizon: How many bars ahead the label looks.
         label: `label(market)` gives what to forecast. By default it is the close's change over the horizon, less
             that of the mean instrument.
         withheld: Cells are compared by trading their forecasts of this last share of each training window.
@@ -79,13 +79,14 @@ class Forecaster(Learner):
         usable &= np.isfinite(labels)
         usable[:first_bar] = False
         labels = np.where(labels[usable] > 0, 1, -1) if classifies(self.estimator) else labels[usable]
-        if len(labels) < _FEWEST_SAMPLES or not np.ptp(labels):
+        if len(labels) < FEWEST_SAMPLES or not np.ptp(labels):
             return Forecasts(self, own, first_bar, None)
         estimator = clone(self.estimator)
         unset = (name for name, value in estimator.get_params().items() if value is None)
-        estimator.set_params(**{name: 0 for name in unset if name.endswith("random_state")})
+        estimator.set_params(**{name: _SEED for name in unset if name.endswith("random_state")})
         estimator.set_params(**{names[name]: value for name, value in parameters.items() if name in names})
-        return Forecasts(self, own, first_bar, estimator.fit(_samples(tables, usable), labels))
+        with repeatable(_SEED):
+            return Forecasts(self, own, first_bar, estimator.fit(_samples(tables, usable), labels))
 
     def inputs(self, market: MarketBars, parameters: Mapping[str, Any]) -> tuple[list[Floats], Bools]:
         """The features, and where an instrument is live and has them all."""
@@ -101,9 +102,19 @@ class Forecaster(Learner):
         return tables, np.logical_and.reduce([market.live, *map(np.isfinite, tables)])
 
     def labels(self, market: MarketBars) -> Floats:
-        if self.label:
-            return market.table(self.label(market)).astype(float)
-        return market.demean(ahead(market.close, self.horizon) / market.close - 1)
+        """NaN where they are not known."""
+        if not self.label:
+            return market.demean(ahead(market.close, self.horizon) / market.close - 1)
+        labels = market.table(self.label(market)).astype(float)
+        if _hides_unknowns(labels):
+            labels[np.isnan(ahead(market.close, self.horizon) - market.close)] = np.nan
+        return labels
+
+    def settled_labels(self, market: MarketBars) -> Floats:
+        settled = np.zeros(market.live.shape)
+        if self.label and _hides_unknowns(labels := market.table(self.label(market)).astype(float)):
+            settled[self.horizon :] = np.where(np.isfinite(labels), labels, 0)[: -self.horizon]
+        return settled
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +126,10 @@ class Forecasts(Learned):
     first_bar: int  # Of the training window
     estimator: Any
     _known: WeakKeyDictionary[MarketBars, Floats] = field(default_factory=WeakKeyDictionary)
+
+    @property
+    def lacks_samples(self) -> bool:
+        return self.estimator is None
 
     def forecast(self, market: MarketBars) -> Floats:
         """By [bar, symbol], from the training window's start on. A classifier's is its mean class, from -1 to 1."""
@@ -152,6 +167,11 @@ class Forecasts(Learned):
                 else estimator.predict(samples)
             )
         return forecasts
+
+
+def _hides_unknowns(labels: Floats) -> bool:
+    """A comparison with a missing bar is false and not NaN, so such a label has values even on the last bar."""
+    return bool(np.isfinite(labels[-1:]).any())
 
 
 def _feature(market: MarketBars, values: Any) -> Floats:

@@ -5,7 +5,10 @@ from functools import partial
 from inspect import unwrap
 from typing import Any
 
+from wfo_dist.arrays import Floats
 from wfo_dist.strategies.definition import Declared, Function, Strategy
+
+FEWEST_SAMPLES = 10
 
 
 class Portfolio(Declared):
@@ -22,6 +25,7 @@ class Learner(ABC):
     """
 
     withheld: float
+    horizon: int
 
     def scored(self, sessions: int) -> int:
         """Of a training window so long."""
@@ -31,8 +35,17 @@ class Learner(ABC):
     def __call__(self, market: Any, first_bar: int, /, **parameters: Any) -> "Learned":
         """The market ends with the training window. Its bars before `first_bar` only warm the indicators."""
 
+    @abstractmethod
+    def settled_labels(self, market: Any) -> Floats:
+        """Each label, `horizon` bars later. All are 0 if the label is NaN by itself where it is not known."""
+
 
 class Learned(ABC):
+    @property
+    @abstractmethod
+    def lacks_samples(self) -> bool:
+        """Whether nothing could be fitted."""
+
     @abstractmethod
     def review(self, market: Any, first_bar: int) -> dict[str, Any]:
         """Figures on how well it did from that bar on."""
