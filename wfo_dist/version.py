@@ -34,6 +34,12 @@ def _has_any_exit(settings: Settings, instruments: int) -> bool:
     return _has_exits(settings, instruments) or any(given.get(name) for name in ("max_bars", "flat_at_close"))
 
 
+def _has_whole_floats(settings: Settings, instruments: int) -> bool:
+    return any(
+        type(value) is float and value.is_integer() for axis in settings["params"].values() for value in axis
+    )
+
+
 # Add a line at the end for each change that can alter a computed number, and never remove or reorder one.
 # That discards cached results, and explains the change on the next night and beside older records.
 MENDS = (
@@ -94,6 +100,11 @@ MENDS = (
         "a later member of the universe moves no fold and no group",
         lambda settings, _: settings["data"].get("universe"),
     ),
+    Mend(
+        "a forecaster fits no label that is not yet known, and holds nothing without samples",
+        lambda settings, _: settings["selection"].get("scope") == "portfolio",
+    ),
+    Mend("what is stored for a parameter of 1 is not reused for 1.0", _has_whole_floats),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

@@ -6,7 +6,7 @@ import pytest
 
 import wfo_dist
 from tests.bars import daily_bars
-from wfo_dist import portfolio, strategy
+from wfo_dist import Orders, portfolio, strategy
 
 CAPITAL, DAY = 1e6, pd.Timestamp("2020-06-01")
 
@@ -30,6 +30,11 @@ def always_long(bars):
 @strategy(warmup=1)
 def for_a_week(bars):
     return (bars.session >= np.datetime64("2020-05-29")) & (bars.session < np.datetime64("2020-06-05"))
+
+
+@strategy(warmup=1)
+def adding(bars):
+    return Orders(buy=np.isin(bars.session, np.array(["2020-04-01", "2020-05-29"], "M8[D]")))
 
 
 @portfolio(warmup=1)
@@ -76,6 +81,7 @@ CASES = {
         {"band": 0.3, "capital": CAPITAL, "max_volume_share": 0.04},
         2,
     ),
+    "an add on the day of a resize": (adding, BARS, {"max_adds": 1, "size": 0.4}, 2),
     "a fee for each share": (for_a_week, BARS, {"cost_per_unit": 1}, 2),
 }
 
@@ -84,7 +90,7 @@ CASES = {
 def test_market_orders_are_the_next_fills(rule, bars, execution, count):
     rows, fills = replay(rule, bars, **execution)
     told = {row["symbol"]: row["hold"] - row["held"] for row in rows if row["action"]}
-    done = fills[fills["time"] == DAY].set_index("symbol")["units"].to_dict()
+    done = fills[fills["time"] == DAY].groupby("symbol")["units"].sum().to_dict()
     assert len(done) == count and told == pytest.approx(done, abs=2)
 
 

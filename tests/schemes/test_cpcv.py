@@ -189,6 +189,12 @@ def test_the_paths_of_several_instruments_keep_what_they_earn_so_the_trades_add_
     assert (1 + result.oos).prod() == pytest.approx(equity, abs=1e-12)
 
 
+def test_an_instruments_total_return_is_that_of_its_series():
+    summary = wfo_dist.run(study(CPCV, short=True), market(1, 400, seed=5)).summary
+    (own,) = summary["evidence"]["instruments"]
+    assert own["total_return"] == pytest.approx(summary["oos"]["total_return"], abs=1e-12)
+
+
 def test_the_embargo_is_measured_on_the_slowest_positions():
     frames = market(2, 3000)
     quick, slow = (

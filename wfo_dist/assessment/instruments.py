@@ -11,7 +11,7 @@ from wfo_dist.arrays import Floats
 from wfo_dist.evidence.dependence import FEWEST_SESSIONS
 from wfo_dist.evidence.sharpe import sharpe_from_sums
 from wfo_dist.job import Job
-from wfo_dist.results.outcome import Outcome
+from wfo_dist.results.outcome import Account, Outcome
 
 
 def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> list[dict[str, Any]]:
@@ -39,13 +39,19 @@ def by_instrument(job: Job, outcome: Outcome, excess: Floats, block: float) -> l
             "sessions": sessions[row],
             "sharpe": sharpes[row],
             "buy_and_hold_sharpe": held[row],
-            "total_return": max(account.record.equity, 0) - 1,
+            "total_return": _total_return(job, account),
             "profit": outcome.profits[account.symbol],
             "p_value": p_values[row],
             "significant": p_values[row] <= 0.05,
         }
         for row, account in enumerate(outcome.accounts)
     ]
+
+
+def _total_return(job: Job, account: Account) -> float:
+    """Over several paths, that of their mean returns, as for the study's own series."""
+    record = account.record
+    return max(float(np.prod(1 + record.returns)) if job.splitter.paths else record.equity, 0) - 1
 
 
 def effective_sample(job: Job, outcome: Outcome) -> dict[str, Any]:

@@ -271,20 +271,20 @@ def _legs(
     for order in given:
         if order.type == "market":
             targets = targets * (order.purpose == "add") + np.sign(order.units)
-    wanted = held
+    wanted, added = held, sum(order.units for order in given if order[:2] == ("add", "market"))
     if resizes or own.changes.any():
         wanted = sizer.units(sizer.per_equity(targets, own.closes), own.closes, held)
     for leg, to_traded in enumerate(own.to_traded.tolist()):
         orders, after = [], float(wanted[leg])
         capped = math.copysign(min(abs(after), own.most_units[leg] / sizer.equity), after)
-        is_outside = abs(capped - held[leg]) > max(sizer.settings.band, 1e-12) * abs(capped)
+        is_outside = abs(capped - held[leg] - added) > max(sizer.settings.band, 1e-12) * abs(capped)
         if own.changes[leg] and (is_outside if sizer.bands_changes else after or held[leg]):
             purpose = "exit" if not after else "entry" if not held[leg] else "target"
             purpose = "reversal" if after * held[leg] < 0 else purpose
             levels = _levels(own, np.sign(after), own.closes[leg]) if purpose in ("entry", "reversal") else ()
             orders = [Order(purpose, "market", None, after, *levels)]
-        elif resizes and not at_market and is_outside:
-            orders = [Order("resize", "market", None, after)]
+        elif resizes and at_market.keys() <= {"add"} and is_outside:
+            orders = [Order("resize", "market", None, after - added)]
         stop, profit, bars_left = _levels_of(own, holding)
         orders += given
         if sizer.settings.fill == "next_close":
