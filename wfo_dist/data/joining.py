@@ -42,7 +42,7 @@ def joined(
     if not settings.series and not settings.legs and not moved:
         return dict(records)
     sources = {name: find_sources(series.path) for name, series in settings.series.items()}
-    contents = [[(source.key, bytes(source.read())) for source in its] for its in sources.values()]
+    contents = [(name, [(one.key, bytes(one.read())) for one in its]) for name, its in sources.items()]
     how = {name: series.model_dump(exclude={"path"}) for name, series in settings.series.items()}
     key, place = digest(reading_key(settings), how, settings.legs), digest(settings.path)
     outside = digest(contents)
