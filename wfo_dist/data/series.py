@@ -66,7 +66,7 @@ class OutsideSeries:
     def known_at(self, bars: SymbolBars) -> tuple[Floats, list[str]]:
         """The value that is known, and still holds, at each bar's time, and what the user should hear of it."""
         lag, dated = seconds_in(self.settings.lag) * SECOND, not (self.wall % DAY).any()
-        stamps, now = self.wall, bars.time
+        stamps, now = self.wall, bars.time if bars.intraday else bars.time // DAY * DAY
         if dated:
             lag = lag or DAY * bars.intraday  # A day's figure is not known while that day trades.
             waits = np.maximum(lag, self.spans - DAY + min(lag, DAY))
@@ -76,7 +76,7 @@ class OutsideSeries:
             until_close = bars.size * (not bars.end_stamped) if bars.intraday else DAY
             waits = np.maximum(lag, self.spans - until_close)
             if self.utc is not None and bars.utc is not None:
-                stamps, now = self.utc, bars.utc
+                stamps, now = self.utc, bars.utc if bars.intraday else _start_of_date(bars.time, bars.utc)
             elif self.utc is not None and bars.intraday:
                 raise DataError(
                     f"The times of series.{self.name} have a zone, and those of the bars have none. "
@@ -173,6 +173,13 @@ def with_series(
         if next(iter(by_symbol.values())).settings.payments:
             columns[name + PAID] = own.paid_through(bars) if own else columns[name]
     return replace(bars, columns=columns, notes=tuple(notes))
+
+
+def _start_of_date(time: Ints, utc: Ints) -> Ints:
+    """The instant at which each daily bar's date begins."""
+    midnight, start = time // DAY * DAY, utc - time % DAY
+    # No zone is that far west. Such a close was stamped on a distant clock, which hides the market's own.
+    return np.where(start - midnight > DAY // 2, midnight, start)
 
 
 def _from_first_value(rows: Rows, name: str, settings: SeriesSettings) -> Rows:
