@@ -18,7 +18,7 @@ from wfo_dist.data.dated import Membership
 from wfo_dist.data.dating import MONTH
 from wfo_dist.data.reading.names import quoted_role
 from wfo_dist.data.records import BarRecord, save
-from wfo_dist.data.sessions import size_name, strictly_increasing
+from wfo_dist.data.sessions import SIZED_ON, bar_size, ends_early, size_name, strictly_increasing
 from wfo_dist.data.suspects import of_kind
 from wfo_dist.errors import DataError
 from wfo_dist.store import Store
@@ -28,7 +28,16 @@ from wfo_dist.study.data import DataSettings, Weekday, seconds_in
 def resampled(bars: SymbolBars, settings: DataSettings, source: str) -> SymbolBars:
     """The result has no events but its own."""
     size = MONTH if settings.resample == "1mo" else seconds_in(settings.resample or "0s") * SECOND
-    if size in (0, bars.size) or not len(bars.time):
+    if not size or not len(bars.time):
+        return replace(bars, events=[])
+    if bars.size == DAY and len(bars.sessions) < len(bars.time):  # Daily history, then intraday bars.
+        bars = replace(bars, unfinished=ends_early(bars))
+    elif size == bars.size:
+        if 0 < (latest := bar_size(bars.time[-SIZED_ON:])) <= size // 2:
+            raise DataError(
+                f"{source}: its bars change from {size_name(size)} to {size_name(latest)}, and resample needs "
+                "one size. Remove the rows of either size."
+            )
         return replace(bars, events=[])
     if size < bars.size or (size < DAY and size % (bars.size or DAY)) or bars.size > DAY:
         raise DataError(

@@ -101,7 +101,7 @@ def _intraday(rows: Rows, size: int, settings: DataSettings) -> SymbolBars:
         if pause and (edge - begins_at + size) % DAY > pause + size:
             events.append(Events.one(session[0], "cut_in_trading"))
     else:
-        session, how = infer_sessions(wall, size)
+        session, how = infer_sessions(wall - 1 if end_stamped else wall, size)  # The last moment of each bar
         cut = f"at {how}"
     notes.append(f"Sessions are cut {cut}" + (", regular hours only" if regular is not None else ""))
     close = rows.columns["close"]
@@ -191,10 +191,10 @@ def _unfinished(bars: SymbolBars, exchange: ExchangeHours | None) -> bool:
         exact = (short <= 0) & (short > -bars.size)
         if exact[:-1].all() or (exact[-1] and not (short <= -bars.size).any()):
             return bool(short[-1] > 0)
-    return _ends_early(bars)
+    return ends_early(bars)
 
 
-def _ends_early(bars: SymbolBars) -> bool:
+def ends_early(bars: SymbolBars) -> bool:
     """Whether the last session stops sooner than those before it did."""
     days = bars.sessions[-_RECENT_SESSIONS - 1 :]
     if len(days) < 2:
