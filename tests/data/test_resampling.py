@@ -1,5 +1,6 @@
 """Resampled bars hold just the prices of their period."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -30,3 +31,25 @@ def test_other_bars_that_turn_finer_are_refused(desk, size, resample, finer):
     bars = bars_at(early.append(pd.date_range(early[-1], periods=300, freq=finer)[1:]))
     with pytest.raises(DataError, match=f"its bars change from {resample} to"):
         desk.read(bars, resample=resample)
+
+
+def stitched(bars):
+    """With a gap on each day of the week in turn, and two in some weeks."""
+    gap = np.where(np.isin(np.arange(len(bars)) % 21, (7, 9)), 40.0, 0.0)
+    return bars.assign(**{name: bars[name] + gap.cumsum() for name in BAR[:4]}, gap=gap)
+
+
+def test_a_roll_within_a_period_is_no_move_of_the_price(desk):
+    bars = daily(200)
+    rolled = desk.read(stitched(bars), roll_column="gap", resample="1w")
+    plain, gaps = desk.read(bars, resample="1w"), rolled.columns["roll_gap"].cumsum()
+    np.testing.assert_allclose(rolled.fill_open - gaps, plain.fill_open)
+    for name in BAR[:4]:
+        np.testing.assert_allclose(rolled.columns[name] - gaps, plain.columns[name])
+
+
+def test_a_bad_price_that_a_roll_has_moved_is_still_found(desk):
+    bars = stitched(daily(200))
+    bars.loc[bars.index[111], "high"] *= 100
+    desk.write("X.csv", bars)
+    assert len(desk.dataset(roll_column="gap", resample="1w").bad_prices["X"]) == 1

@@ -167,9 +167,12 @@ def as_events(found: list[Finding], bars: SymbolBars, final: SymbolBars) -> list
         for name in ("close", *_OTHER_PRICES)
         if resampled and name in final.columns
     }
+    # Resampling moves the prices before a roll, so they cannot be looked up.
+    rolled = set(final.ends.searchsorted(np.flatnonzero(final.columns.get(ROLL_GAP, ())), "right").tolist())
     for row, kind, factor in found:
         name = kind.partition("_")[2]
-        if name not in kept or bars.columns[name][row] in kept[name]:
+        is_moved = name != "close" and final.sessions.searchsorted(session[row]) in rolled
+        if name not in kept or is_moved or bars.columns[name][row] in kept[name]:
             events.setdefault((int(session[row]), kind), factor)
     return [Events.one(day, kind, factor) for (day, kind), factor in sorted(events.items())]
 

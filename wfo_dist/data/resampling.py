@@ -142,11 +142,25 @@ def _merged(bars: SymbolBars, lasts: Ints) -> SymbolBars:
     """One bar for each stretch that ends at one of these."""
     merged = bars.take(lasts)
     firsts = np.concatenate(([0], lasts[:-1] + 1))
+    if ROLL_GAP in bars.columns:
+        bars = _on_closing_contract(bars, np.repeat(lasts, lasts - firsts + 1))
     columns = {
         name: _combined(quoted_role(name) or name, values[: lasts[-1] + 1], firsts)
         for name, values in bars.columns.items()
     }
     return replace(merged, columns=columns, fill_open=bars.fill_open[firsts])
+
+
+def _on_closing_contract(bars: SymbolBars, last_of_bar: Ints) -> SymbolBars:
+    """Prices moved by the gaps still to come in their period, since an account rolls before a bar opens."""
+    rolled = np.cumsum(bars.columns[ROLL_GAP])
+    to_come = rolled[last_of_bar] - rolled
+    moved = {
+        name: values + to_come
+        for name, values in bars.columns.items()
+        if (quoted_role(name) or name) in ("open", "high", "low")
+    }
+    return replace(bars, columns=bars.columns | moved, fill_open=bars.fill_open + to_come)
 
 
 def _combined(name: str, values: Floats, firsts: Ints) -> Floats:
