@@ -64,10 +64,18 @@ def test_its_delisting_is_paid_on_its_last_close(resample, tmp_path):
     assert price == pytest.approx(0.9 * bars["B"]["close"].iloc[-1])
 
 
-def test_prices_from_after_a_delisting_are_never_paid_on(tmp_path):
+@pytest.mark.parametrize("resample", ["1w", "1mo"])
+@pytest.mark.parametrize("symbols", [["A", "B"], ["B"]])
+def test_a_file_that_goes_on_is_paid_on_its_last_listed_close(resample, symbols, tmp_path):
     bars = {"A": daily_bars(300, 1, start="2015-01-05"), "B": daily_bars(300, 2, start="2015-01-05")}
     bars["B"] = fallen(bars["B"], "2015-10-07")
-    (tmp_path / "universe.csv").write_text("symbol,start,end,delisting_return\nA,,,\nB,,2015-10-06,-0.3\n")
-    fills = run(bars, resample="1w", universe=str(tmp_path / "universe.csv")).trades
-    (price,) = fills["price"][fills["reason"] == "delisting"]
-    assert price == pytest.approx(0.7 * bars["B"]["close"]["2015-10-02"])
+    for symbol, frame in bars.items():
+        frame.to_csv(tmp_path / f"{symbol}.csv")
+    universe = tmp_path / "universe.txt"
+    data = {"path": str(tmp_path / "*.csv"), "universe": str(universe), "symbols": symbols}
+    for end in ("2015-10-06", "2015-10-07"):  # The stored bars must follow a corrected date.
+        universe.write_text(f"symbol,start,end,delisting_return\nA,,,\nB,,{end},-0.3\n")
+        fills = run(None, resample=resample, **data).trades
+        # A lone instrument's record has the close, and the loss as a cost.
+        paid = bars["B"]["close"][end] * (0.7 if "A" in symbols else 1)
+        assert fills["price"][fills["symbol"] == "B"].iloc[-1] == pytest.approx(paid)

@@ -17,6 +17,7 @@ from wfo_dist.data.reading.formats import frame_table, tables_in
 from wfo_dist.data.reading.rows import Rows, read_rows
 from wfo_dist.data.reading.table import RawTable
 from wfo_dist.data.records import BarRecord, save
+from wfo_dist.data.resampling import delisting_days
 from wfo_dist.data.sources import Source, find_sources
 from wfo_dist.errors import DataError, StudyError
 from wfo_dist.hashing import digest
@@ -89,7 +90,9 @@ def ingest(
     if verify:
         catalogue.records = {symbol: r for symbol, r in catalogue.records.items() if r.is_stored(store)}
     before = dict(catalogue.files), dict(catalogue.records), dict(catalogue.empty)
-    ingestion = _Ingestion(settings, store, catalogue, wanted, read_actions(settings), run_pair)
+    ingestion = _Ingestion(
+        settings, store, catalogue, wanted, read_actions(settings), delisting_days(settings), run_pair
+    )
     if named is None:
         others = [
             settings.universe,
@@ -116,6 +119,7 @@ class _Ingestion:
     catalogue: Catalogue
     wanted: Collection[str] | None
     actions: Mapping[str, Actions]
+    delisted: Mapping[str, int]
     run_pair: RunPair | None = None
     readings: dict[str, Reading] = field(default_factory=dict)  # By location.
     holders: dict[str, list[Source]] = field(default_factory=dict)  # The files that hold each symbol.
@@ -229,7 +233,7 @@ class _Ingestion:
             self._update_all(files[1:], threads)
             return
         other, each = (
-            _Ingestion(self.settings, self.store, Catalogue(), self.wanted, self.actions),
+            _Ingestion(self.settings, self.store, Catalogue(), self.wanted, self.actions, self.delisted),
             threads // 2,
         )
         _, (catalogue, readings, problems) = run_pair(
@@ -311,7 +315,9 @@ class _Ingestion:
         )
 
     def _with_actions(self, symbol: str, origin: str) -> str:
-        """Splits and dividends are part of a symbol's origin, so a new one has only that symbol read again."""
+        """Splits, dividends and a delisting are part of its origin, so a new one has only that symbol read again."""
+        if symbol in self.delisted:
+            origin = digest(origin, self.delisted[symbol])
         return digest(origin, *self.actions[symbol]) if symbol in self.actions else origin
 
     def _is_current(self, symbol: str) -> bool:
@@ -327,7 +333,7 @@ class _Ingestion:
         self._store(symbol, [rows for found in files for rows in found[symbol]], self._origin_of(symbol))
 
     def _store(self, symbol: str, parts: Sequence[Rows], origin: str) -> None:
-        bars = prepare(parts, self.settings, symbol, self.actions.get(symbol))
+        bars = prepare(parts, self.settings, symbol, self.actions.get(symbol), self.delisted.get(symbol))
         earlier = self.catalogue.records.get(symbol)
         if bars is None:
             self.catalogue.records.pop(symbol, None)

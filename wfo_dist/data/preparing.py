@@ -19,7 +19,11 @@ from wfo_dist.study.data import DataSettings
 
 
 def prepare(
-    parts: Sequence[Rows], settings: DataSettings, symbol: str, actions: Actions | None = None
+    parts: Sequence[Rows],
+    settings: DataSettings,
+    symbol: str,
+    actions: Actions | None = None,
+    delisted: int | None = None,
 ) -> SymbolBars | None:
     """The bars, or None if none is left.
 
@@ -47,6 +51,6 @@ def prepare(
     if settings.bad_prices == "drop":
         bars, found = without_bad_prices(bars, found, real_days(symbol, settings))
     events += waits + rescaled + oddities(bars, settings)
-    bars = resampled(bars, settings, rows.table.source)
+    bars = resampled(bars, settings, rows.table.source, delisted)
     events += [*bars.events, *as_events(found, checked, bars)]
     return replace(bars, events=events) if len(bars.time) else None

@@ -11,10 +11,10 @@ from typing import get_args
 import numpy as np
 
 from wfo_dist.arrays import ONE_MONTH, Floats, Ints
-from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, runs
+from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, per_bar, runs
 from wfo_dist.data.calendar import next_trading_day
 from wfo_dist.data.clocks import DAY, SECOND, weekday
-from wfo_dist.data.dated import Membership
+from wfo_dist.data.dated import Membership, read_universe
 from wfo_dist.data.dating import MONTH
 from wfo_dist.data.reading.names import quoted_role
 from wfo_dist.data.records import BarRecord, save
@@ -25,8 +25,8 @@ from wfo_dist.store import Store
 from wfo_dist.study.data import DataSettings, Weekday, seconds_in
 
 
-def resampled(bars: SymbolBars, settings: DataSettings, source: str) -> SymbolBars:
-    """The result has no events but its own."""
+def resampled(bars: SymbolBars, settings: DataSettings, source: str, delisted: int | None) -> SymbolBars:
+    """The result has no events but its own. `delisted` is the symbol's day from `delisting_days`."""
     size = MONTH if settings.resample == "1mo" else seconds_in(settings.resample or "0s") * SECOND
     if not size or not len(bars.time):
         return replace(bars, events=[])
@@ -44,7 +44,19 @@ def resampled(bars: SymbolBars, settings: DataSettings, source: str) -> SymbolBa
             f"{source}: its {size_name(bars.size or DAY)} bars do not add up to bars of {settings.resample}. "
             "Change resample, or use finer data."
         )
-    return _within_sessions(bars, size) if size < DAY else _across_sessions(bars, size, settings)
+    return _within_sessions(bars, size) if size < DAY else _across_sessions(bars, size, settings, delisted)
+
+
+def delisting_days(settings: DataSettings) -> dict[str, int]:
+    """The day on which each symbol is delisted with a return, if that can fall within a resampled bar."""
+    if not settings.universe or settings.resample not in ("1w", "1mo"):
+        return {}
+    legs = {symbol for symbols in settings.legs.values() for symbol in symbols}  # They are sold instead.
+    return {
+        symbol: int(own.spans[-1][1].astype(np.int64))
+        for symbol, own in read_universe(settings.universe, settings.day_first, settings.timezone).items()
+        if own.delisting_return is not None and symbol not in legs
+    }
 
 
 def without_open_periods(records: Mapping[str, BarRecord], store: Store) -> dict[str, BarRecord]:
@@ -78,7 +90,7 @@ def delisted_with_its_period(
 ) -> Membership:
     """A week or a month is dated by its last day, so a delisting before that would leave its whole bar out.
 
-    That is still right if the bar has prices from after the delisting.
+    That is still right if the file's own weekly or monthly bar has prices from after the delisting.
     """
     if membership.delisting_return is None or not membership.spans or record.size <= DAY:
         return membership
@@ -114,7 +126,7 @@ def _within_sessions(bars: SymbolBars, size: int) -> SymbolBars:
     return replace(merged, time=time, utc=utc, size=size, end_stamped=True, events=events)
 
 
-def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> SymbolBars:
+def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings, delisted: int | None) -> SymbolBars:
     days = bars.sessions
     if size == DAY:
         labels = days
@@ -122,8 +134,11 @@ def _across_sessions(bars: SymbolBars, size: int, settings: DataSettings) -> Sym
         labels = (days.view("M8[D]").astype("M8[M]") + ONE_MONTH).astype("M8[D]").view(np.int64) - 1
     else:
         labels = days + (get_args(Weekday).index(settings.week_ends) - weekday(days)) % 7
-    sessions, stops = runs(labels)
     has_days_left = labels[-1] > days[-1] and next_trading_day(settings.calendar, days) <= labels[-1]
+    if delisted is not None and days[0] <= delisted:  # That period closes on the last price while listed.
+        kept = (days <= delisted) | (labels != labels[days <= delisted][-1])
+        bars, days, labels = bars.take(np.flatnonzero(per_bar(kept, bars.ends))), days[kept], labels[kept]
+    sessions, stops = runs(labels)
     merged = _merged(bars, bars.ends[stops - 1] - 1)
     ends = np.arange(1, len(sessions) + 1)
     return replace(
