@@ -12,7 +12,15 @@ import pyarrow as pa
 
 from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.data.clocks import DAY, NO_TIME
-from wfo_dist.data.reading.cells import BadCell, distinct, first_true, quoted, rows_by_code, spreadsheet_error
+from wfo_dist.data.reading.cells import (
+    BadCell,
+    distinct,
+    first_true,
+    is_text,
+    quoted,
+    rows_by_code,
+    spreadsheet_error,
+)
 from wfo_dist.data.reading.layout import (
     BAR_ROLES,
     GIVE_COLUMNS,
@@ -25,9 +33,9 @@ from wfo_dist.data.reading.layout import (
     is_price,
     layout_of,
 )
-from wfo_dist.data.reading.names import PRICES, plain
+from wfo_dist.data.reading.names import PRICES, plain, role_of
 from wfo_dist.data.reading.numbers import Numbers, shared_mark
-from wfo_dist.data.reading.table import RawTable
+from wfo_dist.data.reading.table import RawTable, kind_of, shape_of
 from wfo_dist.data.reading.times import Stamps, add_clock, read_times
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import Spelling
@@ -83,6 +91,8 @@ def read_rows(
         stamps = _stamps(cells, layout, spelling)
         undated = stamps.wall == NO_TIME
         _check_one_calendar(table, cells, layout, spelling, stamps)
+        if undated.any():
+            _check_later_headers(table, cells, layout, undated)
         values = _values(table, cells, layout, spelling, undated)
         if not bars:
             _note_errors(table, cells, layout)
@@ -197,6 +207,32 @@ def _check_one_calendar(
                     row,
                     f"the row has two dates, {quoted(cells[layout.date], row)} and {quoted(cells[n], row)}, as "
                     "if tables stood side by side. Give each a file or sheet of its own",
+                )
+
+
+def _check_later_headers(
+    table: RawTable, cells: list[pa.ChunkedArray], layout: Layout, undated: Bools
+) -> None:
+    """Files that were joined end to end each bring a header, and their columns need not be the same."""
+    among_rows = np.flatnonzero(undated & np.logical_or.accumulate(~undated[::-1])[::-1])
+    header = (*table.header[-_HEADER_ROWS:], layout.names)
+    names = {plain(name) for row in header for name in row} - {""}
+    for role, n in ((role, n) for group in layout.groups.values() for role, n in group.items()):
+        if not (len(among_rows) and is_text(cells[n])):
+            continue
+        own = {plain(row[n]) for row in header if n < len(row)}
+        texts, codes = distinct(cells[n])
+        for code in np.unique(codes[among_rows]):
+            name, its_role = plain(texts[code]), role_of(texts[code])[0]
+            is_new_symbol = (
+                len(layout.groups) > 1 and not its_role and kind_of(shape_of(texts[code])) == "text"
+            )
+            is_other = name in names or is_new_symbol or (its_role in BAR_ROLES and its_role != role)
+            if name not in own and is_other:
+                raise BadCell(
+                    among_rows[first_true(codes[among_rows] == code)],
+                    f"a second header has {texts[code]!r} in the column of {layout.names[n] or role!r}. "
+                    "Give the rows from there on a file of their own",
                 )
 
 
