@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from wfo_dist.arrays import ONE_DAY, Days
+from wfo_dist.data.adjustments import TRADED_CLOSE
 from wfo_dist.data.bad_prices import BadPrice, bad_prices_in
 from wfo_dist.data.bars import ROLL_GAP, SymbolBars
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dated import ALWAYS, Membership, Span, misspelling, read_dates, read_universe
 from wfo_dist.data.ingest import Ingested, RunPair, ingest
 from wfo_dist.data.instrument import Instrument
-from wfo_dist.data.joining import joined, own_columns, refuse_unlike_periods, split_legs
+from wfo_dist.data.joining import joined, leg_column, own_columns, refuse_unlike_periods, split_legs
 from wfo_dist.data.reading.names import ROLL_LIKE, plain
 from wfo_dist.data.records import BarRecord, BarsLost, session_hashes, shared_sessions
 from wfo_dist.data.resampling import delisted_with_its_period, without_open_periods
@@ -47,6 +48,7 @@ class InstrumentEntry:
     delisting_return: float | None = None
     last_line: str = ""  # "cut" or "open" if one of its files lacks a last line end.
     rescaled: float | None = None  # Adjusted over traded prices, where adjustment first takes them far apart.
+    rescaled_from_raw: bool = False  # Whether the engine, and not the vendor, adjusted such a leg.
 
     def __getstate__(self) -> dict[str, Any]:
         """The hashes would be most of what a worker is sent, and it seldom needs them: see `with_hashes`."""
@@ -71,6 +73,9 @@ class InstrumentEntry:
     @property
     def columns(self) -> tuple[str, ...]:
         return own_columns(self.record.names)
+
+    def every_leg_has(self, column: str) -> bool:
+        return sum(leg_column(name) == column for name in self.record.names) == max(len(self.legs), 1)
 
     @property
     def unfinished(self) -> bool:
@@ -274,6 +279,9 @@ def _entry(
         rescaled=next(
             (scale for part in parts.values() for scale in of_kind(part.events, "rescaled")[:, 1].tolist()),
             None,
+        ),
+        rescaled_from_raw=any(
+            TRADED_CLOSE in part.names and len(of_kind(part.events, "rescaled")) for part in parts.values()
         ),
     )
 

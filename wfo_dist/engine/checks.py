@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from wfo_dist.data.adjustments import TRADED_CLOSE
 from wfo_dist.data.dataset import InstrumentEntry
 from wfo_dist.errors import StudyError, suggestion
 from wfo_dist.job import LoadedStudy
@@ -81,13 +80,12 @@ def check_terms(loaded: LoadedStudy, entries: Sequence[InstrumentEntry]) -> None
                 f"{entry.symbol} has several legs, so no one price for a stop. Exit in the strategy, or by max_bars."
             )
         _check_price_level(loaded, entry, stops)
-        if (execution.min_volume or execution.max_volume_share) and "volume" not in entry.columns:
+        subject = f"A leg of {entry.symbol}" if entry.legs else entry.symbol
+        if (execution.min_volume or execution.max_volume_share) and not entry.every_leg_has("volume"):
+            raise StudyError(f"{subject} has no volume column, which the volume limits in [execution] need.")
+        if execution.slippage and not all(map(entry.every_leg_has, ("high", "low"))):
             raise StudyError(
-                f"{entry.symbol} has no volume column, which the volume limits in [execution] need."
-            )
-        if execution.slippage and not {"high", "low"} <= set(entry.columns):
-            raise StudyError(
-                f"{entry.symbol} has no high and low, which execution.slippage needs. Use slippage_ticks or cost_bps."
+                f"{subject} has no high and low, which execution.slippage needs. Use slippage_ticks or cost_bps."
             )
     if execution.sizing != "equity" and "size" not in {*execution.model_fields_set, *loaded.account_axes}:
         example = "0.001, the share of equity at risk per ATR" if execution.sizing == "atr" else "0.1, a year"
@@ -182,7 +180,7 @@ def _check_price_level(loaded: LoadedStudy, entry: InstrumentEntry, stops: Seque
                 f"{cause}, so a point of its price is not one that was traded, and {name} would charge the "
                 "wrong amount. Give that cost in cost_bps."
             )
-        if entry.rescaled and execution.whole_units and TRADED_CLOSE in entry.record.names:
+        if entry.rescaled_from_raw and execution.whole_units:
             raise StudyError(
                 f"{cause}, so whole_units would round to shares that were never traded. Remove it, since "
                 "`wfo orders` rounds anyway, or give a data.start after its splits."
