@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from wfo_dist.arrays import Array, Bools, Ints
 from wfo_dist.arrow import values_of
-from wfo_dist.data.clocks import DAY, HOUR, MINUTE, NO_TIME, SECOND, wall_clock
+from wfo_dist.data.clocks import DAY, HOUR, MINUTE, NO_TIME, SATURDAY, SECOND, wall_clock, weekday
 from wfo_dist.data.reading.cells import BadCell, Shape, first_true, is_text, quoted, shapes_of
 from wfo_dist.data.reading.numbers import Numbers
 
@@ -38,6 +38,7 @@ CLOCK = re.compile(rf"\s*(?:(?:0000-00-00|0\ days)[\ T])?{_CLOCK}{_ZONE}\s*", re
 _OFFSETS = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CET": 1, "CEST": 2, "JST": 9}
 _EARLIEST, _LATEST = (int(np.datetime64(year, "us").astype(np.int64)) for year in ("1600", "2200"))
 _SERIAL_OF_1970 = 25569
+_ORDERED_DATES, _WEEKDAY_DATES = 12, 15  # Fewer could be in order, or miss the weekends, by chance.
 
 
 class Stamps(NamedTuple):
@@ -142,6 +143,8 @@ def _packed_times(
         a, b, c = packed // 10_000, packed // 100 % 100, packed % 100
         if 18 <= a.min() <= a.max() <= 20 and c.max() <= 12 and b.min() != b.max():
             return _days(column, packed // 100, c, _last_day(packed // 100, c)) * DAY
+        if _turns(a, b, c) > 3 * _turns_if_year_last(a, b, c) + _ORDERED_DATES:  # As in 310124.
+            a, b, c = c, *_month_and_day(column, a, b, np.ones(len(a), bool), day_first)
         return _days(column, _full_year(a), b, c) * DAY
     if typical < 4e7:
         if 16e6 < typical < 22e6 and np.median(packed // 100 % 100) <= 12:
@@ -222,12 +225,48 @@ def _settled(
     column: pa.ChunkedArray, c: Ints, a: Ints, b: Ints, unsettled: Bools, day_first: bool | None
 ) -> tuple[Ints, Ints, Ints]:
     """Year, month and day of dates written a/b/c."""
-    if day_first is None and unsettled.all() and c.max() <= 31 and b.max() <= 12:
-        # In 24/01/31 either end could be the year. It is the one that changes less often.
-        changes = [np.count_nonzero(np.diff(part)) for part in (a, b, c)]
-        if changes[2] > max(changes[:2]):
-            return a, b, c
+    if day_first is None and _leads_with_year(column, a, b, c, np.flatnonzero(unsettled)):
+        return np.where(unsettled, a, c), np.where(unsettled, b, a), np.where(unsettled, c, b)
     return c, *_month_and_day(column, a, b, unsettled, day_first)
+
+
+def _leads_with_year(column: pa.ChunkedArray, a: Ints, b: Ints, c: Ints, rows: Ints) -> bool:
+    """In 24/01/31 either end could be the year. It is the last, unless the dates show otherwise."""
+    if c[rows].max() > 31 or c[rows].min() < 1 or b[rows].max() > 12:
+        return False
+    if a[rows].max() > 31:
+        return True
+    written = (a * 10_000 + b * 100 + c)[rows]
+    rows = rows[np.diff(written, prepend=-1) != 0]
+    a, b, c = a[rows], b[rows], c[rows]
+    turns_if_first, turns_if_last = _turns(a, b, c), _turns_if_year_last(a, b, c)
+    months = (_full_year(a) - 1970) * 12 + b - 1
+    days = np.unique(months.view("M8[M]").astype("M8[D]").view(np.int64) + c - 1)
+    in_order = turns_if_last > 3 * turns_if_first and len(days) >= _ORDERED_DATES
+    *others, changes = (np.count_nonzero(np.diff(part)) for part in (a, b, c))
+    if not (in_order or changes > max(others)) or turns_if_last == 0 < turns_if_first:
+        return False
+    on_weekdays = len(days) >= _WEEKDAY_DATES and (weekday(days) < SATURDAY).all()
+    if on_weekdays or (in_order and len(np.unique(months)) > 0.75 * np.ptp(months)):
+        return True
+    if np.isin(a * 100 + b, (101, 3112)).all():  # The first or last days of years.
+        return False
+    raise BadCell(
+        rows[0],
+        f"the year of {quoted(column, rows[0])} could be first or last. Write years in four digits, or if it "
+        "is last, set day_first = true or day_first = false",
+    )
+
+
+def _turns(year: Ints, month: Ints, day: Ints) -> int:
+    """How many dates go against the run of the rest."""
+    steps = np.diff(_full_year(year) * 10_000 + month * 100 + day)
+    return int(min(np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)))
+
+
+def _turns_if_year_last(a: Ints, b: Ints, year: Ints) -> int:
+    orders = ((month, day) for month, day in ((a, b), (b, a)) if month.max() <= 12)
+    return min((_turns(year, *order) for order in orders), default=len(year))
 
 
 def _month_and_day(
