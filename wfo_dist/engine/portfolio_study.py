@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wfo_dist.arrays import Array, evenly_spaced
+from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dataset import InstrumentEntry
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.data.sessions import size_name
@@ -14,6 +15,7 @@ from wfo_dist.scoring.portfolios.market import LoadedMarket, Timeline, refuse_to
 from wfo_dist.scoring.scorer import RuleScorer
 from wfo_dist.simulation.fills import REBALANCE
 from wfo_dist.simulation.shares import sectors_by_symbol
+from wfo_dist.store import Store
 from wfo_dist.strategies.portfolios.causality import check_portfolio
 from wfo_dist.strategies.portfolios.cross_section import MOST_INSTRUMENTS
 from wfo_dist.strategies.portfolios.evaluator import PortfolioEvaluator
@@ -41,7 +43,7 @@ _HONOURED = {
 }
 
 
-def check_market(loaded: LoadedStudy, entries: Sequence[InstrumentEntry]) -> None:
+def check_market(loaded: LoadedStudy, store: Store, entries: Sequence[InstrumentEntry]) -> None:
     """Refuse a market that is too large or has no one run of bars, and any setting that the account would ignore."""
     execution = loaded.study.execution
     changed = (
@@ -66,6 +68,35 @@ def check_market(loaded: LoadedStudy, entries: Sequence[InstrumentEntry]) -> Non
             f"A portfolio strategy needs bars of one size, or it would see a long bar's close beside a short bar that "
             f"ended earlier. Here {found}. Set data.resample."
         )
+    if not (loaded.study.data.timezone or loaded.study.data.calendar):
+        _refuse_unlike_clocks(store, [entry for entry in entries if 0 < entry.record.size < DAY])
+
+
+def _refuse_unlike_clocks(store: Store, entries: Sequence[InstrumentEntry]) -> None:
+    """Intraday bars are lined up by the wall clock, so those on a clock that is behind would show the future."""
+    zoned = {entry.record.zoned: entry.symbol for entry in entries}
+    if len(zoned) > 1:
+        raise StudyError(
+            f"A portfolio strategy needs one clock. The times of {zoned[True]} have a zone, and those of "
+            f"{zoned[False]} have none. Set data.timezone, and data.file_timezone if the bare times are in another."
+        )
+    if True not in zoned:
+        return
+    days = np.unique(np.concatenate([entry.record.sessions for entry in entries]))
+    offsets, set_by = np.zeros(len(days), np.int64), np.full(len(days), -1)
+    for number, entry in enumerate(entries):
+        bars = entry.record.load(store, entry.symbol)
+        assert bars.utc is not None
+        at, own = days.searchsorted(bars.sessions), bars.time[bars.starts] - bars.utc[bars.starts]
+        is_new = set_by[at] < 0
+        offsets[at[is_new]], set_by[at[is_new]] = own[is_new], number
+        differs = offsets[at] != own
+        # On one session alone, the clocks may have changed between two instruments' first bars.
+        for day in at[1:][differs[1:] & differs[:-1]][:1]:
+            raise StudyError(
+                f"A portfolio strategy needs one clock. The times of {entries[set_by[day]].symbol} and "
+                f'{entry.symbol} are in different zones. Set data.timezone, as in timezone = "UTC".'
+            )
 
 
 def probe_of(loaded: LoadedStudy, entries: Sequence[InstrumentEntry], model: Instrument) -> Probe:

@@ -133,7 +133,7 @@ def trade_portfolio(job: Job, paths: Sequence[Sequence[Choice]], first: int) -> 
     for place, member in enumerate(market.members):
         if member.symbol not in starts:
             continue
-        loaded = LoadedInstrument(job, member, len(job.calendar))
+        loaded = market.tradable(member)
         places = market.places(loaded.instrument)
         wanted = [_alone(each, own[place], places) for each, own in zip(every_targets, columns, strict=True)]
         account = series.keep(settle(loaded, wanted, starts[member.symbol], plan.resizes))

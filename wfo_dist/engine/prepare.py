@@ -95,7 +95,7 @@ def prepare(
     if loaded.is_portfolio_strategy:
         from wfo_dist.engine.portfolio_study import check_market
 
-        check_market(loaded, entries)
+        check_market(loaded, store, entries)
     oldest = min(entries, key=lambda entry: entry.sessions[0])
     loaded = replace(loaded, gives_orders=_gives_orders(loaded, store, oldest))
     # Bad prices come first, since one can make the terms seem at fault.

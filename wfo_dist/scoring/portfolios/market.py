@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, proxy
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Floats, Ints, Span
+from wfo_dist.arrays import Bools, Floats, Ints, Span, Times
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StudyError
 from wfo_dist.indicators.decorators import frozen
@@ -29,7 +29,8 @@ _latest: WeakKeyDictionary[Job, "LoadedMarket"] = WeakKeyDictionary()
 class Timeline:
     """The bars of the instruments that list before session `end`. `seen` gives one's bars as a strategy sees them.
 
-    Daily and longer bars are lined up by their sessions, and others by their times.
+    Daily and longer bars are lined up by their sessions, and others by their times. If some are stamped at their
+    start and some at their end, all go by their end.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Timeline:
         self.panel, self.settings, self.end, self._seen = panel, settings, end, seen
         self.members = [member for _, member in sorted(panel.members.items()) if member.origin < end]
         self.is_daily = all(member.entry.bars == len(member.own) for member in panel.members.values())
+        self._by_end = any(member.entry.record.end_stamped for member in panel.members.values())
         self.time, self.session = panel.calendar[:end].astype("M8[us]"), np.arange(end)
         for member in self.members[: 0 if self.is_daily else None]:
             self._add_times(seen(member), is_first=member is self.members[0])
@@ -49,7 +51,7 @@ class Timeline:
         """Where its bars lie among the market's. One that stands for a delisting ends its session."""
         if not self.is_daily:
             ends = self.first_bar[np.searchsorted(self.panel.calendar, instrument.session) + 1] - 1
-            return np.minimum(np.searchsorted(self.time, instrument.time), ends)
+            return np.minimum(np.searchsorted(self.time, self._times(instrument)), ends)
         own = self.panel.members[instrument.symbol].own[: len(instrument)]
         if len(own) == len(instrument) and self.panel.calendar[own[-1]] == instrument.session[-1]:
             return own
@@ -116,14 +118,20 @@ class Timeline:
                 row[slice(None) if len(found) == len(row) else own] = found
         return values
 
+    def _times(self, instrument: Instrument) -> Times:
+        record = self.panel.members[instrument.symbol].entry.record
+        is_moved = self._by_end and not record.end_stamped
+        return instrument.time + np.timedelta64(record.size, "us") if is_moved else instrument.time
+
     def _add_times(self, instrument: Instrument, is_first: bool) -> None:
-        time, session = instrument.time, np.searchsorted(self.panel.calendar, instrument.session)
+        time = own_time = self._times(instrument)
+        session = np.searchsorted(self.panel.calendar, instrument.session)
         if not (is_first or np.array_equal(time, self.time)):
             time, firsts = np.unique(np.append(self.time, time), return_index=True)
             session = np.append(self.session, session)[firsts]
         elif not is_first:
             session = self.session
-        own = self.panel.calendar[session[np.searchsorted(time, instrument.time)]]
+        own = self.panel.calendar[session[np.searchsorted(time, own_time)]]
         if (np.diff(session) < 0).any() or (own != instrument.session).any():
             raise StudyError(
                 f"The sessions of {instrument.symbol} overlap those of the other instruments, and a portfolio has one "
@@ -158,6 +166,19 @@ class LoadedMarket(Timeline):
         with_exits = any(map(self.job.uses_rule, RULES[: RULES.index("rebalance")]))
         return lay_out(self._listings(), len(self.members), self.session, self.settings, with_exits)
 
+    def tradable(self, member: Member) -> LoadedInstrument:
+        """Without the opens that come before the market's previous bar has closed, whose order they would fill."""
+        loaded = self._load(self.job, member, self.end)
+        if not self.is_daily:
+            bars, places = loaded.instrument, self.places(loaded.instrument)
+            follows_another = np.diff(places, prepend=-1) > 1
+            size = np.timedelta64(member.entry.record.size, "us")
+            early = follows_another & (self.time[places] - self.time[places - 1] < size)
+            early[-1] &= not loaded.has_final_bar
+            if early.any():
+                loaded.instrument = replace(bars, fill_open=frozen(np.where(early, np.nan, bars.fill_open)))
+        return loaded
+
     def orders(self, data: MarketData, period: int) -> tuple[Ints, Bools]:
         """The bars that may trade, and whether each does so even if no weight has changed."""
         signals = np.flatnonzero(data.rebalances)
@@ -177,7 +198,7 @@ class LoadedMarket(Timeline):
 
     def _listings(self) -> Iterator[Listing]:
         for member in self.members:
-            loaded = self._load(self.job, member, self.end)
+            loaded = self.tradable(member)
             barred = None if member.listed is None else ~member.listed
             yield Listing(loaded.market, self.places(loaded.instrument), barred)
 
