@@ -29,6 +29,14 @@ def test_the_hour_of_a_daily_stamp_shows_no_value_sooner(desk, hour, zone, step,
     np.testing.assert_array_equal(timed, plain)
 
 
+@pytest.mark.parametrize("lag", ["0d", "1d"])
+def test_closes_that_are_stamped_as_the_bars_are_show_as_dated_ones_do(desk, lag):
+    def seen(bars):
+        return desk.read(bars, series={"v": {"path": desk.write("v.csv", bars[["close"]]), "lag": lag}})
+
+    np.testing.assert_array_equal(seen(daily().shift(freq="16h")).columns["v"], seen(daily()).columns["v"])
+
+
 def test_a_close_stamped_on_a_distant_clock_sees_nothing_of_its_own_day(desk):
     times = pd.date_range("2021-01-01", "2021-04-01", freq="h", tz="UTC", name="date")
     series = {

@@ -66,7 +66,9 @@ class OutsideSeries:
     def known_at(self, bars: SymbolBars) -> tuple[Floats, list[str]]:
         """The value that is known, and still holds, at each bar's time, and what the user should hear of it."""
         lag, dated = seconds_in(self.settings.lag) * SECOND, not (self.wall % DAY).any()
-        stamps, now = self.wall, bars.time if bars.intraday else bars.time // DAY * DAY
+        # A daily series with times, such as another market's closes, is compared with the bars' own stamps.
+        by_stamp = bars.intraday or (not dated and bar_size(self.wall) >= DAY)
+        stamps, now = self.wall, bars.time if by_stamp else bars.time // DAY * DAY
         if dated:
             lag = lag or DAY * bars.intraday  # A day's figure is not known while that day trades.
             waits = np.maximum(lag, self.spans - DAY + min(lag, DAY))
@@ -76,7 +78,7 @@ class OutsideSeries:
             until_close = bars.size * (not bars.end_stamped) if bars.intraday else DAY
             waits = np.maximum(lag, self.spans - until_close)
             if self.utc is not None and bars.utc is not None:
-                stamps, now = self.utc, bars.utc if bars.intraday else _start_of_date(bars.time, bars.utc)
+                stamps, now = self.utc, bars.utc if by_stamp else _start_of_date(bars.time, bars.utc)
             elif self.utc is not None and bars.intraday:
                 raise DataError(
                     f"The times of series.{self.name} have a zone, and those of the bars have none. "

@@ -109,7 +109,7 @@ def prepare(
     if (warmup := study.validation.warmup) is None:
         warmup = _default_warmup(loaded, store, entries, oldest, required=walks)
     study = _with(study, "validation", warmup=warmup, purge=study.validation.purge or 0)
-    panel = Panel.of(store, calendar, coming, entries, warmup)
+    panel = Panel.of(store, calendar, coming, entries, warmup, study.execution.fill == "next_close")
     splitter = _splitter(study, loaded, panel, walks)
     year = study.data.sessions_per_year or _judged_year(splitter, walks)
     study = _with(study, "data", sessions_per_year=float(year))

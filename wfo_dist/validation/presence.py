@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from wfo_dist.arrays import Bools, Days, Ints
+from wfo_dist.arrays import ONE_DAY, Bools, Days, Ints
+from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dataset import InstrumentEntry
+from wfo_dist.data.dating import opens_period
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StudyError
 from wfo_dist.simulation.market import without_roll_gaps
@@ -66,6 +68,7 @@ class Panel:
         coming: np.datetime64,
         entries: Iterable[InstrumentEntry],
         warmup: int,
+        fills_at_close: bool,
     ) -> "Panel":
         """Entries that share their array of sessions share what follows from it."""
         days, members = np.append(calendar, coming), {}
@@ -80,7 +83,7 @@ class Panel:
                 places[id(sessions)] = own, live_sessions(own, warmup, len(days))
             (own, live), listed = places[id(sessions)], None
             if entry.membership is not None:
-                live, listed = within_universe(entry, days, own, live, warmup)
+                live, listed = within_universe(entry, days, own, live, warmup, fills_at_close)
             members[entry.symbol] = Member(entry, own, live, listed)
         return cls(store, calendar, coming, members)
 
@@ -215,8 +218,20 @@ def delisted_on(entry: InstrumentEntry) -> np.datetime64 | None:
     return None
 
 
+def _not_within_a_bar(day: np.datetime64, entry: InstrumentEntry, coming: np.datetime64) -> np.datetime64:
+    """A week or a month that is dated by its end may open before the day, and so must not act on it."""
+    dates, size = np.append(entry.sessions, coming), entry.record.size
+    if not 0 < (bar := int(dates.searchsorted(day))) < len(dates):
+        return day
+    opens = np.busday_offset(
+        max(dates[bar - 1], dates[bar] - (size // DAY + 1) * ONE_DAY) + ONE_DAY, 0, "forward"
+    )
+    is_dated_by_end = opens_period(dates[:_FEW_SESSIONS].view(np.int64), size).mean() <= 0.5
+    return dates[bar] + ONE_DAY if is_dated_by_end and opens < day else day
+
+
 def within_universe(
-    entry: InstrumentEntry, days: Days, own: Ints, live: Bools, warmup: int
+    entry: InstrumentEntry, days: Days, own: Ints, live: Bools, warmup: int, fills_at_close: bool
 ) -> tuple[Bools, Bools]:
     """The sessions on which a member is live, and those on which its orders may leave it with a position.
 
@@ -227,6 +242,13 @@ def within_universe(
     delisted = delisted_on(entry)
     priced = own if delisted is None else own[entry.sessions <= delisted]
     for joined, left in entry.membership or ():
+        if entry.record.size > DAY and not fills_at_close:
+            joined = _not_within_a_bar(joined, entry, days[-1])
+            left = (
+                left
+                if delisted is not None and left == delisted
+                else _not_within_a_bar(left, entry, days[-1])
+            )
         listed |= (days >= joined) & (days <= left)
         due = int(np.searchsorted(days, left))
         if delisted is not None and left == delisted:
