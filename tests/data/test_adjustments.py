@@ -6,7 +6,7 @@ import pytest
 
 import wfo_dist
 from tests.bars import daily_bars, intraday_bars
-from tests.data.files import assert_same
+from tests.data.files import assert_same, market
 from tests.studies import small_study
 from wfo_dist.errors import DataError
 
@@ -254,3 +254,46 @@ def test_a_file_that_names_none_of_the_symbols_is_refused(desk):
     assert_true(desk.load(symbols=["Y"], **actions(desk)))
     with pytest.raises(DataError, match="no symbol 'actions'"):
         desk.load(symbols=["X"], **actions(desk, "date,dividend\n2000-03-13,0.8\n"))
+
+
+def own_columns(names=("splitFactor", "divCash")):
+    return RAW.rename(columns=dict(zip(("split", "dividend"), names, strict=True)))
+
+
+@pytest.mark.parametrize("names", [("split", "dividend"), ("splitFactor", "divCash")])
+@pytest.mark.parametrize("how", ["empty", "untraded"])
+def test_a_row_that_is_left_out_hands_on_its_split_and_dividend(desk, names, how):
+    frame, rows = own_columns(names), [50, 150, 300]
+    for row in rows:
+        frame.iloc[row, :5] = np.nan if how == "empty" else [*[RAW.close.iloc[row - 1]] * 4, 0]
+    assert_true(desk.read(frame), TRUE.drop(TRUE.index[rows]))
+
+
+def test_a_row_that_is_left_out_hands_on_its_own_factor_but_no_running_one(desk):
+    for values in ((FACTOR.shift() / FACTOR).fillna(1).round(12), FACTOR):
+        frame = BARE.assign(AdjustmentFactor=values)
+        frame.iloc[[50, 119, 150], :5] = np.nan
+        assert_true(desk.read(frame), TRUE.drop(TRUE.index[[50, 119, 150]]))
+
+
+def test_a_dividend_that_was_filled_forward_is_paid_once(desk):
+    frame = own_columns()
+    frame.iloc[51] = frame.iloc[50]
+    assert_true(desk.read(frame, filled_forward=True), TRUE.drop(TRUE.index[51]))
+
+
+@pytest.mark.parametrize("hours", [0, 9.5])
+def test_a_dividend_on_a_row_of_its_own_joins_that_date_s_bar(desk, hours):
+    paid = RAW[RAW.dividend > 0][["dividend"]]
+    paid.index += pd.Timedelta(hours=hours)
+    assert_true(desk.read(pd.concat([RAW.assign(dividend=0.0), paid])))
+
+
+@pytest.mark.parametrize("rows", [[0], [0, 11], [31], range(32)], ids=str)
+def test_a_dividend_outside_regular_hours_is_paid_once(desk, rows):
+    true = market(pd.bdate_range("2023-03-20", periods=10), 4, 16)[0]
+    raw = true.assign(dividend=0.0)
+    raw.iloc[160:, :4] *= 1 - 15 / true.close.iloc[151]
+    raw.iloc[[160 + row for row in rows], 5] = 15.0
+    instrument = desk.read(raw, prices="raw", calendar="XNYS", regular_hours=True)
+    assert_true(instrument, true.between_time("09:30", "15:30"))

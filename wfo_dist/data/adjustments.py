@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.data.action_columns import DIVIDEND, FACTOR, SPLIT, kind_of
 from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, per_bar
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.reading.layout import BAR_ROLES
@@ -19,13 +20,6 @@ from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
 TRADED_CLOSE = "traded_close"
-SPLIT = re.compile(r"(stock|share)?splits?(ratio|factor|coefficient|coef|coeff)?")
-DIVIDEND = re.compile(r"(ex|cash)?div(idends?|s)?(amount|amt|cash|pershare)?")
-_FACTOR = re.compile(
-    r"(sdq|cum|cumulative|accum|back|fore|price)?(adj|adjust|adjusted|adjusting|adjustment|hfq|qfq)"
-    r"(factor|fac|ratio|coef|coefficient|multiplier)|cum(ulative)?(split|price)?factor|pricefactor"
-    r"|cfacpr|dlycumfacpr|ajexdi|ajexm|[前后]?复权因子|調整係数"
-)
 _PLAIN_BAR = {*PRICES, "volume"}
 _YFINANCE = {"dividends", "stocksplits"}
 _RESCALED = 1.9  # A factor that only splits, or decades of dividends, bring about.
@@ -51,7 +45,7 @@ def adjusted(
         name: values for name, values in raw.items() if not (name.startswith("adj_") and name in BAR_ROLES)
     }
     # A factor that counts back from the last bar would tell a strategy of splits to come.
-    columns = {name: values for name, values in columns.items() if not _FACTOR.fullmatch(plain(name))}
+    columns = {name: values for name, values in columns.items() if kind_of(name) is not FACTOR}
     with np.errstate(all="ignore"):
         _check_rolls(bars, where)
         if "adj_close" in raw:
@@ -133,7 +127,7 @@ def _steps(
         return _from_actions(_OvernightMoves(bars), actions, settings, where)
     # A user who names a close that needs no naming has chosen that price as it stands.
     if settings.prices or not role_of(settings.columns.get("close", ""))[0]:
-        if factors := _column(bars, _FACTOR):
+        if factors := _column(bars, FACTOR):
             step = _from_factors(_OvernightMoves(bars), *factors, settings, where)
             paid = _dividends_left_out(bars, step.cumprod(), settings, where)
             shares = np.where(np.abs(np.log(step)) > np.log(1.15), step, 1.0)  # Smaller steps are dividends.

@@ -6,6 +6,7 @@ from typing import NamedTuple, SupportsInt
 import numpy as np
 
 from wfo_dist.arrays import Array, Floats, Ints
+from wfo_dist.data.action_columns import carried_actions
 from wfo_dist.data.clocks import DAY
 
 ROLL_GAP = "roll_gap"
@@ -58,9 +59,10 @@ class SymbolBars:
         return per_bar(self.sessions, self.ends)
 
     def take(self, rows: Ints) -> "SymbolBars":
-        """These bars only. A roll in a bar left out is carried to the next one kept."""
+        """These bars only. A roll, split or dividend in a bar left out is carried to the next one kept."""
         time = self.time[rows]
         columns = {name: values[rows] for name, values in self.columns.items()}
+        columns |= carried_actions(self.columns, self.time, rows)
         if ROLL_GAP in columns:
             columns[ROLL_GAP] = carried(self.columns[ROLL_GAP], rows)
         sessions, ends = runs(self.session[rows])

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.data.action_columns import DIVIDEND, SPLIT, carried_actions, is_event, kind_of
 from wfo_dist.data.bars import ROLL_GAP, Events, carried, events_on
 from wfo_dist.data.clocks import DAY, instants, shown
 from wfo_dist.data.reading.layout import BAR_ROLES, Unclear, find_column
@@ -37,8 +38,13 @@ def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events
         most = np.fmax.reduceat(values[order], firsts)
         # A feed that had not yet counted a bar's volume gave it as zero.
         stated = np.where(values == 0, np.nan, values) if name == "volume" else values
+        needed = name in BAR_ROLES or "close" not in rows.columns
+        if not needed and kind_of(name) in (SPLIT, DIVIDEND):  # One of the rows may lack the event.
+            stated, needed = np.where(is_event(name, values), values, np.nan), True
+            event = np.fmax.reduceat(stated[order], firsts)
+            most = np.where(np.isnan(event), most, event)
         least = np.fmin.reduceat(stated[order], firsts)
-        if (disputed := most > least).any() and (name in BAR_ROLES or "close" not in rows.columns):
+        if (disputed := most > least).any() and needed:
             first = firsts[disputed.argmax()]
             raise _disagreement(parts, rows, name, np.flatnonzero(key == key[order[first]]))
         columns[name] = np.where(disputed, np.nan, most)
@@ -122,10 +128,16 @@ def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Events]]:
     # closes, any empty cell only says that its market was shut.
     expected = np.logical_or.accumulate(usable) & (len(columns) > 1 or not _is_wide(rows))
     events += events_on(rows.wall[~usable & (expected | ~np.isnan(close))] // DAY, "missing")
-    rows = rows.take(kept)
-    if ROLL_GAP in columns:
-        rows.columns[ROLL_GAP] = carried(columns[ROLL_GAP], kept)
-    return rows, events
+    return only(rows, kept), events
+
+
+def only(rows: Rows, kept: Ints) -> Rows:
+    """These rows, with the rolls, splits and dividends of the others."""
+    left = rows.take(kept)
+    left.columns.update(carried_actions(rows.columns, rows.wall, kept))
+    if ROLL_GAP in rows.columns:
+        left.columns[ROLL_GAP] = carried(rows.columns[ROLL_GAP], kept)
+    return left
 
 
 def _is_wide(rows: Rows) -> bool:

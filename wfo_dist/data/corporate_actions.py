@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from wfo_dist.arrays import Floats
-from wfo_dist.data.adjustments import DIVIDEND, SPLIT, Actions
+from wfo_dist.data.action_columns import DIVIDEND, SPLIT
+from wfo_dist.data.adjustments import Actions
 from wfo_dist.data.clocks import NO_TIME
 from wfo_dist.data.dated import cell_texts, days_in, text_column
 from wfo_dist.data.reading.cells import BadCell, first_true, quoted, spreadsheet_error

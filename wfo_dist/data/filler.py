@@ -4,12 +4,12 @@ An order would fill at their stale prices, or even at the open before its own si
 one before too, so each row is judged by how often the rows up to it have done so, and never by later ones.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
-from wfo_dist.data.bars import ROLL_GAP, Events, carried, events_on
+from wfo_dist.data.action_columns import DIVIDEND, kind_of
+from wfo_dist.data.bars import ROLL_GAP, Events, events_on
+from wfo_dist.data.cleaning import only
 from wfo_dist.data.clocks import DAY, FRIDAY, SATURDAY, new_years_days, weekday
 from wfo_dist.data.reading.names import PRICES
 from wfo_dist.data.reading.rows import Rows
@@ -35,16 +35,13 @@ def without_filler(rows: Rows, size: int, settings: DataSettings) -> tuple[Rows,
         filler |= copies.recurring() if size >= DAY and "open" in columns else copies.too_many()
     if ROLL_GAP not in columns:  # A future is settled, and may be rolled, on a day without trades.
         filler |= copies.untraded
-    for name in {"adj_factor", "split", "dividend"} & columns.keys():  # A row with a new event has to stay.
-        event = np.nan_to_num(columns[name])
-        filler &= (event[at] == event[at - 1]) | (event[at] == 0) | ((event[at] == 1) & (name != "dividend"))
+    for name, values in columns.items():
+        if kind_of(name) is DIVIDEND:  # Without volumes, a new dividend may be all that a fund's day shows.
+            filler &= copies.has_traded | ~(values[at] > 0) | (values[at] == values[at - 1])
     if not filler.any():
         return rows, []
     kept = np.delete(np.arange(len(close)), at[filler])
-    real = rows.take(kept)
-    if ROLL_GAP in columns:
-        real = replace(real, columns=real.columns | {ROLL_GAP: carried(columns[ROLL_GAP], kept)})
-    return real, events_on(rows.wall[at[filler]] // DAY, "filler")
+    return only(rows, kept), events_on(rows.wall[at[filler]] // DAY, "filler")
 
 
 def may_end_in_filler(rows: Rows, day: int) -> bool:
