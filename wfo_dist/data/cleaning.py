@@ -8,14 +8,16 @@ import numpy as np
 from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.data.action_columns import DIVIDEND, SPLIT, carried_actions, is_event, kind_of
 from wfo_dist.data.bars import ROLL_GAP, Events, carried, events_on
-from wfo_dist.data.clocks import DAY, instants, shown
+from wfo_dist.data.clocks import DAY, HOUR, instants, shown
 from wfo_dist.data.reading.layout import BAR_ROLES, Unclear, find_column
 from wfo_dist.data.reading.names import PRICES, quoted_role
 from wfo_dist.data.reading.rows import Rows, placed
+from wfo_dist.data.sessions import bar_size, in_sessions
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
 _MOVES_SEEN = 20
+_MOST_STAMPS = 3  # Of one date. More are intraday bars.
 
 
 def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events]]:
@@ -28,6 +30,26 @@ def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events
     key = rows.wall if rows.utc is None else rows.utc
     if (key[1:] > key[:-1]).all():
         return rows, []
+    return _once_each(parts, rows, key)
+
+
+def once_a_date(parts: Sequence[Rows], rows: Rows, settings: DataSettings) -> tuple[Rows, int, list[Events]]:
+    """Sorted rows and their size. Daily or coarser rows of one date are repeats, whatever their stamps."""
+    time = rows.wall if rows.utc is None else rows.utc
+    size = bar_size(time)
+    # Files that overlap would pass for intraday bars.
+    if size < DAY and len(parts) > 1 and all(bar_size(np.unique(part.wall)) >= DAY for part in parts):
+        size = bar_size(np.unique(parts[0].wall))
+    if size < DAY or np.diff(time).min() >= DAY - HOUR:
+        return rows, size, []
+    bars = in_sessions(rows, size, settings)
+    if not 1 < np.diff(bars.ends, prepend=0).max() <= _MOST_STAMPS:
+        return rows, size, []
+    rows, repeats = _once_each(parts, rows, bars.session)
+    return rows, size, repeats
+
+
+def _once_each(parts: Sequence[Rows], rows: Rows, key: Ints) -> tuple[Rows, list[Events]]:
     order = np.argsort(key, kind="stable")
     again = np.concatenate(([False], key[order][1:] == key[order][:-1]))
     if not again.any():
@@ -38,13 +60,15 @@ def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events
         most = np.fmax.reduceat(values[order], firsts)
         # A feed that had not yet counted a bar's volume gave it as zero.
         stated = np.where(values == 0, np.nan, values) if name == "volume" else values
-        needed = name in BAR_ROLES or "close" not in rows.columns
-        if not needed and kind_of(name) in (SPLIT, DIVIDEND):  # One of the rows may lack the event.
-            stated, needed = np.where(is_event(name, values), values, np.nan), True
+        is_action = "close" in rows.columns and (name == ROLL_GAP or kind_of(name) in (SPLIT, DIVIDEND))
+        if is_action:  # One of the rows may lack the event.
+            stated = np.where(values != 0 if name == ROLL_GAP else is_event(name, values), values, np.nan)
             event = np.fmax.reduceat(stated[order], firsts)
             most = np.where(np.isnan(event), most, event)
         least = np.fmin.reduceat(stated[order], firsts)
-        if (disputed := most > least).any() and needed:
+        if (disputed := most > least).any() and (
+            is_action or name in BAR_ROLES or "close" not in rows.columns
+        ):
             first = firsts[disputed.argmax()]
             raise _disagreement(parts, rows, name, np.flatnonzero(key == key[order[first]]))
         columns[name] = np.where(disputed, np.nan, most)
@@ -75,11 +99,8 @@ def _joined(parts: Sequence[Rows]) -> Rows:
 
 def _disagreement(parts: Sequence[Rows], rows: Rows, name: str, clashing: Ints) -> DataError:
     values = rows.columns[name]
-    starts = np.cumsum([0, *(len(part.wall) for part in parts)])
-    places = []
-    for row in sorted(clashing[[np.nanargmin(values[clashing]), np.nanargmax(values[clashing])]]):
-        part = int(np.searchsorted(starts, row, "right")) - 1
-        places.append((parts[part].place(row - starts[part]), values[row]))
+    extremes = clashing[[np.nanargmin(values[clashing]), np.nanargmax(values[clashing])]]
+    places = [(_place(parts, rows, row), values[row]) for row in sorted(extremes)]
     (first, one), (second, other) = places
     return DataError(
         f"{second}: {shown(rows.wall[clashing[0]])} appears again for {parts[0].symbol or rows.table.stem}, "
@@ -87,6 +108,16 @@ def _disagreement(parts: Sequence[Rows], rows: Rows, name: str, clashing: Ints) 
         "Remove the wrong row. If both are right, name the column of symbols or times that "
         'parts them, as in columns = { symbol = "NAME" }, or set file_timezone if the clocks went back.'
     )
+
+
+def _place(parts: Sequence[Rows], rows: Rows, row: int) -> str:
+    """The file and line of one of the rows that were joined from these parts."""
+    if len(parts) == 1:
+        return rows.place(row)
+    starts = np.cumsum([0, *(len(part.wall) for part in parts)])
+    row = row if rows.positions is None else rows.positions[row]
+    part = int(np.searchsorted(starts, row, "right")) - 1
+    return parts[part].place(row - starts[part])
 
 
 def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Events]]:

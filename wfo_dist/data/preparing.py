@@ -8,12 +8,12 @@ import numpy as np
 from wfo_dist.data.adjustments import Actions, adjusted
 from wfo_dist.data.bad_prices import as_events, find_bad_prices, real_days, without_bad_prices
 from wfo_dist.data.bars import SymbolBars
-from wfo_dist.data.cleaning import in_order, priced
+from wfo_dist.data.cleaning import in_order, once_a_date, priced
 from wfo_dist.data.filler import without_filler
 from wfo_dist.data.opens import fillable_opens
 from wfo_dist.data.reading.rows import Rows
 from wfo_dist.data.resampling import resampled
-from wfo_dist.data.sessions import bar_size, in_sessions
+from wfo_dist.data.sessions import in_sessions
 from wfo_dist.data.suspects import oddities
 from wfo_dist.study.data import DataSettings
 
@@ -29,10 +29,10 @@ def prepare(
     rows, events = priced(rows, settings)
     if not len(rows.wall):
         return None
-    size = bar_size(rows.wall if rows.utc is None else rows.utc)
+    rows, size, restamped = once_a_date(parts, rows, settings)
     rows, filler = without_filler(rows, size, settings)  # First, since filled nights would hide the sessions.
     bars = in_sessions(rows, size, settings)
-    events = [*repeats, *events, *filler, *bars.events]
+    events = [*repeats, *restamped, *events, *filler, *bars.events]
     if settings.start:
         first = int(np.datetime64(settings.start, "D").astype(np.int64))
         bars = bars.take(np.flatnonzero(bars.session >= first))
