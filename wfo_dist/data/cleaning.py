@@ -49,6 +49,19 @@ def once_a_date(parts: Sequence[Rows], rows: Rows, settings: DataSettings) -> tu
     return rows, size, repeats
 
 
+def check_one_clock(parts: Sequence[Rows], rows: Rows, size: int, settings: DataSettings) -> None:
+    """Without the market's zone, intraday sessions are cut on the stamps' clock, which summer moves by an hour."""
+    if settings.timezone or settings.calendar or size >= DAY or rows.utc is None or rows.utc is rows.wall:
+        return
+    offsets = rows.wall - rows.utc
+    if size and np.ptp(offsets) > HOUR:
+        for row in np.flatnonzero(np.abs(np.diff(offsets)) > HOUR)[:1]:
+            raise DataError(
+                f"{_place(parts, rows, row + 1)}: the times change from UTC{offsets[row] / HOUR:+g} to "
+                f'UTC{offsets[row + 1] / HOUR:+g}. Set timezone to the market\'s, as in "America/New_York".'
+            )
+
+
 def _once_each(parts: Sequence[Rows], rows: Rows, key: Ints) -> tuple[Rows, list[Events]]:
     order = np.argsort(key, kind="stable")
     again = np.concatenate(([False], key[order][1:] == key[order][:-1]))

@@ -8,7 +8,7 @@ import numpy as np
 from wfo_dist.data.adjustments import Actions, adjusted
 from wfo_dist.data.bad_prices import as_events, find_bad_prices, real_days, without_bad_prices
 from wfo_dist.data.bars import SymbolBars
-from wfo_dist.data.cleaning import in_order, once_a_date, priced
+from wfo_dist.data.cleaning import check_one_clock, in_order, once_a_date, priced
 from wfo_dist.data.filler import without_filler
 from wfo_dist.data.opens import fillable_opens
 from wfo_dist.data.reading.rows import Rows
@@ -30,6 +30,7 @@ def prepare(
     if not len(rows.wall):
         return None
     rows, size, restamped = once_a_date(parts, rows, settings)
+    check_one_clock(parts, rows, size, settings)
     rows, filler = without_filler(rows, size, settings)  # First, since filled nights would hide the sessions.
     bars = in_sessions(rows, size, settings)
     events = [*repeats, *restamped, *events, *filler, *bars.events]
