@@ -297,3 +297,11 @@ def test_a_dividend_outside_regular_hours_is_paid_once(desk, rows):
     raw.iloc[[160 + row for row in rows], 5] = 15.0
     instrument = desk.read(raw, prices="raw", calendar="XNYS", regular_hours=True)
     assert_true(instrument, true.between_time("09:30", "15:30"))
+
+
+@pytest.mark.parametrize(("row", "slip"), [(49, 0.1), (49, 0.001), (119, 10), (149, 10), (249, 0.01)])
+def test_a_dropped_close_sizes_no_dividend(desk, row, slip):
+    frame = BARE.copy()
+    frame.iloc[row, 3] *= slip
+    instrument = desk.load({"X": frame}, **actions(desk), prices="raw", bad_prices="drop")
+    np.testing.assert_allclose(instrument.columns["close"], TRUE.close.drop(TRUE.index[row]), rtol=5e-4)

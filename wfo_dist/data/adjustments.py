@@ -4,6 +4,7 @@ Each split or dividend scales the bars from its own date on, so a new one change
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.data.action_columns import DIVIDEND, FACTOR, SPLIT, kind_of
+from wfo_dist.data.bad_prices import standing_closes
 from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, per_bar
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.reading.layout import BAR_ROLES
@@ -35,7 +37,7 @@ class Actions(NamedTuple):
 
 
 def adjusted(
-    bars: SymbolBars, settings: DataSettings, actions: Actions | None, where: str
+    bars: SymbolBars, settings: DataSettings, actions: Actions | None, real: Collection[int], where: str
 ) -> tuple[SymbolBars, list[Events]]:
     """By the file's adjusted close, else the study's `actions`, else the file's own factors, splits and dividends."""
     raw = bars.columns
@@ -48,6 +50,7 @@ def adjusted(
     columns = {name: values for name, values in columns.items() if kind_of(name) is not FACTOR}
     with np.errstate(all="ignore"):
         _check_rolls(bars, where)
+        nights = _OvernightMoves(bars, settings, real)
         if "adj_close" in raw:
             if actions:
                 raise DataError(
@@ -56,12 +59,12 @@ def adjusted(
                 )
             close, shares = raw["adj_close"], None
             factor = np.divide(close, raw["close"], out=np.ones(len(close)), where=raw["close"] != 0)
-            if (paid := _dividends_left_out(bars, factor[bars.starts], settings, where)) is not None:
+            if (paid := _dividends_left_out(nights, factor[bars.starts], settings, where)) is not None:
                 paid = per_bar(np.cumprod(paid), bars.ends)
                 close, factor, columns[TRADED_CLOSE] = close * paid, factor * paid, raw["close"]
             if "adj_volume" in raw:
                 columns["volume"] = raw["adj_volume"]
-        elif steps := _steps(bars, settings, actions, where):
+        elif steps := _steps(nights, settings, actions, where):
             factor, shares = (per_bar(np.cumprod(step), bars.ends) for step in steps)
             close, columns[TRADED_CLOSE] = raw["close"] * factor, raw["close"]
         else:
@@ -86,7 +89,8 @@ def adjusted(
 class _OvernightMoves:
     """What the prices did between each session and the one before, to tell whether an adjustment shows in them."""
 
-    def __init__(self, bars: SymbolBars) -> None:
+    def __init__(self, bars: SymbolBars, settings: DataSettings, real: Collection[int]) -> None:
+        self.bars, self.settings, self.real = bars, settings, real
         close, opens = bars.columns["close"], bars.fill_open[bars.starts]
         self.days = bars.sessions
         self.before = np.append(np.nan, close[bars.ends[:-1] - 1])
@@ -95,6 +99,20 @@ class _OvernightMoves:
             close[bars.starts] if bars.size > DAY else np.where(np.isnan(opens), close[bars.starts], opens)
         )
         self.falls = np.nan_to_num(np.log(self.before / first), posinf=0, neginf=0)
+
+    def last_closes(self, splits: Floats) -> Floats:
+        """The close before each session, passing over those that the study drops as bad."""
+        if self.settings.bad_prices != "drop":
+            return self.before
+        # A bad close just before a split is seen to come back only once the split is taken out.
+        shares = per_bar(np.cumprod(splits), self.bars.ends)
+        bars = replace(self.bars, columns={"close": self.bars.columns["close"] * shares})
+        close, lasts = standing_closes(bars, self.settings, self.real), bars.ends[:-1] - 1
+        return np.where(
+            np.append(False, (close != bars.columns["close"])[lasts]),
+            np.append(np.nan, (close / shares)[lasts]),
+            self.before,
+        )
 
     def shown(self, steps: Floats) -> int | None:
         """1 if prices fell by these factors, -1 if they rose by them, 0 if neither. None if noise could hide it."""
@@ -117,31 +135,30 @@ class _OvernightMoves:
 
 
 def _steps(
-    bars: SymbolBars, settings: DataSettings, actions: Actions | None, where: str
+    nights: _OvernightMoves, settings: DataSettings, actions: Actions | None, where: str
 ) -> tuple[Floats, Floats] | None:
     """By session, the change in the prices' scale and in the number of shares. None if nothing adjusts these bars."""
+    bars = nights.bars
     names = {plain(name) for name in bars.columns if name not in BAR_ROLES}
     if settings.prices == "adjusted" or not (names or settings.corporate_actions):
         return None
     if actions:
-        return _from_actions(_OvernightMoves(bars), actions, settings, where)
+        return _from_actions(nights, actions, settings, where)
     # A user who names a close that needs no naming has chosen that price as it stands.
     if settings.prices or not role_of(settings.columns.get("close", ""))[0]:
         if factors := _column(bars, FACTOR):
-            step = _from_factors(_OvernightMoves(bars), *factors, settings, where)
-            paid = _dividends_left_out(bars, step.cumprod(), settings, where)
+            step = _from_factors(nights, *factors, settings, where)
+            paid = _dividends_left_out(nights, step.cumprod(), settings, where)
             shares = np.where(np.abs(np.log(step)) > np.log(1.15), step, 1.0)  # Smaller steps are dividends.
             return step if paid is None else step * paid, shares
         splits, dividends = _column(bars, SPLIT), _column(bars, DIVIDEND)
         if splits or dividends:
-            steps = _from_columns(
-                _OvernightMoves(bars), splits, dividends, settings, where, names >= _YFINANCE
-            )
+            steps = _from_columns(nights, splits, dividends, settings, where, names >= _YFINANCE)
             if steps:
                 return steps
         elif (factors := _column(bars, re.compile("factor"))) and (factors[1] > 0).all():
             step = _changes(factors[1])
-            if np.mean(step != 1) < 0.1 and _OvernightMoves(bars).shown(step):
+            if np.mean(step != 1) < 0.1 and nights.shown(step):
                 raise DataError(
                     f"{where}: the prices jump where the column {factors[0]!r} does. If it adjusts them, call it "
                     'adj_factor. If not, set prices = "adjusted" under [data].'
@@ -172,19 +189,19 @@ def _dividends(column: tuple[str, Floats] | None, days: Ints) -> Floats:
 
 
 def _dividends_left_out(
-    bars: SymbolBars, factor: Floats, settings: DataSettings, where: str
+    nights: _OvernightMoves, factor: Floats, settings: DataSettings, where: str
 ) -> Floats | None:
     """The steps for a column of dividends that the vendor's own factor ignores, as CRSP's does."""
-    if settings.prices == "adjusted" or not (column := _column(bars, DIVIDEND)):
+    if settings.prices == "adjusted" or not (column := _column(nights.bars, DIVIDEND)):
         return None
-    dividends = _dividends(column, bars.sessions)
+    dividends = _dividends(column, nights.days)
     moved = np.abs(_changes(factor) - 1) > 1e-12
     # A factor that has once moved with a dividend includes them, even where its rounding hides one.
     dividends[
         np.logical_or.accumulate(moved & (dividends > 0) & (np.abs(np.log(_changes(factor))) < 0.15))
     ] = 0
     return (
-        _with_dividends(_OvernightMoves(bars), np.ones(len(factor)), np.where(moved, 0.0, dividends), where)
+        _with_dividends(nights, np.ones(len(factor)), np.where(moved, 0.0, dividends), where)
         if dividends.any()
         else None
     )
@@ -266,11 +283,12 @@ def _is_held(present: Bools, values: Floats) -> bool:
 
 def _with_dividends(nights: _OvernightMoves, splits: Floats, dividends: Floats, where: str) -> Floats:
     """A dividend buys more shares at the last close less the dividend, as in vendors' adjusted closes."""
-    share = np.where(dividends != 0, dividends * splits / nights.before, 0.0)
+    before = nights.last_closes(splits) if dividends.any() else nights.before
+    share = np.where(dividends != 0, dividends * splits / before, 0.0)
     for row in np.flatnonzero((share >= 1) | (share < 0))[:1]:
         raise DataError(
             f"{where}: the dividend of {dividends[row]:g} on {date_text(nights.days[row])} is no less than the "
-            f"price, {nights.before[row]:g}. Give dividends in the units of the prices."
+            f"price, {before[row]:g}. Give dividends in the units of the prices."
         )
     return splits / (1 - share)
 

@@ -156,6 +156,16 @@ def without_bad_prices(
     return replace(bars, columns=columns, fill_open=fill_open).take(kept), found
 
 
+def standing_closes(bars: SymbolBars, settings: DataSettings, real: Collection[int]) -> Floats:
+    """The closes, with the last good one in place of each that would be dropped."""
+    search = _BadPriceSearch(bars, settings)
+    rows = [one.row for one in search.closes() if one.kind == "bad_close"]
+    dropped = np.array(rows, np.int64)[~np.isin(bars.session[rows], list(real))]
+    close = search.close.copy()
+    close[dropped] = search.trusted[dropped]
+    return close
+
+
 def as_events(found: list[Finding], bars: SymbolBars, final: SymbolBars) -> list[Events]:
     """One event for each session and kind, without the prices that resampling left out of `final`."""
     if not found:

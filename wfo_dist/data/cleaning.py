@@ -12,7 +12,7 @@ from wfo_dist.data.clocks import DAY, HOUR, instants, shown
 from wfo_dist.data.reading.layout import BAR_ROLES, Unclear, find_column
 from wfo_dist.data.reading.names import PRICES, quoted_role
 from wfo_dist.data.reading.rows import Rows, placed
-from wfo_dist.data.sessions import bar_size, in_sessions
+from wfo_dist.data.sessions import SIZED_ON, bar_size, in_sessions
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
@@ -38,8 +38,10 @@ def once_a_date(parts: Sequence[Rows], rows: Rows, settings: DataSettings) -> tu
     time = rows.wall if rows.utc is None else rows.utc
     size = bar_size(time)
     # Files that overlap would pass for intraday bars.
-    if size < DAY and len(parts) > 1 and all(bar_size(np.unique(part.wall)) >= DAY for part in parts):
-        size = bar_size(np.unique(parts[0].wall))
+    if size < DAY and len(parts) > 1:
+        sizes = (bar_size(np.unique(part.wall[:SIZED_ON])) for part in parts)
+        if (first := next(sizes)) >= DAY and all(other == first for other in sizes):
+            size = first
     if size < DAY or np.diff(time).min() >= DAY - HOUR:
         return rows, size, []
     bars = in_sessions(rows, size, settings)

@@ -43,10 +43,11 @@ def prepare(
     # Copied opens are found before adjusting, which would make them differ from the close on each dividend.
     fill_open, waits = fillable_opens(bars, settings)
     where = f"{rows.table.source}, {symbol}" if symbol != rows.table.stem else rows.table.source
-    bars, rescaled = adjusted(replace(bars, fill_open=fill_open), settings, actions, where)
+    real = real_days(symbol, settings)
+    bars, rescaled = adjusted(replace(bars, fill_open=fill_open), settings, actions, real, where)
     checked, found = bars, find_bad_prices(bars, settings)
     if settings.bad_prices == "drop":
-        bars, found = without_bad_prices(bars, found, real_days(symbol, settings))
+        bars, found = without_bad_prices(bars, found, real)
     events += waits + rescaled + oddities(bars, settings)
     bars = resampled(bars, settings, rows.table.source)
     events += [*bars.events, *as_events(found, checked, bars)]
