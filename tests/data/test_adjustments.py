@@ -305,3 +305,42 @@ def test_a_dropped_close_sizes_no_dividend(desk, row, slip):
     frame.iloc[row, 3] *= slip
     instrument = desk.load({"X": frame}, **actions(desk), prices="raw", bad_prices="drop")
     np.testing.assert_allclose(instrument.columns["close"], TRUE.close.drop(TRUE.index[row]), rtol=5e-4)
+
+
+def weekly(frame, dated_by):
+    how = {"open": "first", "high": "max", "low": "min", "volume": "sum", "dividend": "sum", "split": "prod"}
+    weeks = frame.resample("W-FRI").agg({name: how.get(name, "last") for name in frame})
+    return weeks.set_axis(weeks.index - pd.Timedelta(days=4 * (dated_by == "Monday")))
+
+
+@pytest.mark.parametrize("dated_by", ["Monday", "Friday"])
+@pytest.mark.parametrize("event", [({152: 2.0}, {}), ({}, {152: 2.0})], ids=["split", "dividend"])
+def test_an_ex_date_inside_a_weekly_bar_is_refused(desk, dated_by, event):
+    raw = raw_prices(*event)
+    bare, listed = raw.iloc[:, :5], actions(desk, raw.iloc[[152], 5:].assign(symbol="X"))
+    for frame, settings in ((bare, listed), (raw, {})):
+        with pytest.raises(DataError, match="daily bars with resample"):
+            desk.load({"X": weekly(frame, dated_by)}, prices="raw", **settings)
+    assert_true(desk.load({"X": bare}, resample="1w", **listed), weekly(TRUE, dated_by))
+
+
+def test_an_adjusted_close_cannot_scale_a_weekly_open_from_before_a_split(desk):
+    frame = raw_prices({152: 2.0}, {}).iloc[:, :5].assign(adj_close=TRUE.close)
+    with pytest.raises(DataError, match="daily bars with resample"):
+        desk.load(weekly(frame, "Friday"))
+
+
+@pytest.mark.parametrize("dated_by", ["Monday", "Friday"])
+def test_an_ex_date_that_opens_a_week_is_applied(desk, dated_by):
+    raw = raw_prices(dividends={50: 0.8})
+    listed = actions(desk, raw.iloc[[50, 150, 300], 5:].assign(symbol="X"))
+    assert_true(desk.load({"X": weekly(raw.iloc[:, :5], dated_by)}, **listed), weekly(TRUE, dated_by))
+
+
+def test_weekly_closes_take_any_ex_date_if_their_dates_end_the_weeks(desk):
+    raw = raw_prices({152: 2.0}, {})
+    listed = actions(desk, raw.iloc[[152], 5:].assign(symbol="X"))
+    closes = desk.load({"X": weekly(raw[["close"]], "Friday")}, **listed).columns["close"]
+    np.testing.assert_allclose(closes, weekly(TRUE, "Friday").close)
+    with pytest.raises(DataError, match="daily bars with resample"):
+        desk.load({"X": weekly(raw[["close"]], "Monday")}, **listed)

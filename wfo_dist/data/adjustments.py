@@ -15,6 +15,7 @@ from wfo_dist.data.action_columns import DIVIDEND, FACTOR, SPLIT, kind_of
 from wfo_dist.data.bad_prices import standing_closes
 from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, per_bar
 from wfo_dist.data.clocks import DAY
+from wfo_dist.data.dating import opens_period
 from wfo_dist.data.reading.layout import BAR_ROLES
 from wfo_dist.data.reading.names import PRICES, plain, role_of
 from wfo_dist.data.suspects import date_text
@@ -26,6 +27,7 @@ _PLAIN_BAR = {*PRICES, "volume"}
 _YFINANCE = {"dividends", "stocksplits"}
 _RESCALED = 1.9  # A factor that only splits, or decades of dividends, bring about.
 _SAY_WHICH = 'Under [data], say what the prices are: prices = "raw", "split_adjusted" or "adjusted" (for dividends too)'
+_SMALLEST_SHOWN = np.log(1.2)  # An ordinary night could hide a smaller split.
 
 
 class Actions(NamedTuple):
@@ -69,6 +71,7 @@ def adjusted(
             close, columns[TRADED_CLOSE] = raw["close"] * factor, raw["close"]
         else:
             return replace(bars, columns=columns), []
+        _check_opens(bars, factor, where)
         for name in PRICES:
             if name in columns:  # Rounding must not leave a high just under the close that it equalled.
                 columns[name] = np.where(raw[name] == raw["close"], close, raw[name] * factor)
@@ -129,7 +132,7 @@ class _OvernightMoves:
 
     def shows_split(self, row: int, ratio: float) -> bool | None:
         """None for a stock dividend of a few percent, which an ordinary night could hide."""
-        if abs(np.log(ratio)) < np.log(1.2):
+        if abs(np.log(ratio)) < _SMALLEST_SHOWN:
             return None
         return bool(self.falls[row] / np.log(ratio) > 0.5)
 
@@ -211,6 +214,8 @@ def _from_actions(
     nights: _OvernightMoves, actions: Actions, settings: DataSettings, where: str
 ) -> tuple[Floats, Floats]:
     splits, dividends = np.ones(len(nights.days)), np.zeros(len(nights.days))
+    applied = (actions.dividends > 0) | (settings.prices != "split_adjusted")
+    _check_ex_dates(nights.bars, actions.days[applied], where)
     rows = np.searchsorted(nights.days, actions.days)
     for row, split, dividend in zip(rows.tolist(), actions.splits, actions.dividends, strict=True):
         if 0 < row < len(splits):
@@ -273,6 +278,8 @@ def _from_columns(
             )
         if from_yfinance and True not in seen:
             return None
+    if nights.bars.size > DAY and "open" in nights.bars.columns and dividends.any():
+        raise _inside_a_bar(nights.days[dividends.nonzero()[0][0]], where)
     return _with_dividends(nights, splits, dividends, where), splits
 
 
@@ -328,6 +335,40 @@ def _from_factors(
 
 def _changes(values: Floats) -> Floats:
     return np.append(1.0, values[1:] / values[:-1])
+
+
+def _check_ex_dates(bars: SymbolBars, ex_dates: Ints, where: str) -> None:
+    """A week or a month takes an event only before its first day, or by its close if its date is that close's."""
+    if bars.size <= DAY:
+        return
+    days = bars.sessions
+    ex_dates = ex_dates[ex_dates > days[0]]
+    rows = days.searchsorted(ex_dates)
+    if opens_period(days[:12], bars.size).mean() > 0.5:
+        begins = np.append(days, days[-1] + bars.size // DAY)[rows]
+        inside = np.busday_count(ex_dates.astype("M8[D]"), begins.astype("M8[D]")) > 0
+    else:
+        inside = np.busday_count((days[rows - 1] + 1).astype("M8[D]"), ex_dates.astype("M8[D]")) > 0
+        inside &= (rows < len(days)) & any(name in bars.columns for name in PRICES[:3])
+    if inside.any():
+        raise _inside_a_bar(ex_dates[inside][0], where)
+
+
+def _check_opens(bars: SymbolBars, factor: Floats, where: str) -> None:
+    """A week's or a month's factor is that of its close, and would multiply an open from before a split."""
+    if bars.size > DAY and "open" in bars.columns:
+        steps = np.log(factor[1:] / factor[:-1])
+        falls = np.log(bars.columns["close"][:-1] / bars.columns["open"][1:])
+        for row in np.flatnonzero((np.abs(steps) >= _SMALLEST_SHOWN) & (falls / steps < 0.5))[:1]:
+            raise _inside_a_bar(bars.session[row + 1], where)
+
+
+def _inside_a_bar(day: int, where: str) -> DataError:
+    return DataError(
+        f"{where}: the split or dividend of {date_text(day)} falls inside a weekly or monthly bar, whose prices "
+        'may be from before it or after. Use daily bars with resample = "1w" or "1mo", or only the closes, each '
+        "dated by the day on which it traded."
+    )
 
 
 def _check_rolls(bars: SymbolBars, where: str) -> None:
