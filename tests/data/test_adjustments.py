@@ -344,3 +344,41 @@ def test_weekly_closes_take_any_ex_date_if_their_dates_end_the_weeks(desk):
     np.testing.assert_allclose(closes, weekly(TRUE, "Friday").close)
     with pytest.raises(DataError, match="daily bars with resample"):
         desk.load({"X": weekly(raw[["close"]], "Monday")}, **listed)
+
+
+def download(start, stop, name="Adj Close"):
+    """As a vendor gives these rows on the last of their days."""
+    raw = raw_prices(splits={}).iloc[start:stop, :5]
+    factor = TRUE.close[start:stop] / raw.close
+    factor /= factor.iloc[-1]
+    return raw.assign(symbol="X", **{name: factor * (raw.close if name == "Adj Close" else 1)})
+
+
+@pytest.mark.parametrize("name", ["Adj Close", "adj_factor"])
+def test_downloads_that_were_adjusted_on_different_days_are_refused(desk, name):
+    desk.write("a.csv", download(0, 100, name)), desk.write("b.csv", download(100, 400, name))
+    with pytest.raises(DataError, match="on 2000-05-22.*separate downloads"):
+        desk.load()
+
+
+def test_a_download_that_is_pasted_below_another_is_refused(desk):
+    with pytest.raises(DataError, match="separate downloads"):
+        desk.read(pd.concat([download(0, 100), download(100, 400)]))
+
+
+@pytest.mark.parametrize("cheaper", [1, 100])
+def test_one_download_may_be_cut_into_files_anywhere(desk, cheaper):
+    frame = BARE.assign(adj_close=TRUE.close)
+    frame = (frame / cheaper).round(2).assign(symbol="X")
+    whole = desk.load(frame)
+    for start in range(0, 400, 10):  # Each split and dividend begins a file.
+        desk.write(f"{start}.csv", frame[start : start + 10])
+    assert_same(desk.load(), whole)
+
+
+@pytest.mark.parametrize("lacking", ["Adj Close", "close"])
+def test_a_later_file_that_lacks_one_of_the_closes_is_refused(desk, lacking):
+    whole = download(0, 400)
+    desk.write("a.csv", whole[:300]), desk.write("b.csv", whole[300:].drop(columns=lacking))
+    with pytest.raises(DataError, match="from 2001-02-26 have only one of"):
+        desk.load()

@@ -4,7 +4,7 @@ Each split or dividend scales the bars from its own date on, so a new one change
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,15 +18,18 @@ from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dating import opens_period
 from wfo_dist.data.reading.layout import BAR_ROLES
 from wfo_dist.data.reading.names import PRICES, plain, role_of
+from wfo_dist.data.reading.rows import Rows
 from wfo_dist.data.suspects import date_text
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
 TRADED_CLOSE = "traded_close"
+_FILE = "\0file"  # No file's own column has this name.
 _PLAIN_BAR = {*PRICES, "volume"}
 _YFINANCE = {"dividends", "stocksplits"}
 _RESCALED = 1.9  # A factor that only splits, or decades of dividends, bring about.
 _SAY_WHICH = 'Under [data], say what the prices are: prices = "raw", "split_adjusted" or "adjusted" (for dividends too)'
+_ROUNDING = 5e-4  # A smaller change of a factor may be only that.
 _SMALLEST_SHOWN = np.log(1.2)  # An ordinary night could hide a smaller split.
 
 
@@ -36,6 +39,18 @@ class Actions(NamedTuple):
     days: Ints
     splits: Floats  # New shares for each old one; 1 for none.
     dividends: Floats  # For each new share.
+
+
+def numbered(parts: Sequence[Rows]) -> Sequence[Rows]:
+    """Several files that bring their own adjustment, each with a column that lets `adjusted` see where they meet."""
+    if len(parts) == 1:
+        return parts
+    return [
+        replace(part, columns=part.columns | {_FILE: np.full(len(part.wall), float(number))})
+        if "close" in part.columns and any(n == "adj_close" or kind_of(n) is FACTOR for n in part.columns)
+        else part
+        for number, part in enumerate(parts)
+    ]
 
 
 def adjusted(
@@ -50,6 +65,7 @@ def adjusted(
     }
     # A factor that counts back from the last bar would tell a strategy of splits to come.
     columns = {name: values for name, values in columns.items() if kind_of(name) is not FACTOR}
+    columns.pop(_FILE, None)
     with np.errstate(all="ignore"):
         _check_rolls(bars, where)
         nights = _OvernightMoves(bars, settings, real)
@@ -61,6 +77,7 @@ def adjusted(
                 )
             close, shares = raw["adj_close"], None
             factor = np.divide(close, raw["close"], out=np.ones(len(close)), where=raw["close"] != 0)
+            _check_one_base(nights, factor[bars.starts], where)
             if (paid := _dividends_left_out(nights, factor[bars.starts], settings, where)) is not None:
                 paid = per_bar(np.cumprod(paid), bars.ends)
                 close, factor, columns[TRADED_CLOSE] = close * paid, factor * paid, raw["close"]
@@ -151,6 +168,7 @@ def _steps(
     if settings.prices or not role_of(settings.columns.get("close", ""))[0]:
         if factors := _column(bars, FACTOR):
             step = _from_factors(nights, *factors, settings, where)
+            _check_one_base(nights, step.cumprod(), where)
             paid = _dividends_left_out(nights, step.cumprod(), settings, where)
             shares = np.where(np.abs(np.log(step)) > np.log(1.15), step, 1.0)  # Smaller steps are dividends.
             return step if paid is None else step * paid, shares
@@ -335,6 +353,41 @@ def _from_factors(
 
 def _changes(values: Floats) -> Floats:
     return np.append(1.0, values[1:] / values[:-1])
+
+
+def _check_one_base(nights: _OvernightMoves, factor: Floats, where: str) -> None:
+    """Each download is adjusted back from its own last day, so the factor leaps where two of them meet.
+
+    That is between files, or after the factor has climbed to one. An ex-date there cannot be told from the leap.
+    """
+    bars = nights.bars
+    meet = np.zeros(len(factor), bool)
+    if "adj_close" in bars.columns:
+        meet[1:] = (factor[:-1] == 1) & (factor[1:] < 1) & np.logical_or.accumulate(factor[:-1] < 1)
+    if _FILE in bars.columns:
+        meet[1:] |= np.diff(bars.columns[_FILE][bars.starts]) != 0
+    if not meet.any() or nights.settings.adjustment or ROLL_GAP in bars.columns:
+        return
+    steps = np.log(_changes(factor))
+    for row in np.flatnonzero(meet & (np.abs(steps) > _ROUNDING)).tolist():
+        near = slice(max(row - 5, 0), row + 6)
+        # Rounded prices and bad ones move the factor too.
+        noise = np.abs(np.delete(steps[near], row - near.start)).max()
+        for name in bars.columns.keys() & {"close", "adj_close"} if "adj_close" in bars.columns else ():
+            prices = np.unique(bars.columns[name][bars.starts[near]])
+            noise = max(noise, np.diff(prices).min(initial=prices[-1]) / prices[0])
+        if not abs(steps[row]) > 2 * noise:
+            continue
+        if steps[row] < 0:  # Only a reverse split lowers it.
+            is_event_there = nights.shows_split(row, np.exp(steps[row]))
+        else:
+            is_event_there = nights.shown(np.exp(steps * (np.arange(len(steps)) == row))) != 0
+        if not is_event_there:
+            raise DataError(
+                f"{where}: its adjustment leaps by {np.expm1(steps[row]):+.2%} on {date_text(nights.days[row])} "
+                "and the prices do not, as where separate downloads meet. Download the whole history at once, or "
+                'use raw prices with columns = { close = "Close" } and corporate_actions.'
+            )
 
 
 def _check_ex_dates(bars: SymbolBars, ex_dates: Ints, where: str) -> None:

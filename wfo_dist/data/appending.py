@@ -94,8 +94,11 @@ def _read(group: Sequence[Addition], settings: DataSettings) -> Sequence[Rows | 
 
 def _with_rows(record: BarRecord, rows: Rows, settings: DataSettings) -> BarRecord | None:
     # How gaps in an adjusted close are treated depends on the whole column.
-    if "adj_close" in rows.columns and not rows.columns["adj_close"].min() > 0:
-        return None
+    if (adj_close := rows.columns.get("adj_close")) is not None:
+        # So does the meaning of a fall below the close.
+        close = rows.columns.get("close", adj_close)
+        if not adj_close.min() > 0 or ((adj_close == close)[:-1] & (adj_close < close)[1:]).any():
+            return None
     last = int(record.sessions[-1])
     if may_end_in_filler(rows, last):  # That is judged on all the rows before.
         return None

@@ -17,6 +17,7 @@ from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
 _MOVES_SEEN = 20
+_MOST_LOST = 5  # Days in a row.
 _MOST_STAMPS = 3  # Of one date. More are intraday bars.
 
 
@@ -251,13 +252,30 @@ def _with_adjusted_close(rows: Rows, columns: dict[str, Floats], usable: Bools |
     """Which rows remain usable. An adjusted close that is empty or merely repeats the close is dropped."""
     adj_close, close = columns["adj_close"], columns["close"]
     filled = ~np.isnan(adj_close) & ((adj_close != 0) | (close == 0))
+    with_close = np.ones(len(close), bool) if usable is None else usable
     if not (filled & (adj_close != close) & ~np.isnan(close)).any():
+        _refuse_lost_stretch(rows, with_close, filled & np.isnan(close))
         del columns["adj_close"]
         return usable
-    with_close = np.ones(len(close), bool) if usable is None else usable
     if 2 * np.count_nonzero(filled & with_close) < np.count_nonzero(with_close):
         raise DataError(
             f"{rows.table.source}: most rows have no adjusted close, so raw prices would be mixed in. "
             'Fill the column, or choose the raw prices with columns = { close = "Close" }.'
         )
+    _refuse_lost_stretch(rows, with_close & filled, with_close != filled)
     return with_close & filled
+
+
+def _refuse_lost_stretch(rows: Rows, kept: Bools, lost: Bools) -> None:
+    """A few rows may be left out for want of one of the two closes, but not a whole file or download."""
+    if not lost.any():
+        return
+    stretch, days = kept.cumsum()[lost], rows.wall[lost] // DAY
+    new = (stretch > 0) & (np.diff(days, prepend=days[0] - 1) != 0)
+    stretch, days = stretch[new], days[new]
+    for at in np.flatnonzero(stretch[_MOST_LOST:] == stretch[:-_MOST_LOST])[:1]:
+        raise DataError(
+            f"{rows.table.source}: its symbol's rows from {shown(days[at] * DAY)} have only one of the close and "
+            "the adjusted close, and would be left out. Fill both columns, or choose the raw prices with "
+            'columns = { close = "Close" }.'
+        )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wfo_dist.data.adjustments import Actions, adjusted
+from wfo_dist.data.adjustments import Actions, adjusted, numbered
 from wfo_dist.data.bad_prices import as_events, find_bad_prices, real_days, without_bad_prices
 from wfo_dist.data.bars import SymbolBars
 from wfo_dist.data.cleaning import check_one_clock, in_order, once_a_date, priced
@@ -25,7 +25,7 @@ def prepare(
 
     The study's end and holdout are applied later, so that moving them needs no file to be read again.
     """
-    rows, repeats = in_order(parts, settings.file_timezone or settings.timezone)
+    rows, repeats = in_order(numbered(parts), settings.file_timezone or settings.timezone)
     rows, events = priced(rows, settings)
     if not len(rows.wall):
         return None
