@@ -357,7 +357,7 @@ def download(start, stop, name="Adj Close"):
 @pytest.mark.parametrize("name", ["Adj Close", "adj_factor"])
 def test_downloads_that_were_adjusted_on_different_days_are_refused(desk, name):
     desk.write("a.csv", download(0, 100, name)), desk.write("b.csv", download(100, 400, name))
-    with pytest.raises(DataError, match="on 2000-05-22.*separate downloads"):
+    with pytest.raises(DataError, match=r"on 2000-05-22.*separate downloads"):
         desk.load()
 
 
@@ -382,3 +382,45 @@ def test_a_later_file_that_lacks_one_of_the_closes_is_refused(desk, lacking):
     desk.write("a.csv", whole[:300]), desk.write("b.csv", whole[300:].drop(columns=lacking))
     with pytest.raises(DataError, match="from 2001-02-26 have only one of"):
         desk.load()
+
+
+@pytest.mark.parametrize("name", ["cash_amount", "DPS", "Dividende", "distribution", "dividend_usd"])
+def test_other_names_for_dividends(desk, name):
+    rows = RAW.iloc[sorted({*SPLITS, *DIVIDENDS}), 5:].assign(symbol="X")
+    assert_true(desk.load({"X": BARE}, **actions(desk, rows.rename(columns={"dividend": name}))))
+
+
+@pytest.mark.parametrize("kind", ["split", "dividend"])
+def test_events_under_an_unknown_name_are_refused(desk, kind):
+    rows = RAW.iloc[sorted({*SPLITS, *DIVIDENDS}), 5:].assign(symbol="X")
+    with pytest.raises(DataError, match=f"a number under 'amount'.*call it {kind}"):
+        desk.load({"X": BARE}, **actions(desk, rows.rename(columns={kind: "amount"})))
+    others = rows.drop(columns=kind).assign(id=range(7, 12))
+    desk.load({"X": BARE}, **actions(desk, others))
+
+
+@pytest.mark.parametrize("kind", ["split", "dividend"])
+@pytest.mark.parametrize("prices", [None, "raw"])
+def test_the_bars_own_column_gives_the_kind_of_event_that_the_file_lacks(desk, kind, prices):
+    listed = actions(desk, RAW[[kind]].assign(symbol="X"))
+    assert_true(desk.load({"X": RAW.drop(columns=kind)}, prices=prices, **listed))
+    assert_true(desk.load({"X": RAW}, prices=prices, **listed))
+    assert_true(desk.load({"X": RAW}, prices=prices, **actions(desk)))
+
+
+def test_a_file_with_fewer_events_than_the_bars_own_column_is_refused(desk):
+    with pytest.raises(DataError, match="'dividend' has an event on 2000-03-13"):
+        desk.load({"X": RAW}, **actions(desk, RAW.iloc[100:, 5:].assign(symbol="X")))
+    frame = BARE.assign(adj_factor=FACTOR)
+    with pytest.raises(DataError, match="'adj_factor' has an event on 2000-03-13"):
+        desk.load({"X": frame}, **actions(desk, RAW[["split"]].assign(symbol="X")))
+    assert_true(desk.load({"X": frame}, **actions(desk)))
+
+
+def test_yfinance_s_dividends_are_not_added_again(desk):
+    given = {"Dividends": RAW.dividend, "Stock Splits": 0.0}
+    listed = actions(desk, RAW[["dividend"]].assign(symbol="X"))
+    with pytest.raises(DataError, match="count twice"):
+        desk.load({"X": TRUE.assign(**given)}, **listed)
+    raw = raw_prices(splits={}).iloc[:, :5]
+    assert_true(desk.load({"X": raw.assign(**given)}, prices="split_adjusted", **listed))

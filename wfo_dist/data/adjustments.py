@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
-from wfo_dist.data.action_columns import DIVIDEND, FACTOR, SPLIT, kind_of
+from wfo_dist.data.action_columns import DIVIDEND, FACTOR, SPLIT, is_event, kind_of
 from wfo_dist.data.bad_prices import standing_closes
 from wfo_dist.data.bars import ROLL_GAP, Events, SymbolBars, per_bar
 from wfo_dist.data.clocks import DAY
@@ -162,28 +162,29 @@ def _steps(
     names = {plain(name) for name in bars.columns if name not in BAR_ROLES}
     if settings.prices == "adjusted" or not (names or settings.corporate_actions):
         return None
-    if actions:
-        return _from_actions(nights, actions, settings, where)
     # A user who names a close that needs no naming has chosen that price as it stands.
-    if settings.prices or not role_of(settings.columns.get("close", ""))[0]:
-        if factors := _column(bars, FACTOR):
-            step = _from_factors(nights, *factors, settings, where)
-            _check_one_base(nights, step.cumprod(), where)
-            paid = _dividends_left_out(nights, step.cumprod(), settings, where)
-            shares = np.where(np.abs(np.log(step)) > np.log(1.15), step, 1.0)  # Smaller steps are dividends.
-            return step if paid is None else step * paid, shares
-        splits, dividends = _column(bars, SPLIT), _column(bars, DIVIDEND)
-        if splits or dividends:
-            steps = _from_columns(nights, splits, dividends, settings, where, names >= _YFINANCE)
-            if steps:
-                return steps
-        elif (factors := _column(bars, re.compile("factor"))) and (factors[1] > 0).all():
-            step = _changes(factors[1])
-            if np.mean(step != 1) < 0.1 and nights.shown(step):
-                raise DataError(
-                    f"{where}: the prices jump where the column {factors[0]!r} does. If it adjusts them, call it "
-                    'adj_factor. If not, set prices = "adjusted" under [data].'
-                )
+    uses_columns = settings.prices or not role_of(settings.columns.get("close", ""))[0]
+    factors, splits, dividends = (
+        _column(bars, kind) if uses_columns else None for kind in (FACTOR, SPLIT, DIVIDEND)
+    )
+    if actions and (listed := _from_actions(nights, actions, settings, where)):
+        return _with_columns(nights, *listed, (factors, splits, dividends), where, names >= _YFINANCE)
+    if factors:
+        step = _from_factors(nights, *factors, settings, where)
+        _check_one_base(nights, step.cumprod(), where)
+        paid = _dividends_left_out(nights, step.cumprod(), settings, where)
+        shares = np.where(np.abs(np.log(step)) > np.log(1.15), step, 1.0)  # Smaller steps are dividends.
+        return step if paid is None else step * paid, shares
+    if splits or dividends:
+        if steps := _from_columns(nights, splits, dividends, settings, where, names >= _YFINANCE):
+            return steps
+    elif uses_columns and (factors := _column(bars, re.compile("factor"))) and (factors[1] > 0).all():
+        step = _changes(factors[1])
+        if np.mean(step != 1) < 0.1 and nights.shown(step):
+            raise DataError(
+                f"{where}: the prices jump where the column {factors[0]!r} does. If it adjusts them, call it "
+                'adj_factor. If not, set prices = "adjusted" under [data].'
+            )
     return (np.ones(len(bars.sessions)),) * 2 if settings.corporate_actions else None
 
 
@@ -230,7 +231,8 @@ def _dividends_left_out(
 
 def _from_actions(
     nights: _OvernightMoves, actions: Actions, settings: DataSettings, where: str
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Floats] | None:
+    """Each session's split and dividend. None if these sessions have none."""
     splits, dividends = np.ones(len(nights.days)), np.zeros(len(nights.days))
     applied = (actions.dividends > 0) | (settings.prices != "split_adjusted")
     _check_ex_dates(nights.bars, actions.days[applied], where)
@@ -248,7 +250,53 @@ def _from_actions(
                 f"{date_text(nights.days[row])}, but the price moves by a factor of {np.exp(-nights.falls[row]):.3g} "
                 f"that night. Check the ratio, and that the date is the first at the new price. {_SAY_WHICH}."
             )
+    return (splits, dividends) if dividends.any() or (splits != 1).any() else None
+
+
+def _with_columns(
+    nights: _OvernightMoves,
+    splits: Floats,
+    dividends: Floats,
+    columns: tuple[tuple[str, Floats] | None, ...],
+    where: str,
+    from_yfinance: bool,
+) -> tuple[Floats, Floats] | None:
+    """The steps for these splits and dividends. If they lack one kind, the bars' own column gives it."""
+    factor_column, split_column, dividend_column = columns
+    settings, paid = nights.settings, _dividends(dividend_column, nights.days) > 0
+    if split_column and settings.prices != "split_adjusted":
+        if (splits != 1).any():
+            _check_listed(nights, split_column[0], _new_ratios(*split_column), splits != 1, where)
+        elif steps := _from_columns(nights, split_column, None, settings, where, from_yfinance):
+            splits = steps[1]
+    if dividend_column and dividends.any():
+        _check_listed(nights, dividend_column[0], paid, dividends > 0, where)
+    if factor_column and settings.prices != "split_adjusted":
+        known = (splits != 1) | (dividends > 0) | paid
+        _check_listed(nights, factor_column[0], _new_ratios(*factor_column), known, where)
+    if paid.any() and not dividends.any():
+        return _from_columns(nights, ("split", splits), dividend_column, settings, where, from_yfinance)
+    is_raw = any(nights.shows_split(row, splits[row]) for row in np.flatnonzero(splits != 1).tolist())
+    if from_yfinance and paid.any() and not (settings.prices or is_raw):
+        raise DataError(
+            f"{where} has yfinance's columns, so its prices may include the dividends, and corporate_actions "
+            'would count twice. Remove its rows there, or set prices = "split_adjusted" if they do not.'
+        )
     return _with_dividends(nights, splits, dividends, where), splits
+
+
+def _new_ratios(name: str, values: Floats) -> Bools:
+    """Where a column of splits or factors has an event, whether it is a running product or not."""
+    return is_event(name, values) & (np.abs(np.log(_changes(values))) > _ROUNDING)
+
+
+def _check_listed(nights: _OvernightMoves, name: str, own: Bools, listed: Bools, where: str) -> None:
+    """Two vendors may date one event differently, so their lists can be counted but not merged."""
+    if np.count_nonzero(own) > np.count_nonzero(listed):
+        raise DataError(
+            f"{where}: its column {name!r} has an event on {date_text(nights.days[(own & ~listed).argmax()])} "
+            "that corporate_actions lacks. List them all there, or remove the column or the symbol's rows."
+        )
 
 
 def _from_columns(

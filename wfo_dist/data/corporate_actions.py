@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pyarrow as pa
 
-from wfo_dist.arrays import Floats
+from wfo_dist.arrays import Bools, Floats
 from wfo_dist.data.action_columns import DIVIDEND, SPLIT
 from wfo_dist.data.adjustments import Actions
 from wfo_dist.data.clocks import NO_TIME
@@ -25,6 +25,9 @@ from wfo_dist.errors import DataError, suggestion
 from wfo_dist.study.data import DataSettings
 
 _EX_DATE = re.compile(r"(ex|exdiv|exdividend|effective|execution|split)(date|day)")
+# Among bars these could mean something else.
+_PAYMENT = re.compile(r"cashamount|dps|distributions?(amount)?|dividend(e|en|os?|usd|eur|gbp)")
+_AMOUNT = re.compile(r"[$€£]?[0.,]*[1-9][\d.,]*")
 _NEW_FOR_OLD = re.compile(r"(\d+(?:\.\d+)?) ?(?::|/|-?for-?) ?(\d+(?:\.\d+)?)", re.IGNORECASE)
 
 
@@ -78,7 +81,10 @@ def _rows(table: RawTable, settings: DataSettings) -> Iterator[tuple[str, int, i
         return sorted(found, key=lambda n: role_of(names[n])[1])
 
     dates, symbols = matching(_EX_DATE) + in_role("date"), in_role("symbol")
-    split, dividend = matching(SPLIT) or matching(re.compile("ratio")), matching(DIVIDEND)
+    split, dividend = (
+        matching(SPLIT) or matching(re.compile("ratio")),
+        matching(DIVIDEND) or matching(_PAYMENT),
+    )
     if not dates or not (split or dividend):
         raise Unclear("corporate actions need the columns symbol and date, and split or dividend or both")
     cells = table.fetch([], range(len(names)))
@@ -92,12 +98,35 @@ def _rows(table: RawTable, settings: DataSettings) -> Iterator[tuple[str, int, i
         else none
     )
     filled = (splits > 0) | (dividends > 0)
+    if not (split and dividend):
+        for n, name in enumerate(names):
+            if name and n not in (*dates, *split, *dividend) and not role_of(name)[0]:
+                _refuse_unread(name, cells[n], filled, "dividend" if split else "split")
     if (undated := filled & (days == NO_TIME)).any():
         raise BadCell(first_true(undated), "the row has no date. Give the first date at the new price")
     groups = symbol_rows(cells[symbols[0]], filled) if symbols else {table.stem: np.flatnonzero(filled)}
     for symbol, rows in groups.items():
         for row in rows.tolist():
             yield symbol, row, int(days[row]), (float(splits[row]), float(dividends[row]))
+
+
+def _refuse_unread(name: str, column: pa.ChunkedArray, filled: Bools, lacking: str) -> None:
+    """A number on a row without an event is an event of the other kind, unless every row has one, as with an id."""
+    if filled.all():
+        return
+    none = "1" if lacking == "split" else ""
+    given = np.array(
+        [
+            bool(_AMOUNT.fullmatch(cell) or _NEW_FOR_OLD.fullmatch(cell)) and cell.removesuffix(".0") != none
+            for cell in cell_texts(column)
+        ]
+    )
+    if (unread := given & ~filled).any() and not (filled.any() and given.all()):
+        raise BadCell(
+            first_true(unread),
+            f"the row has only a number under {name!r}. If that is its {lacking}, call it {lacking}. If not, "
+            f"add an empty column called {lacking}",
+        )
 
 
 def _splits(column: pa.ChunkedArray, settings: DataSettings) -> Floats:
