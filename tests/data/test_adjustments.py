@@ -424,3 +424,10 @@ def test_yfinance_s_dividends_are_not_added_again(desk):
         desk.load({"X": TRUE.assign(**given)}, **listed)
     raw = raw_prices(splits={}).iloc[:, :5]
     assert_true(desk.load({"X": raw.assign(**given)}, prices="split_adjusted", **listed))
+
+
+@pytest.mark.parametrize("closes", [(0, 0), (np.nan, np.nan), (np.nan, 90)], ids=str)
+def test_a_long_halt_is_not_taken_for_a_missing_column(desk, closes):
+    frame = BARE.assign(adj_close=TRUE.close)
+    frame.loc[TRUE.index[200:220], ["close", "adj_close"]] = closes
+    assert_true(desk.read(frame), TRUE.drop(TRUE.index[200:220]))

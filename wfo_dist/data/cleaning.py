@@ -253,8 +253,11 @@ def _with_adjusted_close(rows: Rows, columns: dict[str, Floats], usable: Bools |
     adj_close, close = columns["adj_close"], columns["close"]
     filled = ~np.isnan(adj_close) & ((adj_close != 0) | (close == 0))
     with_close = np.ones(len(close), bool) if usable is None else usable
+    only_adjusted = (
+        filled & np.isnan(close) & (np.diff(adj_close, prepend=np.nan) != 0)
+    )  # A halt stands still.
     if not (filled & (adj_close != close) & ~np.isnan(close)).any():
-        _refuse_lost_stretch(rows, with_close, filled & np.isnan(close))
+        _refuse_lost_stretch(rows, with_close, only_adjusted)
         del columns["adj_close"]
         return usable
     if 2 * np.count_nonzero(filled & with_close) < np.count_nonzero(with_close):
@@ -262,7 +265,7 @@ def _with_adjusted_close(rows: Rows, columns: dict[str, Floats], usable: Bools |
             f"{rows.table.source}: most rows have no adjusted close, so raw prices would be mixed in. "
             'Fill the column, or choose the raw prices with columns = { close = "Close" }.'
         )
-    _refuse_lost_stretch(rows, with_close & filled, with_close != filled)
+    _refuse_lost_stretch(rows, with_close & filled, with_close & ~filled | only_adjusted)
     return with_close & filled
 
 
