@@ -147,9 +147,8 @@ def test_unchanged_prices_that_may_be_real_stay(desk):
     quiet.iloc[[20, 50], :4] = frame.close.to_numpy()[[19, 49], None].repeat(4, axis=1)
     for kept in (quiet, quiet[BAR[:4]], quiet.assign(volume=0), quiet[["close"]]):
         assert len(desk.load(kept)) == len(kept)
-    quiet.iloc[[20, 50], 4] = 0
-    paying = quiet.assign(dividend=np.where(np.arange(100) == 50, 1.0, 0))
-    assert len(desk.load(paying, prices="raw")) == 99
+    paying = quiet[["close"]].assign(dividend=np.where(np.arange(100) == 50, 1.0, 0))
+    assert len(desk.load(paying, prices="raw", filled_forward=True)) == 99
 
 
 def test_small_true_gaps_before_an_intraday_session_are_no_copies():
