@@ -6,7 +6,7 @@ import pytest
 
 import wfo_dist
 from tests.bars import daily_bars, intraday_bars
-from tests.data.files import assert_same
+from tests.data.files import assert_same, market
 from tests.studies import small_study
 from wfo_dist.errors import DataError
 
@@ -254,3 +254,180 @@ def test_a_file_that_names_none_of_the_symbols_is_refused(desk):
     assert_true(desk.load(symbols=["Y"], **actions(desk)))
     with pytest.raises(DataError, match="no symbol 'actions'"):
         desk.load(symbols=["X"], **actions(desk, "date,dividend\n2000-03-13,0.8\n"))
+
+
+def own_columns(names=("splitFactor", "divCash")):
+    return RAW.rename(columns=dict(zip(("split", "dividend"), names, strict=True)))
+
+
+@pytest.mark.parametrize("names", [("split", "dividend"), ("splitFactor", "divCash")])
+@pytest.mark.parametrize("how", ["empty", "untraded"])
+def test_a_row_that_is_left_out_hands_on_its_split_and_dividend(desk, names, how):
+    frame, rows = own_columns(names), [50, 150, 300]
+    for row in rows:
+        frame.iloc[row, :5] = np.nan if how == "empty" else [*[RAW.close.iloc[row - 1]] * 4, 0]
+    assert_true(desk.read(frame), TRUE.drop(TRUE.index[rows]))
+
+
+def test_a_row_that_is_left_out_hands_on_its_own_factor_but_no_running_one(desk):
+    for values in ((FACTOR.shift() / FACTOR).fillna(1).round(12), FACTOR):
+        frame = BARE.assign(AdjustmentFactor=values)
+        frame.iloc[[50, 119, 150], :5] = np.nan
+        assert_true(desk.read(frame), TRUE.drop(TRUE.index[[50, 119, 150]]))
+
+
+def test_a_dividend_that_was_filled_forward_is_paid_once(desk):
+    frame = own_columns()
+    frame.iloc[51] = frame.iloc[50]
+    assert_true(desk.read(frame, filled_forward=True), TRUE.drop(TRUE.index[51]))
+
+
+@pytest.mark.parametrize("hours", [0, 9.5])
+def test_a_dividend_on_a_row_of_its_own_joins_that_date_s_bar(desk, hours):
+    paid = RAW[RAW.dividend > 0][["dividend"]]
+    paid.index += pd.Timedelta(hours=hours)
+    assert_true(desk.read(pd.concat([RAW.assign(dividend=0.0), paid])))
+
+
+@pytest.mark.parametrize("rows", [[0], [0, 11], [31], range(32)], ids=str)
+def test_a_dividend_outside_regular_hours_is_paid_once(desk, rows):
+    true = market(pd.bdate_range("2023-03-20", periods=10), 4, 16)[0]
+    raw = true.assign(dividend=0.0)
+    raw.iloc[160:, :4] *= 1 - 15 / true.close.iloc[151]
+    raw.iloc[[160 + row for row in rows], 5] = 15.0
+    instrument = desk.read(raw, prices="raw", calendar="XNYS", regular_hours=True)
+    assert_true(instrument, true.between_time("09:30", "15:30"))
+
+
+@pytest.mark.parametrize(("row", "slip"), [(49, 0.1), (49, 0.001), (119, 10), (149, 10), (249, 0.01)])
+def test_a_dropped_close_sizes_no_dividend(desk, row, slip):
+    frame = BARE.copy()
+    frame.iloc[row, 3] *= slip
+    instrument = desk.load({"X": frame}, **actions(desk), prices="raw", bad_prices="drop")
+    np.testing.assert_allclose(instrument.columns["close"], TRUE.close.drop(TRUE.index[row]), rtol=5e-4)
+
+
+def weekly(frame, dated_by):
+    how = {"open": "first", "high": "max", "low": "min", "volume": "sum", "dividend": "sum", "split": "prod"}
+    weeks = frame.resample("W-FRI").agg({name: how.get(name, "last") for name in frame})
+    return weeks.set_axis(weeks.index - pd.Timedelta(days=4 * (dated_by == "Monday")))
+
+
+@pytest.mark.parametrize("dated_by", ["Monday", "Friday"])
+@pytest.mark.parametrize("event", [({152: 2.0}, {}), ({}, {152: 2.0})], ids=["split", "dividend"])
+def test_an_ex_date_inside_a_weekly_bar_is_refused(desk, dated_by, event):
+    raw = raw_prices(*event)
+    bare, listed = raw.iloc[:, :5], actions(desk, raw.iloc[[152], 5:].assign(symbol="X"))
+    for frame, settings in ((bare, listed), (raw, {})):
+        with pytest.raises(DataError, match="daily bars with resample"):
+            desk.load({"X": weekly(frame, dated_by)}, prices="raw", **settings)
+    assert_true(desk.load({"X": bare}, resample="1w", **listed), weekly(TRUE, dated_by))
+
+
+def test_an_adjusted_close_cannot_scale_a_weekly_open_from_before_a_split(desk):
+    frame = raw_prices({152: 2.0}, {}).iloc[:, :5].assign(adj_close=TRUE.close)
+    with pytest.raises(DataError, match="daily bars with resample"):
+        desk.load(weekly(frame, "Friday"))
+
+
+@pytest.mark.parametrize("dated_by", ["Monday", "Friday"])
+def test_an_ex_date_that_opens_a_week_is_applied(desk, dated_by):
+    raw = raw_prices(dividends={50: 0.8})
+    listed = actions(desk, raw.iloc[[50, 150, 300], 5:].assign(symbol="X"))
+    assert_true(desk.load({"X": weekly(raw.iloc[:, :5], dated_by)}, **listed), weekly(TRUE, dated_by))
+
+
+def test_weekly_closes_take_any_ex_date_if_their_dates_end_the_weeks(desk):
+    raw = raw_prices({152: 2.0}, {})
+    listed = actions(desk, raw.iloc[[152], 5:].assign(symbol="X"))
+    closes = desk.load({"X": weekly(raw[["close"]], "Friday")}, **listed).columns["close"]
+    np.testing.assert_allclose(closes, weekly(TRUE, "Friday").close)
+    with pytest.raises(DataError, match="daily bars with resample"):
+        desk.load({"X": weekly(raw[["close"]], "Monday")}, **listed)
+
+
+def download(start, stop, name="Adj Close"):
+    """As a vendor gives these rows on the last of their days."""
+    raw = raw_prices(splits={}).iloc[start:stop, :5]
+    factor = TRUE.close[start:stop] / raw.close
+    factor /= factor.iloc[-1]
+    return raw.assign(symbol="X", **{name: factor * (raw.close if name == "Adj Close" else 1)})
+
+
+@pytest.mark.parametrize("name", ["Adj Close", "adj_factor"])
+def test_downloads_that_were_adjusted_on_different_days_are_refused(desk, name):
+    desk.write("a.csv", download(0, 100, name)), desk.write("b.csv", download(100, 400, name))
+    with pytest.raises(DataError, match=r"on 2000-05-22.*separate downloads"):
+        desk.load()
+
+
+def test_a_download_that_is_pasted_below_another_is_refused(desk):
+    with pytest.raises(DataError, match="separate downloads"):
+        desk.read(pd.concat([download(0, 100), download(100, 400)]))
+
+
+@pytest.mark.parametrize("cheaper", [1, 100])
+def test_one_download_may_be_cut_into_files_anywhere(desk, cheaper):
+    frame = BARE.assign(adj_close=TRUE.close)
+    frame = (frame / cheaper).round(2).assign(symbol="X")
+    whole = desk.load(frame)
+    for start in range(0, 400, 10):  # Each split and dividend begins a file.
+        desk.write(f"{start}.csv", frame[start : start + 10])
+    assert_same(desk.load(), whole)
+
+
+@pytest.mark.parametrize("lacking", ["Adj Close", "close"])
+def test_a_later_file_that_lacks_one_of_the_closes_is_refused(desk, lacking):
+    whole = download(0, 400)
+    desk.write("a.csv", whole[:300]), desk.write("b.csv", whole[300:].drop(columns=lacking))
+    with pytest.raises(DataError, match="from 2001-02-26 have only one of"):
+        desk.load()
+
+
+@pytest.mark.parametrize("name", ["cash_amount", "DPS", "Dividende", "distribution", "dividend_usd"])
+def test_other_names_for_dividends(desk, name):
+    rows = RAW.iloc[sorted({*SPLITS, *DIVIDENDS}), 5:].assign(symbol="X")
+    assert_true(desk.load({"X": BARE}, **actions(desk, rows.rename(columns={"dividend": name}))))
+
+
+@pytest.mark.parametrize("kind", ["split", "dividend"])
+def test_events_under_an_unknown_name_are_refused(desk, kind):
+    rows = RAW.iloc[sorted({*SPLITS, *DIVIDENDS}), 5:].assign(symbol="X")
+    with pytest.raises(DataError, match=f"a number under 'amount'.*call it {kind}"):
+        desk.load({"X": BARE}, **actions(desk, rows.rename(columns={kind: "amount"})))
+    others = rows.drop(columns=kind).assign(id=range(7, 12))
+    desk.load({"X": BARE}, **actions(desk, others))
+
+
+@pytest.mark.parametrize("kind", ["split", "dividend"])
+@pytest.mark.parametrize("prices", [None, "raw"])
+def test_the_bars_own_column_gives_the_kind_of_event_that_the_file_lacks(desk, kind, prices):
+    listed = actions(desk, RAW[[kind]].assign(symbol="X"))
+    assert_true(desk.load({"X": RAW.drop(columns=kind)}, prices=prices, **listed))
+    assert_true(desk.load({"X": RAW}, prices=prices, **listed))
+    assert_true(desk.load({"X": RAW}, prices=prices, **actions(desk)))
+
+
+def test_a_file_with_fewer_events_than_the_bars_own_column_is_refused(desk):
+    with pytest.raises(DataError, match="'dividend' has an event on 2000-03-13"):
+        desk.load({"X": RAW}, **actions(desk, RAW.iloc[100:, 5:].assign(symbol="X")))
+    frame = BARE.assign(adj_factor=FACTOR)
+    with pytest.raises(DataError, match="'adj_factor' has an event on 2000-03-13"):
+        desk.load({"X": frame}, **actions(desk, RAW[["split"]].assign(symbol="X")))
+    assert_true(desk.load({"X": frame}, **actions(desk)))
+
+
+def test_yfinance_s_dividends_are_not_added_again(desk):
+    given = {"Dividends": RAW.dividend, "Stock Splits": 0.0}
+    listed = actions(desk, RAW[["dividend"]].assign(symbol="X"))
+    with pytest.raises(DataError, match="count twice"):
+        desk.load({"X": TRUE.assign(**given)}, **listed)
+    raw = raw_prices(splits={}).iloc[:, :5]
+    assert_true(desk.load({"X": raw.assign(**given)}, prices="split_adjusted", **listed))
+
+
+@pytest.mark.parametrize("closes", [(0, 0), (np.nan, np.nan), (np.nan, 90)], ids=str)
+def test_a_long_halt_is_not_taken_for_a_missing_column(desk, closes):
+    frame = BARE.assign(adj_close=TRUE.close)
+    frame.loc[TRUE.index[200:220], ["close", "adj_close"]] = closes
+    assert_true(desk.read(frame), TRUE.drop(TRUE.index[200:220]))

@@ -6,15 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from wfo_dist.arrays import Bools, Floats, Ints
+from wfo_dist.data.action_columns import DIVIDEND, SPLIT, carried_actions, is_event, kind_of
 from wfo_dist.data.bars import ROLL_GAP, Events, carried, events_on
-from wfo_dist.data.clocks import DAY, instants, shown
+from wfo_dist.data.clocks import DAY, HOUR, instants, shown
 from wfo_dist.data.reading.layout import BAR_ROLES, Unclear, find_column
 from wfo_dist.data.reading.names import PRICES, quoted_role
 from wfo_dist.data.reading.rows import Rows, placed
+from wfo_dist.data.sessions import SIZED_ON, bar_size, in_sessions
 from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings
 
 _MOVES_SEEN = 20
+_MOST_LOST = 5  # Days in a row.
+_MOST_STAMPS = 3  # Of one date. More are intraday bars.
 
 
 def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events]]:
@@ -27,6 +31,41 @@ def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events
     key = rows.wall if rows.utc is None else rows.utc
     if (key[1:] > key[:-1]).all():
         return rows, []
+    return _once_each(parts, rows, key)
+
+
+def once_a_date(parts: Sequence[Rows], rows: Rows, settings: DataSettings) -> tuple[Rows, int, list[Events]]:
+    """Sorted rows and their size. Daily or coarser rows of one date are repeats, whatever their stamps."""
+    time = rows.wall if rows.utc is None else rows.utc
+    size = bar_size(time)
+    # Files that overlap would pass for intraday bars.
+    if size < DAY and len(parts) > 1:
+        sizes = (bar_size(np.unique(part.wall[:SIZED_ON])) for part in parts)
+        if (first := next(sizes)) >= DAY and all(other == first for other in sizes):
+            size = first
+    if size < DAY or np.diff(time).min() >= DAY - HOUR:
+        return rows, size, []
+    bars = in_sessions(rows, size, settings)
+    if not 1 < np.diff(bars.ends, prepend=0).max() <= _MOST_STAMPS:
+        return rows, size, []
+    rows, repeats = _once_each(parts, rows, bars.session)
+    return rows, size, repeats
+
+
+def check_one_clock(parts: Sequence[Rows], rows: Rows, size: int, settings: DataSettings) -> None:
+    """Without the market's zone, intraday sessions are cut on the stamps' clock, which summer moves by an hour."""
+    if settings.timezone or settings.calendar or size >= DAY or rows.utc is None or rows.utc is rows.wall:
+        return
+    offsets = rows.wall - rows.utc
+    if size and np.ptp(offsets) > HOUR:
+        for row in np.flatnonzero(np.abs(np.diff(offsets)) > HOUR)[:1]:
+            raise DataError(
+                f"{_place(parts, rows, row + 1)}: the times change from UTC{offsets[row] / HOUR:+g} to "
+                f'UTC{offsets[row + 1] / HOUR:+g}. Set timezone to the market\'s, as in "America/New_York".'
+            )
+
+
+def _once_each(parts: Sequence[Rows], rows: Rows, key: Ints) -> tuple[Rows, list[Events]]:
     order = np.argsort(key, kind="stable")
     again = np.concatenate(([False], key[order][1:] == key[order][:-1]))
     if not again.any():
@@ -37,8 +76,15 @@ def in_order(parts: Sequence[Rows], zone: str | None) -> tuple[Rows, list[Events
         most = np.fmax.reduceat(values[order], firsts)
         # A feed that had not yet counted a bar's volume gave it as zero.
         stated = np.where(values == 0, np.nan, values) if name == "volume" else values
+        is_action = "close" in rows.columns and (name == ROLL_GAP or kind_of(name) in (SPLIT, DIVIDEND))
+        if is_action:  # One of the rows may lack the event.
+            stated = np.where(values != 0 if name == ROLL_GAP else is_event(name, values), values, np.nan)
+            event = np.fmax.reduceat(stated[order], firsts)
+            most = np.where(np.isnan(event), most, event)
         least = np.fmin.reduceat(stated[order], firsts)
-        if (disputed := most > least).any() and (name in BAR_ROLES or "close" not in rows.columns):
+        if (disputed := most > least).any() and (
+            is_action or name in BAR_ROLES or "close" not in rows.columns
+        ):
             first = firsts[disputed.argmax()]
             raise _disagreement(parts, rows, name, np.flatnonzero(key == key[order[first]]))
         columns[name] = np.where(disputed, np.nan, most)
@@ -69,11 +115,8 @@ def _joined(parts: Sequence[Rows]) -> Rows:
 
 def _disagreement(parts: Sequence[Rows], rows: Rows, name: str, clashing: Ints) -> DataError:
     values = rows.columns[name]
-    starts = np.cumsum([0, *(len(part.wall) for part in parts)])
-    places = []
-    for row in sorted(clashing[[np.nanargmin(values[clashing]), np.nanargmax(values[clashing])]]):
-        part = int(np.searchsorted(starts, row, "right")) - 1
-        places.append((parts[part].place(row - starts[part]), values[row]))
+    extremes = clashing[[np.nanargmin(values[clashing]), np.nanargmax(values[clashing])]]
+    places = [(_place(parts, rows, row), values[row]) for row in sorted(extremes)]
     (first, one), (second, other) = places
     return DataError(
         f"{second}: {shown(rows.wall[clashing[0]])} appears again for {parts[0].symbol or rows.table.stem}, "
@@ -81,6 +124,16 @@ def _disagreement(parts: Sequence[Rows], rows: Rows, name: str, clashing: Ints) 
         "Remove the wrong row. If both are right, name the column of symbols or times that "
         'parts them, as in columns = { symbol = "NAME" }, or set file_timezone if the clocks went back.'
     )
+
+
+def _place(parts: Sequence[Rows], rows: Rows, row: int) -> str:
+    """The file and line of one of the rows that were joined from these parts."""
+    if len(parts) == 1:
+        return rows.place(row)
+    starts = np.cumsum([0, *(len(part.wall) for part in parts)])
+    row = row if rows.positions is None else rows.positions[row]
+    part = int(np.searchsorted(starts, row, "right")) - 1
+    return parts[part].place(row - starts[part])
 
 
 def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Events]]:
@@ -122,10 +175,16 @@ def priced(rows: Rows, settings: DataSettings) -> tuple[Rows, list[Events]]:
     # closes, any empty cell only says that its market was shut.
     expected = np.logical_or.accumulate(usable) & (len(columns) > 1 or not _is_wide(rows))
     events += events_on(rows.wall[~usable & (expected | ~np.isnan(close))] // DAY, "missing")
-    rows = rows.take(kept)
-    if ROLL_GAP in columns:
-        rows.columns[ROLL_GAP] = carried(columns[ROLL_GAP], kept)
-    return rows, events
+    return only(rows, kept), events
+
+
+def only(rows: Rows, kept: Ints) -> Rows:
+    """These rows, with the rolls, splits and dividends of the others."""
+    left = rows.take(kept)
+    left.columns.update(carried_actions(rows.columns, rows.wall, kept))
+    if ROLL_GAP in rows.columns:
+        left.columns[ROLL_GAP] = carried(rows.columns[ROLL_GAP], kept)
+    return left
 
 
 def _is_wide(rows: Rows) -> bool:
@@ -193,13 +252,33 @@ def _with_adjusted_close(rows: Rows, columns: dict[str, Floats], usable: Bools |
     """Which rows remain usable. An adjusted close that is empty or merely repeats the close is dropped."""
     adj_close, close = columns["adj_close"], columns["close"]
     filled = ~np.isnan(adj_close) & ((adj_close != 0) | (close == 0))
+    with_close = np.ones(len(close), bool) if usable is None else usable
+    only_adjusted = (
+        filled & np.isnan(close) & (np.diff(adj_close, prepend=np.nan) != 0)
+    )  # A halt stands still.
     if not (filled & (adj_close != close) & ~np.isnan(close)).any():
+        _refuse_lost_stretch(rows, with_close, only_adjusted)
         del columns["adj_close"]
         return usable
-    with_close = np.ones(len(close), bool) if usable is None else usable
     if 2 * np.count_nonzero(filled & with_close) < np.count_nonzero(with_close):
         raise DataError(
             f"{rows.table.source}: most rows have no adjusted close, so raw prices would be mixed in. "
             'Fill the column, or choose the raw prices with columns = { close = "Close" }.'
         )
+    _refuse_lost_stretch(rows, with_close & filled, with_close & ~filled | only_adjusted)
     return with_close & filled
+
+
+def _refuse_lost_stretch(rows: Rows, kept: Bools, lost: Bools) -> None:
+    """A few rows may be left out for want of one of the two closes, but not a whole file or download."""
+    if not lost.any():
+        return
+    stretch, days = kept.cumsum()[lost], rows.wall[lost] // DAY
+    new = (stretch > 0) & (np.diff(days, prepend=days[0] - 1) != 0)
+    stretch, days = stretch[new], days[new]
+    for at in np.flatnonzero(stretch[_MOST_LOST:] == stretch[:-_MOST_LOST])[:1]:
+        raise DataError(
+            f"{rows.table.source}: its symbol's rows from {shown(days[at] * DAY)} have only one of the close and "
+            "the adjusted close, and would be left out. Fill both columns, or choose the raw prices with "
+            'columns = { close = "Close" }.'
+        )
