@@ -105,6 +105,24 @@ MENDS = (
         lambda settings, _: settings["selection"].get("scope") == "portfolio",
     ),
     Mend("what is stored for a parameter of 1 is not reused for 1.0", _has_whole_floats),
+    Mend("each split and dividend counts once, even on a row that is left out", moves=("bars",)),
+    Mend(
+        "two-digit years, repeated dates and the hours of daily and end stamps are read rightly",
+        moves=("bars",),
+    ),
+    Mend(
+        "a resampled bar has one contract's prices, and none from after a delisting",
+        lambda settings, _: settings["data"]["resample"],
+        moves=("bars",),
+    ),
+    Mend(
+        "a weekly or monthly bar does not act at its open on a later date of the universe",
+        lambda settings, _: settings["data"].get("universe"),
+    ),
+    Mend(
+        "a portfolio strategy's intraday bars are lined up by when they close",
+        lambda settings, _: settings["selection"].get("scope") == "portfolio",
+    ),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

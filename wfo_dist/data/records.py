@@ -17,7 +17,7 @@ from wfo_dist.errors import StoreError
 from wfo_dist.hashing import digest, scramble
 from wfo_dist.store import Store
 
-VERSION = 10  # Of how files are read and bars are stored.
+VERSION = 11  # Of how files are read and bars are stored.
 SEALED_EVERY = 128  # Days between new chunks, and the most rows that a record holds itself.
 _ROWS_HASHED = 1 << 15  # At a time, so that they stay in the CPU's cache.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
