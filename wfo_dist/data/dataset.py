@@ -115,7 +115,14 @@ class Dataset:
     notes: list[str]  # What a run must tell its user.
     bar_size: str
     bad_prices: dict[str, list[BadPrice]]  # By instrument, the doubtful ones included.
-    to_come: list[str]  # Instruments and legs that begin, or join the universe, after its last session
+    # Instruments and legs that begin, or join the universe, after the last session, with their sessions so far
+    to_come: dict[str, Days]
+
+    @property
+    def sessions(self) -> list[Days]:
+        """Those that make the calendar. A later member's are among them, or the folds would move as it joins."""
+        every = (*(entry.sessions for entry in self.entries.values()), *filter(len, self.to_come.values()))
+        return list({id(own): own for own in every}.values())
 
 
 def load_dataset(
@@ -188,7 +195,7 @@ def assemble(
     )
     if universe and (misspelt := misspelling(universe, ingested.symbols)):
         raise DataError(f"{settings.universe} lists {misspelt}")
-    entries, outsiders, to_come = {}, [], []
+    entries, outsiders, to_come = {}, [], dict[str, Days]()
     # "cut" comes last and so outranks "open", in whatever order a symbol's files were read.
     files = sorted(ingested.files.values(), key=lambda file: file.last_line == "cut")
     endings = {s: file.last_line for file in files if file.last_line for s in file.symbols}
@@ -203,7 +210,7 @@ def assemble(
             last_line = min((endings[symbol] for symbol in symbols if symbol in endings), default="")
             entries[name] = _entry(name, record, {s: seen[s] for s in symbols}, membership, last_line)
         if name not in entries and (universe is None or _membership(universe, symbols, ALWAYS[1]).spans):
-            to_come += [name, *symbols]
+            to_come |= dict.fromkeys([name, *symbols], record.sessions.astype("M8[D]"))
     if not entries:
         raise DataError(_why_empty(settings, before, outsiders))
     used = {symbol: seen[symbol] for name in entries for symbol in instruments[name]}

@@ -1,6 +1,6 @@
 """Settings that are each valid but cannot work together, or with this data; and what a result must admit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pydantic import ValidationError
 
@@ -53,7 +53,7 @@ def _rule_values(name: str, values: Sequence[object]) -> tuple:
     return tuple(dict.fromkeys(str(value or "never") for value in typed) if has_text else typed)
 
 
-def check_terms(loaded: LoadedStudy, entries: Sequence[InstrumentEntry], to_come: Sequence[str]) -> None:
+def check_terms(loaded: LoadedStudy, entries: Sequence[InstrumentEntry], to_come: Collection[str]) -> None:
     """Refuse [execution] settings that would give a wrong answer on these bars."""
     execution, data = loaded.study.execution, loaded.study.data
     symbols = {symbol for entry in entries for symbol in entry.legs or (entry.symbol,)}

@@ -108,7 +108,8 @@ def _entries(
         job = prepared(study_of(trains[-1], tests[-1], first_test=None))
     filled, panel = job.study.validation, job.panel
     first = max(
-        walk_forward(panel, filled.model_copy(update={"train": train}))[0].testing[0] for train in trains
+        walk_forward(panel.calendar, panel.coming, filled.model_copy(update={"train": train}))[0].testing[0]
+        for train in trains
     )
     common = {"first_test": filled.first_test or job.calendar[first].item()}
     if first != job.splitter.first_test:  # The length of a year is judged on the sessions before it.

@@ -86,7 +86,7 @@ def prepare(
 
     dataset = load_dataset(study.data, store, frames=frames, before=before, verify=verify, run_pair=run_pair)
     entries = list(dataset.entries.values())
-    calendar = _union(list({id(entry.sessions): entry.sessions for entry in entries}.values()))
+    calendar = _union(dataset.sessions)
     coming = next_session(study.data, calendar)
     has_opens = any(entry.has_opens for entry in entries)
     study = _with(

@@ -37,7 +37,7 @@ class InstrumentSplitter(Splitter):
         self._is_sum = study.execution.combine == "sum"
         self.portfolios = count if self._is_sum else 1  # Each group is then scaled up to a whole one.
         if self.trains_on_past:
-            periods = walk_forward(panel, settings)
+            periods = walk_forward(panel.calendar, panel.coming, settings)
         else:
             periods = [Split(0, ((self.warmup, self.before_holdout),), ((self.warmup, len(panel.calendar)),))]
             self.notes.append(

@@ -97,11 +97,6 @@ class Panel:
         """All that a result tells of: the instruments and their legs."""
         return sorted(set(self.members).union(*(member.entry.legs for member in self.members.values())))
 
-    @cached_property
-    def outset(self) -> int:
-        """The first session of the instruments that arrive first. One that joins later may bring older bars."""
-        return min((member.arrival, member.origin) for member in self.members.values())[1]
-
     def oldest(self, count: int) -> list[Member]:
         return sorted(self.members.values(), key=lambda member: (member.origin, -len(member.own)))[:count]
 

@@ -17,7 +17,7 @@ from wfo_dist.arrays import ONE_DAY, Bools, Days
 from wfo_dist.errors import StudyError
 from wfo_dist.study.study import Study
 from wfo_dist.study.validation import Period, ValidationSettings, measure
-from wfo_dist.validation.presence import Panel, warm_from
+from wfo_dist.validation.presence import warm_from
 from wfo_dist.validation.split import Split, clipped, length
 from wfo_dist.validation.splitter import Signals, Splitter
 
@@ -32,7 +32,7 @@ class RollingSplitter(Splitter):
     is_sequential = True
 
     def split(self, study: Study, signals: Signals) -> list[Split]:
-        folds = walk_forward(self.panel, self.settings)
+        folds = walk_forward(self.panel.calendar, self.panel.coming, self.settings)
         return self._without_excluded(folds) if self.settings.exclude else folds
 
     def _without_excluded(self, folds: list[Split]) -> list[Split]:
@@ -95,17 +95,18 @@ def _trained_from(split: Split, first: int) -> Split:
     return replace(split, train=clipped(split.train, (first, end)) or ((end, end),))
 
 
-def walk_forward(panel: Panel, settings: ValidationSettings) -> list[Split]:
+def walk_forward(calendar: Days, coming: np.datetime64, settings: ValidationSettings) -> list[Split]:
+    """`coming` is the session expected after the calendar's last."""
     if settings.train is None or settings.test is None:
         missing = "train" if settings.train is None else "test"
         raise StudyError(f'validation.{missing} is missing. Give sessions (756) or a length ("3y").')
     warmup, purge = settings.warmup or 0, (settings.purge or 0) + (settings.embargo or 0)
-    calendar, days, outset = panel.calendar, panel.days, 0 if settings.first_test else panel.outset
-    if (warm := outset + warmup) >= len(calendar):
-        raise _too_short(calendar[outset:], settings)
-    boundaries = _boundaries(days, settings, warm, measure(settings.train), measure(settings.test))
+    if warmup >= len(calendar):
+        raise _too_short(calendar, settings)
+    days = np.append(calendar, coming)
+    boundaries = _boundaries(days, settings, measure(settings.train), measure(settings.test))
     if boundaries(0)[1] >= len(calendar):
-        raise _too_short(calendar[outset:], settings)
+        raise _too_short(calendar, settings)
     if boundaries(0)[0] < warmup:
         raise _too_early(days, settings, boundaries)
 
@@ -118,7 +119,7 @@ def walk_forward(panel: Panel, settings: ValidationSettings) -> list[Split]:
         if test_end == test_start:  # A calendar period without a session.
             continue
         if settings.walk == "anchored":
-            train_start = warm
+            train_start = warmup
         if test_start - purge - train_start < 1:
             raise StudyError(
                 f"validation.train = {settings.train!r} with a purge and embargo of {purge} leaves no session "
@@ -139,9 +140,10 @@ def walk_forward(panel: Panel, settings: ValidationSettings) -> list[Split]:
 
 
 def _boundaries(
-    days: Days, settings: ValidationSettings, warm: int, train: int | Period, test: int | Period
+    days: Days, settings: ValidationSettings, train: int | Period, test: int | Period
 ) -> Callable[[int], tuple[int, int]]:
-    """Fold number to the first sessions of its rolling training and of its test. The warm-up ends at `warm`."""
+    """Fold number to the first sessions of its rolling training and of its test."""
+    warmup = settings.warmup or 0
 
     def session(day: np.datetime64) -> int:
         return int(np.searchsorted(days, day))
@@ -151,9 +153,9 @@ def _boundaries(
     if settings.first_test:
         origin = np.datetime64(settings.first_test, "D")
     elif isinstance(train, Period):
-        origin, lead = days[warm], train
+        origin, lead = days[warmup], train
     else:
-        origin = days[warm + train] if warm + train < len(days) else days[-1] + ONE_DAY
+        origin = days[warmup + train] if warmup + train < len(days) else days[-1] + ONE_DAY
     first = session(lead.after(origin))
 
     def boundaries(number: int) -> tuple[int, int]:
