@@ -318,16 +318,26 @@ def weekly(frame, dated_by):
 def test_an_ex_date_inside_a_weekly_bar_is_refused(desk, dated_by, event):
     raw = raw_prices(*event)
     bare, listed = raw.iloc[:, :5], actions(desk, raw.iloc[[152], 5:].assign(symbol="X"))
-    for frame, settings in ((bare, listed), (raw, {})):
+    for frame, settings in [(bare, listed), (raw, {})][: 1 if event[0] else 2]:
         with pytest.raises(DataError, match="daily bars with resample"):
             desk.load({"X": weekly(frame, dated_by)}, prices="raw", **settings)
     assert_true(desk.load({"X": bare}, resample="1w", **listed), weekly(TRUE, dated_by))
 
 
-def test_an_adjusted_close_cannot_scale_a_weekly_open_from_before_a_split(desk):
-    frame = raw_prices({152: 2.0}, {}).iloc[:, :5].assign(adj_close=TRUE.close)
-    with pytest.raises(DataError, match="daily bars with resample"):
-        desk.load(weekly(frame, "Friday"))
+@pytest.mark.parametrize("dated_by", ["Monday", "Friday"])
+@pytest.mark.parametrize("column", ["adj_close", "split"])
+def test_a_weekly_open_from_before_a_split_takes_the_earlier_factor(desk, dated_by, column):
+    frame = raw_prices({152: 2.0}, {}).assign(adj_close=TRUE.close)
+    found = desk.load(weekly(frame[[*frame.columns[:5], column]], dated_by), prices="raw").columns
+    np.testing.assert_allclose(found["open"], weekly(TRUE, "Friday").open)
+    assert np.flatnonzero(np.isnan(found["high"])).tolist() == [152 // 5]
+
+
+def test_a_dividend_on_a_row_of_its_own_is_not_added_to_a_weekly_adjusted_close(desk):
+    raw = raw_prices({}, {152: 2.0})
+    weeks = weekly(raw[["close"]].assign(adj_close=TRUE.close), "Monday")
+    frame = weeks.join(raw.dividend.iloc[[152]], how="outer").rename_axis("date")
+    np.testing.assert_allclose(desk.load(frame).columns["close"], weeks.adj_close)
 
 
 @pytest.mark.parametrize("dated_by", ["Monday", "Friday"])
@@ -344,6 +354,8 @@ def test_weekly_closes_take_any_ex_date_if_their_dates_end_the_weeks(desk):
     np.testing.assert_allclose(closes, weekly(TRUE, "Friday").close)
     with pytest.raises(DataError, match="daily bars with resample"):
         desk.load({"X": weekly(raw[["close"]], "Monday")}, **listed)
+    on_sundays = desk.load({"X": raw[["close"]].resample("W").last()}, week_ends="sun", **listed)
+    np.testing.assert_array_equal(on_sundays.columns["close"], closes)
 
 
 def download(start, stop, name="Adj Close"):
@@ -408,9 +420,12 @@ def test_the_bars_own_column_gives_the_kind_of_event_that_the_file_lacks(desk, k
     assert_true(desk.load({"X": RAW}, prices=prices, **actions(desk)))
 
 
-def test_a_file_with_fewer_events_than_the_bars_own_column_is_refused(desk):
+def test_a_file_that_lacks_an_event_of_the_bars_own_column_is_refused(desk):
     with pytest.raises(DataError, match="'dividend' has an event on 2000-03-13"):
         desk.load({"X": RAW}, **actions(desk, RAW.iloc[100:, 5:].assign(symbol="X")))
+    as_many = RAW.iloc[:, 5:].assign(symbol="X", dividend=RAW.dividend.shift(20))
+    with pytest.raises(DataError, match="'dividend' has an event on 2000-03-13"):
+        desk.load({"X": RAW}, **actions(desk, as_many))
     frame = BARE.assign(adj_factor=FACTOR)
     with pytest.raises(DataError, match="'adj_factor' has an event on 2000-03-13"):
         desk.load({"X": frame}, **actions(desk, RAW[["split"]].assign(symbol="X")))

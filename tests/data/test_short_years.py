@@ -24,6 +24,8 @@ MID_YEAR = pd.date_range("2010-06-30", periods=11, freq="YE-JUN")
         (WEEKDAYS, "%y%m%d"),
         (WEEKDAYS, "%y/%m/%d"),
         (WEEKDAYS[:21], "%y/%m/%d"),
+        (WEEKDAYS[:7], "%y/%m/%d"),
+        (WEEKDAYS[np.argsort(WEEKDAYS.strftime("%d/%m/%y"))], "%d/%m/%y"),
         (WEEKDAYS[np.random.default_rng(0).permutation(len(WEEKDAYS))], "%y/%m/%d"),
         (pd.date_range("2020-01-01", periods=60), "%y/%m/%d"),
         (pd.date_range("2015-01-01", periods=60, freq="MS"), "%y/%m/%d"),

@@ -6,7 +6,7 @@ import pytest
 
 import wfo_dist
 from tests import bars
-from wfo_dist.errors import StudyError
+from wfo_dist.errors import DataError, StudyError
 
 A, B = (bars.intraday_bars(30, seed, minutes=5) for seed in (1, 2))
 
@@ -18,8 +18,13 @@ def follow(market):
     return np.sign(moves.to_numpy()[:, ::-1]) * [1, 0]
 
 
-def backtest(a, b, **data):
-    study = {"data": {"trust_opens": True, **data}, "strategy": {"use": follow}, "execution": {"cost_bps": 0}}
+@wfo_dist.strategy(warmup=0)
+def spread(bars):
+    return np.tile([1, -1], (len(bars.close), 1))
+
+
+def backtest(a, b, use=follow, **data):
+    study = {"data": {"trust_opens": True, **data}, "strategy": {"use": use}, "execution": {"cost_bps": 0}}
     return wfo_dist.backtest(study, {}, {"A": a, "B": b})
 
 
@@ -27,7 +32,14 @@ def backtest(a, b, **data):
 def test_bars_stamped_at_their_end_meet_those_stamped_at_their_start(moved):
     frames = {"A": A, "B": B}
     frames[moved] = frames[moved].shift(freq="5min")
-    np.testing.assert_array_equal(backtest(*frames.values()).oos, backtest(A, B).oos)
+    np.testing.assert_array_equal(backtest(*frames.values(), stamped="mixed").oos, backtest(A, B).oos)
+
+
+@pytest.mark.parametrize("data", [{}, {"resample": "15m"}, {"legs": {"pair": ["A", "B"]}}])
+def test_a_market_without_breaks_is_not_taken_to_be_stamped_unlike_its_partner(data):
+    coin = A[:2000].set_axis(pd.date_range("2021-01-04 00:05", periods=2000, freq="5min"))
+    with pytest.raises(DataError, match="times of B seem to mark the end of each bar, and those of A do not"):
+        backtest(coin, coin.between_time("09:35", "16:00"), spread if "legs" in data else follow, **data)
 
 
 @pytest.mark.parametrize(("zone", "problem"), [("America/New_York", "different zones"), (None, "have none")])

@@ -22,13 +22,17 @@ def always_long(bars):
         ("1mo", "next_close", "2020-06-24", "2020-06-30"),
         ("1w", "next_open", "2020-06-22", "2020-06-26"),
         ("1w", "next_open", "2020-06-26", "2020-07-03"),
+        ("sun", "next_open", "2020-06-24", "2020-07-03"),
         ("1w", "close", "2020-06-24", "2020-07-03"),  # At the close before
     ],
 )
 def test_a_member_joins_and_leaves_at_a_price_from_its_date_on(spell, size, fill, day, traded, tmp_path):
     (tmp_path / "members.csv").write_text(f"symbol,start,end\nA,,\nB,{spell.format(day)}\n")
     study = {
-        "data": {"universe": str(tmp_path / "members.csv"), "resample": size},
+        "data": {
+            "universe": str(tmp_path / "members.csv"),
+        }
+        | ({"resample": "1w", "week_ends": size} if size == "sun" else {"resample": size}),
         "strategy": {"use": always_long},
         "execution": {"cost_bps": 0, "fill": fill, "resize": "never"},
     }

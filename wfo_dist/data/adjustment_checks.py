@@ -9,7 +9,7 @@ from wfo_dist.arrays import Bools, Floats, Ints
 from wfo_dist.data.bad_prices import standing_closes
 from wfo_dist.data.bars import ROLL_GAP, SymbolBars, per_bar
 from wfo_dist.data.clocks import DAY
-from wfo_dist.data.dating import opens_period
+from wfo_dist.data.dating import is_dated_by_start
 from wfo_dist.data.reading.names import PRICES
 from wfo_dist.data.suspects import date_text
 from wfo_dist.errors import DataError
@@ -17,6 +17,7 @@ from wfo_dist.study.data import DataSettings
 
 FILE_NUMBER = "\0file"  # No file's own column has this name.
 ROUNDING = 5e-4  # A smaller change of a factor may be only that.
+_DAYS_APART = 7
 _SMALLEST_SHOWN = np.log(1.2)  # An ordinary night could hide a smaller split.
 
 
@@ -73,10 +74,12 @@ def step_ratios(values: Floats) -> Floats:
 
 
 def check_listed(nights: OvernightMoves, name: str, own: Bools, listed: Bools, where: str) -> None:
-    """Two vendors may date one event differently, so their lists can be counted but not merged."""
-    if np.count_nonzero(own) > np.count_nonzero(listed):
+    """Two vendors may date one event differently, so their lists can be matched but not merged."""
+    days, apart = nights.days, _DAYS_APART + nights.bars.size // DAY
+    firsts, ends = (days[listed].searchsorted(days[own] + away) for away in (-apart, apart + 1))
+    for day in days[own][firsts == ends][:1]:
         raise DataError(
-            f"{where}: its column {name!r} has an event on {date_text(nights.days[(own & ~listed).argmax()])} "
+            f"{where}: its column {name!r} has an event on {date_text(day)} "
             "that corporate_actions lacks. List them all there, or remove the column or the symbol's rows."
         )
 
@@ -116,14 +119,14 @@ def check_one_base(nights: OvernightMoves, factor: Floats, where: str) -> None:
             )
 
 
-def check_ex_dates(bars: SymbolBars, ex_dates: Ints, where: str) -> None:
+def check_ex_dates(nights: OvernightMoves, ex_dates: Ints, where: str) -> None:
     """A week or a month takes an event only before its first day, or by its close if its date is that close's."""
-    if bars.size <= DAY:
+    if (bars := nights.bars).size <= DAY:
         return
     days = bars.sessions
     ex_dates = ex_dates[ex_dates > days[0]]
     rows = days.searchsorted(ex_dates)
-    if opens_period(days[:12], bars.size).mean() > 0.5:
+    if is_dated_by_start(days, bars.size, nights.settings.week_ends):
         begins = np.append(days, days[-1] + bars.size // DAY)[rows]
         inside = np.busday_count(ex_dates.astype("M8[D]"), begins.astype("M8[D]")) > 0
     else:
@@ -133,20 +136,20 @@ def check_ex_dates(bars: SymbolBars, ex_dates: Ints, where: str) -> None:
         raise inside_a_bar(ex_dates[inside][0], where)
 
 
-def check_opens(bars: SymbolBars, factor: Floats, where: str) -> None:
-    """A week's or a month's factor is that of its close, and would multiply an open from before a split."""
-    if bars.size > DAY and "open" in bars.columns:
-        steps = np.log(factor[1:] / factor[:-1])
-        falls = np.log(bars.columns["close"][:-1] / bars.columns["open"][1:])
-        for row in np.flatnonzero((np.abs(steps) >= _SMALLEST_SHOWN) & (falls / steps < 0.5))[:1]:
-            raise inside_a_bar(bars.session[row + 1], where)
+def opens_before_a_split(bars: SymbolBars, factor: Floats) -> Ints:
+    """The weeks or months whose factor, which is that of their close, does not yet hold at their open."""
+    if bars.size <= DAY or "open" not in bars.columns:
+        return np.empty(0, np.int64)
+    steps = np.log(factor[1:] / factor[:-1])
+    falls = np.log(bars.columns["close"][:-1] / bars.columns["open"][1:])
+    return np.flatnonzero((np.abs(steps) >= _SMALLEST_SHOWN) & (falls / steps < 0.5)) + 1
 
 
 def inside_a_bar(day: int, where: str) -> DataError:
     return DataError(
         f"{where}: the split or dividend of {date_text(day)} falls inside a weekly or monthly bar, whose prices "
         'may be from before it or after. Use daily bars with resample = "1w" or "1mo", or only the closes, each '
-        "dated by the day on which it traded."
+        'dated by the end of its period. If that is a Sunday, set week_ends = "sun".'
     )
 
 

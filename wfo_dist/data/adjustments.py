@@ -19,9 +19,9 @@ from wfo_dist.data.adjustment_checks import (
     check_ex_dates,
     check_listed,
     check_one_base,
-    check_opens,
     check_rolls,
     inside_a_bar,
+    opens_before_a_split,
     step_ratios,
 )
 from wfo_dist.data.bars import Events, SymbolBars, per_bar
@@ -95,10 +95,12 @@ def adjusted(
             close, columns[TRADED_CLOSE] = raw["close"] * factor, raw["close"]
         else:
             return replace(bars, columns=columns), []
-        check_opens(bars, factor, where)
+        early = opens_before_a_split(bars, factor)
         for name in PRICES:
             if name in columns:  # Rounding must not leave a high just under the close that it equalled.
                 columns[name] = np.where(raw[name] == raw["close"], close, raw[name] * factor)
+                if name != "close":  # Which side of the split a high or a low lay on is not known.
+                    columns[name][early] = raw[name][early] * factor[early - 1] if name == "open" else np.nan
         if shares is not None and "volume" in columns:
             columns["volume"] = raw["volume"] / shares
     fill_open = bars.fill_open
@@ -177,10 +179,13 @@ def _dividends_left_out(
         return None
     dividends = _dividends(column, nights.days)
     moved = np.abs(step_ratios(factor) - 1) > 1e-12
+    as_by_one = moved & (np.abs(np.log(step_ratios(factor))) < 0.15)
+    if (
+        nights.bars.size > DAY
+    ):  # One on a row of its own has been carried past a bar that is dated by its start.
+        as_by_one[1:] |= as_by_one[:-1].copy()
     # A factor that has once moved with a dividend includes them, even where its rounding hides one.
-    dividends[
-        np.logical_or.accumulate(moved & (dividends > 0) & (np.abs(np.log(step_ratios(factor))) < 0.15))
-    ] = 0
+    dividends[np.logical_or.accumulate(as_by_one & (dividends > 0))] = 0
     return (
         _with_dividends(nights, np.ones(len(factor)), np.where(moved, 0.0, dividends), where)
         if dividends.any()
@@ -194,7 +199,7 @@ def _from_actions(
     """Each session's split and dividend. None if these sessions have none."""
     splits, dividends = np.ones(len(nights.days)), np.zeros(len(nights.days))
     applied = (actions.dividends > 0) | (settings.prices != "split_adjusted")
-    check_ex_dates(nights.bars, actions.days[applied], where)
+    check_ex_dates(nights, actions.days[applied], where)
     rows = np.searchsorted(nights.days, actions.days)
     for row, split, dividend in zip(rows.tolist(), actions.splits, actions.dividends, strict=True):
         if 0 < row < len(splits):

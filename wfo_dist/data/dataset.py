@@ -14,6 +14,7 @@ from wfo_dist.data.bad_prices import BadPrice, bad_prices_in
 from wfo_dist.data.bars import ROLL_GAP, SymbolBars
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dated import ALWAYS, Membership, Span, misspelling, read_dates, read_universe
+from wfo_dist.data.dating import is_dated_by_start
 from wfo_dist.data.ingest import Ingested, RunPair, ingest
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.data.joining import joined, leg_column, own_columns, refuse_unlike_periods, split_legs
@@ -48,6 +49,7 @@ class InstrumentEntry:
     delisting_return: float | None = None
     last_line: str = ""  # "cut" or "open" if one of its files lacks a last line end.
     rescaled: float | None = None  # Adjusted over traded prices, where adjustment first takes them far apart.
+    opens_earlier: bool = False  # Whether its bars are weeks or months that are dated by their end.
     rescaled_from_raw: bool = False  # Whether the engine, and not the vendor, adjusted such a leg.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -208,7 +210,9 @@ def assemble(
             outsiders.append(name)
         elif len(record.sessions):
             last_line = min((endings[symbol] for symbol in symbols if symbol in endings), default="")
-            entries[name] = _entry(name, record, {s: seen[s] for s in symbols}, membership, last_line)
+            entries[name] = _entry(
+                name, record, {s: seen[s] for s in symbols}, membership, last_line, settings
+            )
         if name not in entries and (universe is None or _membership(universe, symbols, ALWAYS[1]).spans):
             to_come |= dict.fromkeys([name, *symbols], record.sessions.astype("M8[D]"))
     if not entries:
@@ -274,6 +278,7 @@ def _entry(
     parts: Mapping[str, BarRecord],
     membership: Membership | None,
     last_line: str,
+    settings: DataSettings,
 ) -> InstrumentEntry:
     return InstrumentEntry(
         name,
@@ -290,6 +295,8 @@ def _entry(
             (scale for part in parts.values() for scale in of_kind(part.events, "rescaled")[:, 1].tolist()),
             None,
         ),
+        opens_earlier=record.size > DAY
+        and not is_dated_by_start(record.sessions.astype(np.int64), record.size, settings.week_ends),
         rescaled_from_raw=any(
             TRADED_CLOSE in part.names and len(of_kind(part.events, "rescaled")) for part in parts.values()
         ),

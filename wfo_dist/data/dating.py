@@ -4,7 +4,7 @@ Midnight in London is 23:00 the day before in UTC all summer, and a close in New
 Tokyo. The first rows show how stamps relate to dates. Later rows follow them through changes of the clocks.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from wfo_dist.data.clocks import (
     wall_clock,
     weekday,
 )
+from wfo_dist.study.data import Weekday
 
 MONTH = 30 * DAY
 _JUDGED_ON = 10  # Rows.
@@ -104,6 +105,13 @@ def opens_period(days: Ints, size: int) -> Bools:
     if size < MONTH:
         return (weekday(days) == MONDAY) | (weekday(days) == SUNDAY)
     return np.busday_count(first_day(month_of(days)).view("M8[D]"), days.view("M8[D]")) <= 1
+
+
+def is_dated_by_start(days: Ints, size: int, week_ends: Weekday) -> bool:
+    """Whether weekly or monthly bars with these dates begin on them."""
+    first = days[:12]
+    ends_week = (size < MONTH) & (weekday(first) == get_args(Weekday).index(week_ends))
+    return bool((opens_period(first, size) & ~ends_week).mean() > 0.5)
 
 
 def _dates(wall: Ints, utc: Ints | None, size: int, named: bool) -> Ints:

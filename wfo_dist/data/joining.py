@@ -19,7 +19,7 @@ from wfo_dist.data.dating import MONTH, opens_period
 from wfo_dist.data.ingest import reading_key
 from wfo_dist.data.records import BarRecord, save
 from wfo_dist.data.series import OutsideSeries, read_series, with_series
-from wfo_dist.data.sessions import size_name
+from wfo_dist.data.sessions import has_breaks, refuse_unlike_stamps, size_name
 from wfo_dist.data.sources import find_sources
 from wfo_dist.errors import DataError, suggestion
 from wfo_dist.hashing import digest
@@ -73,6 +73,8 @@ def joined(
         if earlier is None or earlier.origin != origin:
             legs = [with_series(symbol, records[symbol].load(store, symbol), series()) for symbol in symbols]
             _refuse_unlike_clocks(name, symbols, legs)
+            if not settings.stamped and any(leg.intraday and not has_breaks(leg) for leg in legs):
+                refuse_unlike_stamps({symbol: records[symbol].notes for symbol in symbols})
             legs = [
                 on_sessions(leg, moved[s]) if s in moved else leg
                 for s, leg in zip(symbols, legs, strict=True)

@@ -1,5 +1,6 @@
 """Each bar's size, wall-clock time and session."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -16,6 +17,8 @@ from wfo_dist.errors import DataError
 from wfo_dist.study.data import DataSettings, length_name
 
 SIZED_ON = 200  # Bars. Later ones cannot change the size.
+_BREAK = 45 * MINUTE
+_SEEMS_END_STAMPED = "Times mark the end of each bar, to judge by the first and last bars of each day"
 _QUARTER_HOUR = 15 * MINUTE
 _RECENT_SESSIONS = 10
 
@@ -83,9 +86,9 @@ def _intraday(rows: Rows, size: int, settings: DataSettings) -> SymbolBars:
         wall = wall_clock(utc, zone)
     if utc is not None and utc is not wall:
         wall = strictly_increasing(wall)
-    end_stamped = settings.stamped == "end" if settings.stamped else ends_stamped(wall, utc, size, exchange)
-    if end_stamped and not settings.stamped:
-        notes.append("Times mark the end of each bar, to judge by the first and last bars of each day")
+    end_stamped = settings.stamped == "end"
+    if settings.stamped in (None, "mixed") and (end_stamped := ends_stamped(wall, utc, size, exchange)):
+        notes.append(_SEEMS_END_STAMPED)
     regular: Bools | None = None
     if exchange and utc is not None:
         begins = utc - size * end_stamped
@@ -169,7 +172,7 @@ def _fit(utc: Ints, size: int, exchange: ExchangeHours) -> float:
 def ends_stamped(wall: Ints, utc: Ints | None, size: int, exchange: ExchangeHours | None) -> bool:
     """Markets open and close on the quarter hour. Bars stamped at their end start one bar after it."""
     week = first_week(wall)
-    after = np.flatnonzero(np.diff(week) - size >= 45 * MINUTE) + 1
+    after = np.flatnonzero(np.diff(week) - size >= _BREAK) + 1
     if size < _QUARTER_HOUR:
         first, last = week[after] % _QUARTER_HOUR, week[after - 1] % _QUARTER_HOUR
         last = np.where(last, last - _QUARTER_HOUR, 0)
@@ -181,6 +184,26 @@ def ends_stamped(wall: Ints, utc: Ints | None, size: int, exchange: ExchangeHour
     for_end = np.count_nonzero(first == size) + np.count_nonzero(last == 0)
     for_start = np.count_nonzero(first == 0) + np.count_nonzero(last == -size)
     return bool(for_end >= 2 and for_end > 2 * for_start)
+
+
+def refuse_unlike_stamps(notes: Mapping[str, Sequence[str]]) -> None:
+    """For symbols whose intraday bars must meet, by their notes, which outlast resampling.
+
+    A thin market's stamps can be misjudged, and a 24-hour market's not judged at all. One symbol would then be
+    a bar ahead of the rest.
+    """
+    judged = {_SEEMS_END_STAMPED in own: symbol for symbol, own in notes.items()}
+    if len(judged) > 1:
+        raise DataError(
+            f"The times of {judged[True]} seem to mark the end of each bar, and those of {judged[False]} do not. "
+            'If the files are alike, set stamped = "start" or "end" under [data]. If they really differ so, set '
+            'stamped = "mixed".'
+        )
+
+
+def has_breaks(bars: SymbolBars) -> bool:
+    """Whether its first week has any pause by which to judge its stamps."""
+    return bool((np.diff(first_week(bars.time)) - bars.size >= _BREAK).any())
 
 
 def _unfinished(bars: SymbolBars, exchange: ExchangeHours | None) -> bool:

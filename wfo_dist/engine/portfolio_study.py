@@ -8,7 +8,7 @@ from wfo_dist.arrays import Array, evenly_spaced
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dataset import InstrumentEntry
 from wfo_dist.data.instrument import Instrument
-from wfo_dist.data.sessions import size_name
+from wfo_dist.data.sessions import refuse_unlike_stamps, size_name
 from wfo_dist.errors import StudyError
 from wfo_dist.job import LoadedStudy
 from wfo_dist.scoring.portfolios.market import LoadedMarket, Timeline, refuse_too_many
@@ -68,8 +68,11 @@ def check_market(loaded: LoadedStudy, store: Store, entries: Sequence[Instrument
             f"A portfolio strategy needs bars of one size, or it would see a long bar's close beside a short bar that "
             f"ended earlier. Here {found}. Set data.resample."
         )
-    if not (loaded.study.data.timezone or loaded.study.data.calendar):
-        _refuse_unlike_clocks(store, [entry for entry in entries if 0 < entry.record.size < DAY])
+    data, intraday = loaded.study.data, [entry for entry in entries if 0 < entry.record.size < DAY]
+    if not (data.timezone or data.calendar):
+        _refuse_unlike_clocks(store, intraday)
+    if not data.stamped:
+        refuse_unlike_stamps({entry.symbol: entry.record.notes for entry in intraday})
 
 
 def _refuse_unlike_clocks(store: Store, entries: Sequence[InstrumentEntry]) -> None:

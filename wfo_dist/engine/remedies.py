@@ -15,7 +15,7 @@ from wfo_dist.job import Job, identity
 from wfo_dist.ledger import aliases, records
 from wfo_dist.study.study import Study
 
-_OF_DATA = ("timezone", "file_timezone", "week_ends", "prices", "corporate_actions", "bad_prices")
+_OF_DATA = ("timezone", "file_timezone", "stamped", "week_ends", "prices", "corporate_actions", "bad_prices")
 _OF_SERIES = ("stamped", "hold", "timezone")
 _UNSET = (None, False, "fri")  # As the ledger records those of [data]
 

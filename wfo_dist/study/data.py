@@ -145,9 +145,9 @@ class DataSettings(Spelling):
     """The market's time zone, such as `"America/Chicago"`."""
     session_start: time | None = None
     """The time of day, in `timezone`, at which a session of intraday bars begins, such as `"17:00"`."""
-    stamped: Literal["start", "end"] | None = None
+    stamped: Literal["start", "end", "mixed"] | None = None
     """Which end of an intraday bar its time marks. The start is assumed unless each day's first and last bars
-    show otherwise."""
+    show otherwise. `"mixed"` confirms that symbols really differ in this."""
     resample: str | None = None
     """Join the bars into longer ones: a part of a day such as `"5m"` or `"4h"`, or `"1d"`, `"1w"` or
     `"1mo"`."""

@@ -10,7 +10,6 @@ import numpy as np
 from wfo_dist.arrays import ONE_DAY, Bools, Days, Ints
 from wfo_dist.data.clocks import DAY
 from wfo_dist.data.dataset import InstrumentEntry
-from wfo_dist.data.dating import opens_period
 from wfo_dist.data.instrument import Instrument
 from wfo_dist.errors import StudyError
 from wfo_dist.simulation.market import without_roll_gaps
@@ -221,8 +220,7 @@ def _not_within_a_bar(day: np.datetime64, entry: InstrumentEntry, coming: np.dat
     opens = np.busday_offset(
         max(dates[bar - 1], dates[bar] - (size // DAY + 1) * ONE_DAY) + ONE_DAY, 0, "forward"
     )
-    is_dated_by_end = opens_period(dates[:_FEW_SESSIONS].view(np.int64), size).mean() <= 0.5
-    return dates[bar] + ONE_DAY if is_dated_by_end and opens < day else day
+    return dates[bar] + ONE_DAY if opens < day else day
 
 
 def within_universe(
@@ -237,7 +235,7 @@ def within_universe(
     delisted = delisted_on(entry)
     priced = own if delisted is None else own[entry.sessions <= delisted]
     for joined, left in entry.membership or ():
-        if entry.record.size > DAY and not fills_at_close:
+        if entry.opens_earlier and not fills_at_close:
             joined = _not_within_a_bar(joined, entry, days[-1])
             left = (
                 left

@@ -240,14 +240,18 @@ def _leads_with_year(column: pa.ChunkedArray, a: Ints, b: Ints, c: Ints, rows: I
     rows = rows[np.diff(written, prepend=-1) != 0]
     a, b, c = a[rows], b[rows], c[rows]
     turns_if_first, turns_if_last = _turns(a, b, c), _turns_if_year_last(a, b, c)
-    months = (_full_year(a) - 1970) * 12 + b - 1
-    days = np.unique(months.view("M8[M]").astype("M8[D]").view(np.int64) + c - 1)
+    months, days = _full_year(a) * 12 + b, _distinct_days(a, b, c)
     in_order = turns_if_last > 3 * turns_if_first and len(days) >= _ORDERED_DATES
     *others, changes = (np.count_nonzero(np.diff(part)) for part in (a, b, c))
     if not (in_order or changes > max(others)) or turns_if_last == 0 < turns_if_first:
         return False
-    on_weekdays = len(days) >= _WEEKDAY_DATES and (weekday(days) < SATURDAY).all()
-    if on_weekdays or (in_order and len(np.unique(months)) > 0.75 * np.ptp(months)):
+    # A few days in a row that skip just a weekend, and perhaps a holiday, are no chance either.
+    is_run = 3 < len(days) < np.ptp(days) and np.busday_count(*days[[0, -1]].view("M8[D]")) <= len(days)
+    if (weekday(days) < SATURDAY).all() and (len(days) >= _WEEKDAY_DATES or (is_run and not turns_if_first)):
+        return True
+    if len(if_last := _distinct_days(c, b, a)) >= _WEEKDAY_DATES and (weekday(if_last) < SATURDAY).all():
+        return False
+    if in_order and len(np.unique(months)) > 0.75 * np.ptp(months):
         return True
     if np.isin(a * 100 + b, (101, 3112)).all():  # The first or last days of years.
         return False
@@ -256,6 +260,11 @@ def _leads_with_year(column: pa.ChunkedArray, a: Ints, b: Ints, c: Ints, rows: I
         f"the year of {quoted(column, rows[0])} could be first or last. Write years in four digits, or if it "
         "is last, set day_first = true or day_first = false",
     )
+
+
+def _distinct_days(year: Ints, month: Ints, day: Ints) -> Ints:
+    months = (_full_year(year) - 1970) * 12 + month - 1
+    return np.unique(months.view("M8[M]").astype("M8[D]").view(np.int64) + day - 1)
 
 
 def _turns(year: Ints, month: Ints, day: Ints) -> int:
