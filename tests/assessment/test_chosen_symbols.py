@@ -41,7 +41,10 @@ def test_weights_that_came_first_are_free_and_so_is_a_small_sector():
     sectors = {"bonds": SYMBOLS[:1], "stocks": SYMBOLS[1:]}
     tilted = {"weights": dict(zip(SYMBOLS, [9, 9, 1, 1, 1, 1], strict=True))}
     assert picks(study(execution=tilted)) == picks(study()) == []
-    assert picks(study(execution=tilted | {"cost_bps": 1})) == []
+    assert (
+        picks(study(execution={"weights": {name: round(w / 22, 3) for name, w in tilted["weights"].items()}}))
+        == []
+    )
     assert picks(study(execution={"sectors": sectors, "weights": {"bonds": 1, "stocks": 1}})) == []
 
 
@@ -49,6 +52,12 @@ def test_winners_that_are_added_to_a_universe_with_past_dates_are_hindsight(list
     picks(study(data={"universe": listed({"S0": 0})}))
     picks(study(name="screen"))
     assert picks(study(data={"universe": listed({"S0": 0, "S1": 0, "S2": 0})})) == [(3, 6)]
+
+
+def test_an_early_look_at_one_symbol_does_not_excuse_picking_others_from_later_dates():
+    picks(study(data={"symbols": ["S0"], "end": DAYS[300]}))
+    picks(study(data={"start": DAYS[301]}))
+    assert picks(study(data={"symbols": SYMBOLS[:3], "start": DAYS[301]})) == [(3, 6)]
 
 
 @pytest.mark.parametrize("way", ["weights", "events"])

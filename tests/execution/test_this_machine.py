@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import Future
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from wfo_dist import machine
 from wfo_dist.execution import executor, executor_for, placement
 from wfo_dist.execution.placement import Demand, Placement, place
 from wfo_dist.execution.runner import Budget, BudgetedRunner, Meter, batched
+from wfo_dist.results.outcome import Outcome
 from wfo_dist.search import one_pass_schedule
 from wfo_dist.search.one_pass import merge_surfaces
 
@@ -202,3 +204,15 @@ def test_the_driver_takes_no_task_until_its_other_work_is_done():
         assert os.getpid() not in where(cores)
         other_work.set_result(None)
         assert os.getpid() in where(cores)
+
+
+def test_no_code_of_the_users_runs_beside_the_noise_test(monkeypatch):
+    threads, figures = set(), Outcome.figures
+
+    def noted(*arguments):
+        threads.add(threading.current_thread())
+        return figures(*arguments)
+
+    monkeypatch.setattr(Outcome, "figures", noted)  # It calls the objective.
+    wfo_dist.run(small_study() | {"validation": {"scheme": "cpcv"}}, market(2, 500))
+    assert threads == {threading.main_thread()}

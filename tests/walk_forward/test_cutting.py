@@ -5,12 +5,14 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 from tests.bars import market
 from tests.simulation.features import case_with_leavers, mixed_case
 from tests.studies import small_study
 from tests.walk_forward.cases import Case, random_case, scripted
 from tests.walk_forward.comparing import comparable
+from wfo_dist import forecaster, portfolio
 
 
 def cut(case, last):
@@ -106,3 +108,22 @@ def test_a_new_member_with_older_bars_changes_nothing_before_it_joins(validation
     earlier = study | {"data": study["data"] | {"end": last.date()}}
     part, whole = (Case(each, frames).run(tmp_path / "store").oos for each in (earlier, study))
     pd.testing.assert_series_equal(part, whole[:last], check_exact=True)
+
+
+def test_folds_before_any_member_has_a_bar_are_flat_and_noted(tmp_path):
+    frames = {symbol: frame[0 if symbol == "S000" else 300 :] for symbol, frame in market(4, 700, 3).items()}
+    joins, last = frames["S000"].index[[650, 600]].date
+    (tmp_path / "members.csv").write_text(f"symbol,start\nS000,{joins}\nS001,\nS002,\nS003,")
+
+    @portfolio(warmup=2, fit=forecaster(lambda market: market.close / market.open, Ridge(), horizon=1))
+    def best(market, fitted):
+        return market.top(fitted.forecast(market), 1)
+
+    data = {"universe": str(tmp_path / "members.csv"), "end": last}
+    tables = {
+        "strategy": {"use": best},
+        "execution": {"cost_bps": 0},
+        "validation": {"train": 120, "test": 50},
+    }
+    result = Case({"data": data, **tables}, frames).run(tmp_path)
+    assert result.oos.any() and any("count as flat" in note for note in result.summary["notes"])

@@ -14,7 +14,7 @@ from wfo_dist.job import Job, identity
 from wfo_dist.ledger import Ledger
 from wfo_dist.results.outcome import Account, Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.results.summary import build_result, build_summary, describe_tracing
+from wfo_dist.results.summary import build_result, build_summary, from_user_code
 from wfo_dist.scoring.instrument import LoadedInstrument
 from wfo_dist.scoring.scorer import open_sweep
 from wfo_dist.search.schedule import Selection, Surface, choices_by_symbol
@@ -84,7 +84,7 @@ def _backtest(request: Request, job: Job) -> Result:
     look = identity.record_backtest(job, ledger, cells, outcome.sessions[0].item())
     record_look(ledger, look, outcome)
     entries = {
-        "tracing": describe_tracing(job),
+        **from_user_code(outcome),
         "parameters": cell[0],
         "score": outcome.figures(outcome.returns, [(0, (outcome.first, len(job.calendar)))])["objective"],
         "notes": [

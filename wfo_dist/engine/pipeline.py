@@ -32,7 +32,7 @@ from wfo_dist.ledger import Ledger
 from wfo_dist.machine import local_cores, one_thread
 from wfo_dist.results.outcome import Outcome
 from wfo_dist.results.result import Result
-from wfo_dist.results.summary import build_result, build_summary, describe_tracing
+from wfo_dist.results.summary import build_result, build_summary, from_user_code
 from wfo_dist.schemas import Summary
 from wfo_dist.search.one_pass_schedule import share_sweeps
 from wfo_dist.store import Store
@@ -191,7 +191,7 @@ def run_and_conclude(
         if varied:
             runs.insert(0, describe_variant({}, outcome, identities[0], last_session))
             entries["variations"] = summarise_variants(runs)
-        entries["tracing"] = describe_tracing(job)
+        entries |= from_user_code(outcome)
 
         def summarise() -> tuple[Summary, Answer]:
             with one_thread():  # OpenMP has a limit for each thread.

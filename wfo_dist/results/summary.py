@@ -56,8 +56,13 @@ def _heading(job: Job, trials: int, ledger: Ledger) -> dict[str, Any]:
     }
 
 
+def from_user_code(outcome: Outcome) -> dict[str, Any]:
+    """The only entries of a summary that call the strategy or the objective."""
+    return {"tracing": _tracing(outcome.job), **outcome.job.splitter.describe(outcome)}
+
+
 def build_summary(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str, Any]) -> Summary:
-    """`entries` are added to it."""
+    """`entries` are added to it. They include those `from_user_code`."""
     accounts = {account.symbol: account for account in outcome.accounts}
     ruined = {} if outcome.ruin is None else dict.fromkeys(accounts, job.calendar[outcome.ruin])
     notes = [*job.notes, *account_notes(job, outcome)]
@@ -77,7 +82,6 @@ def build_summary(job: Job, outcome: Outcome, ledger: Ledger, entries: dict[str,
         **({"portfolio": portfolio_figures(outcome)} if job.is_portfolio_strategy else {}),
         "trades": trade_statistics(job, outcome) | {"resampled_drawdown": resampled_drawdown(outcome)},
         **outcome.selection.review.summary,
-        **job.splitter.describe(outcome),
         **entries,
         "notes": [*notes, *outcome.selection.review.notes, *entries.get("notes", ())],
         "suspects": [asdict(suspect) for suspect in job.suspects],
@@ -128,8 +132,7 @@ def build_result(summary: Summary, outcome: Outcome) -> Result:
     return Result(summary, made, plain(tables.next_document(job, outcome)), outcome.coming)
 
 
-def describe_tracing(job: Job) -> Tracing:
-    """The summary's `tracing`. Unlike the rest of it, this runs the user's code."""
+def _tracing(job: Job) -> Tracing:
     if job.study.model:
         return {"traced": False, "reason": "a model's features are computed once for each set of parameters"}
     entry, cells = job.panel.oldest(1)[0].entry, job.strategy_cells(job.typical_cells)

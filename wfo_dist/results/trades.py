@@ -15,6 +15,7 @@ from wfo_dist.simulation.record import BAR, LEG, PRICE, UNITS
 from wfo_dist.simulation.shared_account import run_shared
 from wfo_dist.strategies.portfolios.definition import Learner
 from wfo_dist.study.execution import NEVER
+from wfo_dist.validation.presence import GRACE_SESSIONS
 
 _OFTEN = 0.05  # Of the orders or sessions, for a limit to be worth a note
 
@@ -36,6 +37,11 @@ def account_notes(job: Job, outcome: Outcome) -> Iterator[str]:
     if outcome.ruin is not None:
         whose = outcome.plan.symbols[0] if outcome.plan.is_lone else "The account"
         yield f"{whose} was ruined on {job.calendar[outcome.ruin]}, and stays flat from then on."
+    if job.study.data.universe and (empty := int(outcome.counted.any(axis=0).argmax())) > GRACE_SESSIONS:
+        yield (
+            f"No member of the universe takes part until {outcome.sessions[empty]}. The {empty:,} sessions before "
+            "count as flat, which dilutes the figures. Set validation.first_test to leave them out."
+        )
     if too_dear := _too_dear(outcome):
         yield (
             f"Some orders were too small for one lot with execution.capital = {execution.capital:,.0f}, and were not "

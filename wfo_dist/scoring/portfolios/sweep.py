@@ -84,7 +84,7 @@ class PortfolioSweep(Sweep):
             columns = np.flatnonzero([member.origin < end for member in market.members]).astype(np.uint16)
             weights = evaluator.weights(job.strategy_cells(cells.take(own)))
             for rows, bounds, symbols, values, are_equal in _batches(weights, most):
-                symbols = symbols if columns[-1] < len(columns) else columns[symbols]
+                symbols = symbols if columns.max(initial=0) < len(columns) else columns[symbols]
                 after = np.append(orders, np.iinfo(np.int64).max)
                 targets = Targets(
                     after, resizes, bounds, symbols, values, params[own[rows]], _NO_ROWS, are_equal

@@ -113,7 +113,8 @@ def _check_label(
         try:
             Check(compute, strategy, data, what, whole, captured, len(data)).run(seed, 0, share)
         except StrategyError as error:
-            raise unsettled_label(horizon, error) from error
+            remedy = "Or make it NaN wherever it is not yet known, as one that uses a whole window must be."
+            raise StrategyError(f"{unsettled_label(horizon, error)}\n{remedy}") from error
 
 
 @dataclass(frozen=True)
