@@ -123,6 +123,7 @@ MENDS = (
         "a portfolio strategy's intraday bars are lined up by when they close",
         lambda settings, _: settings["selection"].get("scope") == "portfolio",
     ),
+    Mend("stored choices are not reused after a change that only a saved model or a library holds"),
 )
 
 FIRST_ARITHMETIC = 3  # That of release 0.2.0, and of any record that does not say

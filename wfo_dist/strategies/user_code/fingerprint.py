@@ -11,6 +11,7 @@ from enum import Enum
 from functools import cache, cached_property
 from importlib import metadata
 from inspect import unwrap
+from itertools import islice
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, cast
@@ -23,6 +24,7 @@ from wfo_dist import indicators
 from wfo_dist.hashing import digest
 from wfo_dist.indicators.memo import is_pandas
 from wfo_dist.ledger.identity import built_in_code, public_code
+from wfo_dist.strategies.user_code.hidden_state import hidden_behind, hidden_in, is_estimator
 from wfo_dist.strategies.user_code.places import is_library, is_library_file
 from wfo_dist.strategies.user_code.reading import watch_if_reader
 from wfo_dist.strategies.user_code.syntax import describe_code, nested_code
@@ -35,6 +37,7 @@ _CALLED_FILES = (
     "models/definition.py",
     "models/forecaster.py",
 )
+_LONGEST_NAME = 100  # Of a variable or a module
 _MISSING_CODE = "8b9710b2912010eb63db506a12e41b50"  # Its digest before Python 3.15 changed its class
 _BOOKKEEPING = re.compile(
     r"_abc_impl|__(doc|module|dict|weakref|qualname|name|firstlineno|static_attributes|annotat\w+|slotnames"
@@ -57,18 +60,30 @@ class Fingerprint:
         self.reached: list[CodeType] = []
         self.compiled: list[Any] = []
         self.packages: set[str] = set()
+        self._texts: set[str] = set()
         self.code = digest(self._describe(value))
+        self._hidden = self._describe_hidden()
 
     @property
     def cache_key(self) -> str:
-        """As `code`, but it also follows the library's own source and the version of every package in use."""
+        """As `code`, but it also follows hidden state, the library's own source and the versions of packages."""
         packages = {"numpy", "numba", "pandas", *self.packages} - {"wfo_dist", *sys.stdlib_module_names}
         if "sklearn" in packages:
             packages.add("scipy")
         versions = {package: _installed_version(package) for package in packages}
-        return digest(self.code, _library_source(), versions, sys.version_info[:2])
+        return digest(self.code, self._hidden, _library_source(), versions, sys.version_info[:2])
+
+    def _describe_hidden(self) -> list[Any]:
+        """It comes after `code`, which depends on the order in which values are first seen."""
+        found, done = self._each(hidden_behind(self.reached, self._texts)), 0
+        while waiting := list(islice(self._seen.values(), done, None)):
+            done += len(waiting)
+            found += self._each(part for value, _ in waiting if (part := hidden_in(value)) is not None)
+        return found
 
     def _describe(self, value: Any) -> Any:
+        if type(value) is str and len(value) < _LONGEST_NAME:
+            self._texts.add(value)
         if value is None or type(value) in (bool, int, float, complex, str):
             return repr(value)
         if isinstance(value, bytes):
@@ -229,10 +244,6 @@ class Fingerprint:
         module = sys.modules.get(name or "")
         if module is not None and not is_library(module):
             self.modules.add(module)
-
-
-def is_estimator(kind: type) -> bool:
-    return hasattr(kind, "get_params") and hasattr(kind, "set_params")
 
 
 def _offered_code(value: Any) -> str | None:

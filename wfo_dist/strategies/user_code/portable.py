@@ -10,7 +10,8 @@ from inspect import isfunction, signature, unwrap
 from pathlib import PurePath
 from typing import Any
 
-from wfo_dist.strategies.user_code.fingerprint import Fingerprint, is_estimator
+from wfo_dist.strategies.user_code.fingerprint import Fingerprint
+from wfo_dist.strategies.user_code.hidden_state import is_estimator
 from wfo_dist.strategies.user_code.places import is_library_file
 
 
