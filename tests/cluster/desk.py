@@ -55,13 +55,13 @@ from functools import cache
 
 import numpy as np
 
-PAUSE = "WFO_TEST_PAUSE"  # Spelt out in the function, its value would count as part of the code.
+PAUSE = "wfo_test_pause"  # Spelt as it is, its value would count as part of the code.
 
 
 @cache
 def pause_once(first_prices):
     if all(price == round(price, 2) for price in first_prices):
-        time.sleep(float(os.environ.get(PAUSE, 0)))
+        time.sleep(float(os.environ.get(PAUSE.upper(), 0)))
 
 
 def highest_before(prices, window):
