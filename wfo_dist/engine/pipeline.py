@@ -1,7 +1,6 @@
 """A study from start to finish: prepare, plan, count, run, judge."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import reduce
@@ -176,8 +175,7 @@ def run_and_conclude(
         walk.record_trials(ledger)
         ledger.record_specification(specification)
         identities.append(specification.identity)
-    with ExitStack() as until_concluded, ExitStack() as while_tasks_run:
-        executor = while_tasks_run.enter_context(executor_for(placement))
+    with executor_for(placement) as executor:
         runner = BudgetedRunner(executor, meter, work.seconds)
         outcome = walks[0].run(runner)
         entries = {"specification": identities[0], "cells": work.estimate.cells, "folds": plan["folds"]}
@@ -199,15 +197,13 @@ def run_and_conclude(
                 summary = build_summary(job, outcome, ledger, entries | assessed)
                 return summary, conclude(summary, outcome)
 
-        until_concluded.enter_context(one_thread())
-        assessment = Assessment(outcome, noise, runner, ledger)
-        summarised = until_concluded.enter_context(
-            in_background(summarise, request.may_use_second_core, executor)
-        )
-        assessment.test_noise()
+        with one_thread():
+            assessment = Assessment(outcome, noise, runner, ledger)
+            # The thread ends before Ray does, which kills the process if one of its objects is freed meanwhile.
+            with in_background(summarise, request.may_use_second_core, executor) as summarised:
+                assessment.test_noise()
         workers = runner.workers
-        while_tasks_run.close()
-        summary, answer = summarised()
+    summary, answer = summarised()
     assessment.complete(summary)
     _record_outcome(ledger, identities[0], outcome, summary["verdict"])
     summary["work"] = planned.work_done(meter, workers, is_new_store)
