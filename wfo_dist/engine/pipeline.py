@@ -199,7 +199,7 @@ def run_and_conclude(
 
         with one_thread():
             assessment = Assessment(outcome, noise, runner, ledger)
-            # The thread ends before Ray does, which kills the process if one of its objects is freed meanwhile.
+            # It ends before the executor does, since Ray cannot shut down while another thread frees its objects.
             with in_background(summarise, request.may_use_second_core, executor) as summarised:
                 assessment.test_noise()
         workers = runner.workers

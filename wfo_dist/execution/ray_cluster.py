@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from math import inf
@@ -27,6 +27,7 @@ from wfo_dist.execution.pool import ClusterNode, answers
 from wfo_dist.execution.ray_internals import LocalRay, autoscaler_shape, quiet_init
 from wfo_dist.execution.rental import UNKNOWN_SHAPE, ClusterShape
 
+_LAST_ANSWER_SECONDS = 1.0  # A machine that has vanished never answers.
 _log = logging.getLogger(__name__)
 
 
@@ -44,6 +45,8 @@ class RayCluster:
         self._local: LocalRay | None = None
         self._cleanup = ExitStack()
         self.private = False
+        self._latest: dict[Any, Future[Any]] = {}  # The answer that each worker owes
+        self._owed_by_stopped: list[Future[Any]] = []
 
     def start(self) -> None:
         if ray.is_initialized():
@@ -67,7 +70,9 @@ class RayCluster:
             self._setting = {"kernels": (list(files), kernels.target(), ray.put(files))}
 
     def stop(self) -> None:
-        self._cleanup.close()
+        # Ray ends the whole process if an answer, such as word of a worker's end, arrives as it shuts down.
+        with self._cleanup:
+            wait(self._owed_by_stopped, _LAST_ANSWER_SECONDS)
 
     def nodes(self) -> dict[str, ClusterNode]:
         return _nodes(self._memory)
@@ -75,14 +80,15 @@ class RayCluster:
     def start_worker(self, avoiding: set[str]) -> tuple[Any, Future[Any]]:
         elsewhere = {"ray.io/node-id": f"!in({','.join(avoiding)})"}
         actor = (self._actor.options(label_selector=elsewhere) if avoiding else self._actor).remote()
-        return actor, actor.start.remote(self._preload, **self._setting).future()
+        self._latest[actor] = actor.start.remote(self._preload, **self._setting).future()
+        return actor, self._latest[actor]
 
     def share(self, context: bytes) -> Any:
         return ray.put(context)
 
     def send(self, handle: Any, task: bytes, shared: Any | None) -> Future[Any]:
-        outcome: Future[Any] = handle.run.remote(task, shared).future()
-        return outcome
+        self._latest[handle] = handle.run.remote(task, shared).future()
+        return self._latest[handle]
 
     def describe(self, handle: Any) -> str:
         try:
@@ -92,6 +98,8 @@ class RayCluster:
 
     def stop_worker(self, handle: Any) -> None:
         ray.kill(handle)
+        if not (owed := self._latest.pop(handle)).done():
+            self._owed_by_stopped.append(owed)
 
     def cpu_seconds(self) -> float:
         return self._local.cpu_seconds() if self._local else 0
