@@ -34,6 +34,18 @@ def _has_any_exit(settings: Settings, instruments: int) -> bool:
     return _has_exits(settings, instruments) or any(given.get(name) for name in ("max_bars", "flat_at_close"))
 
 
+def _has_universe(settings: Settings, instruments: int) -> bool:
+    return bool(settings["data"].get("universe"))
+
+
+def _is_resampled(settings: Settings, instruments: int) -> bool:
+    return bool(settings["data"]["resample"])
+
+
+def _has_portfolio_scope(settings: Settings, instruments: int) -> bool:
+    return bool(settings["selection"].get("scope") == "portfolio")
+
+
 def _has_whole_floats(settings: Settings, instruments: int) -> bool:
     return any(
         type(value) is float and value.is_integer() for axis in settings["params"].values() for value in axis
@@ -78,7 +90,7 @@ MENDS = (
     ),
     Mend(
         "resampled bids and asks keep their opens, highs and lows",
-        lambda settings, _: settings["data"]["resample"],
+        _is_resampled,
         moves=("bars",),
     ),
     Mend("funding at set hours is paid on the bar in which each falls", _has_funding),
@@ -98,11 +110,11 @@ MENDS = (
     Mend("unlike weights count as hindsight, and a symbol that arrives later does not", moves=("verdict",)),
     Mend(
         "a later member of the universe moves no fold and no group",
-        lambda settings, _: settings["data"].get("universe"),
+        _has_universe,
     ),
     Mend(
         "a forecaster fits no label that is not yet known, and holds nothing without samples",
-        lambda settings, _: settings["selection"].get("scope") == "portfolio",
+        _has_portfolio_scope,
     ),
     Mend("what is stored for a parameter of 1 is not reused for 1.0", _has_whole_floats),
     Mend("each split and dividend counts once, even on a row that is left out", moves=("bars",)),
@@ -112,16 +124,16 @@ MENDS = (
     ),
     Mend(
         "a resampled bar has one contract's prices, and none from after a delisting",
-        lambda settings, _: settings["data"]["resample"],
+        _is_resampled,
         moves=("bars",),
     ),
     Mend(
         "a weekly or monthly bar does not act at its open on a later date of the universe",
-        lambda settings, _: settings["data"].get("universe"),
+        _has_universe,
     ),
     Mend(
         "a portfolio strategy's intraday bars are lined up by when they close",
-        lambda settings, _: settings["selection"].get("scope") == "portfolio",
+        _has_portfolio_scope,
     ),
     Mend("stored choices are not reused after a change that only a saved model or a library holds"),
 )
